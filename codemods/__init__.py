@@ -1,0 +1,1 @@
+"""Rules that find hazardous batch producers, and the rewrites that fix them."""

@@ -1,0 +1,44 @@
+"""The one error type, and the one warning type, of every contract."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class ContractError(ValueError):
+    """A batch or an argument breaks its contract.
+
+    ``path`` names the field, and ``shard`` is the position of the shard (or the rank) at fault, or None.
+    ``expected`` and ``found`` are short descriptions or small values, never a whole tensor.
+    """
+
+    def __init__(
+        self,
+        problem: str = "",
+        *,
+        path: str = "",
+        shard: int | None = None,
+        expected: object = None,
+        found: object = None,
+        fix: str | None = None,
+    ) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.path = path
+        self.shard = shard
+        self.expected = expected
+        self.found = found
+        self.fix = fix
+
+    def __str__(self) -> str:
+        details = {"shard": self.shard, "expected": self.expected, "found": self.found, "fix": self.fix}
+        lines = [f"{self.path}: {self.problem}" if self.path else self.problem]
+        lines += [f"  {label + ':':<9} {value}" for label, value in details.items() if value is not None]
+        return "\n".join(lines)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.problem,), self.__dict__
+
+
+class ContractWarning(UserWarning):
+    """A violation found by a checker in warn mode."""

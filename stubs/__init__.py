@@ -1,0 +1,1 @@
+"""mypy stubs and the plugin that applies them."""
