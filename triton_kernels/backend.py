@@ -11,6 +11,8 @@ import torch
 
 Backend = Literal["triton", "cpu", "torch"]
 
+_PACKAGES = {"triton": "triton", "cpu": "numba"}
+
 
 @functools.cache
 def _installed(module: str) -> bool:
@@ -27,14 +29,26 @@ def forced_backend() -> Backend | None:
     return cast(Backend, name)
 
 
+def interpreting() -> bool:
+    """Whether Triton runs kernels on the host, in its interpreter."""
+    return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
+
+
 def choose_backend(device: torch.device) -> Backend:
-    """The backend for tensors on `device`."""
+    """The backend for tensors on `device`. A forced backend serves the devices that it can reach."""
     if torch.compiler.is_compiling():
         return "torch"
-    if forced := forced_backend():
-        return forced
-    if device.type == "cuda" and _installed("triton"):
+    forced = forced_backend()
+    if forced == "torch":
+        return "torch"
+    if forced and not _installed(_PACKAGES[forced]):
+        package = _PACKAGES[forced]
+        raise ImportError(f"BATCHPACT_BACKEND={forced} needs {package}: pip install {package}")
+    if device.type == "cpu":
+        if forced == "triton" and interpreting():
+            return "triton"
+        return "cpu" if _installed("numba") else "torch"
+    # The interpreter would follow a GPU's addresses on the host.
+    if device.type == "cuda" and forced != "cpu" and _installed("triton") and not interpreting():
         return "triton"
-    if device.type == "cpu" and _installed("numba"):
-        return "cpu"
     return "torch"

@@ -1,0 +1,162 @@
+"""Offsets that have been checked, kept on the host beside their tensor."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..triton_kernels.copies import Ints, upload
+from .errors import ContractError
+from .host_copies import INTEGER_DTYPES, current_copy, host_copy, prefetch, remember
+
+__all__ = ["OffsetTable", "host_ints", "prefetch", "read_offsets"]
+
+
+class _Cuts:
+    """The host's side of a table. It refers to no tensor, so the cache can hold it."""
+
+    def __init__(self, host: Ints, lengths: Ints) -> None:
+        host.flags.writeable = lengths.flags.writeable = False
+        self.host = host
+        self.lengths = lengths
+        self.rows = len(lengths)
+        self.total = int(host[-1])
+
+    @functools.cached_property
+    def extremes(self) -> tuple[int, int]:
+        return (int(self.lengths.min()), int(self.lengths.max())) if self.rows else (0, 0)
+
+    @functools.cached_property
+    def key(self) -> bytes:
+        return self.host.tobytes()
+
+
+class OffsetTable:
+    """`rows + 1` offsets that start at 0 and never fall."""
+
+    __slots__ = ("_cuts", "_tensor", "rows", "total")
+
+    def __init__(self, cuts: _Cuts, tensor: Tensor | tuple[torch.device, torch.dtype]) -> None:
+        """`tensor` is the offsets' tensor, or where and how to make it when it is first asked for."""
+        self._cuts = cuts
+        self._tensor = tensor
+        self.rows = cuts.rows
+        self.total = cuts.total
+
+    @classmethod
+    def from_lengths(
+        cls, lengths: Ints | Sequence[int], device: torch.device | str, dtype: torch.dtype = torch.int64
+    ) -> OffsetTable:
+        own = np.array(lengths, dtype=np.int64)
+        host = np.zeros(len(own) + 1, np.int64)
+        own.cumsum(out=host[1:])
+        if np.count_nonzero(negative := own < 0):
+            row = int(negative.argmax())
+            raise ContractError(f"row {row} has a negative length", expected="0 or more", found=int(own[row]))
+        if np.count_nonzero(host < 0) or (
+            dtype is not torch.int64 and int(host[-1]) > torch.iinfo(dtype).max
+        ):
+            raise ContractError(
+                f"the total length does not fit in {dtype} offsets",
+                expected=f"at most {torch.iinfo(dtype).max}",
+                found=sum(own.tolist()),
+                fix=None if dtype is torch.int64 else "use int64 offsets",
+            )
+        return cls(_Cuts(host, own), (torch.device(device), dtype))
+
+    @classmethod
+    def concat(cls, tables: Sequence[OffsetTable]) -> OffsetTable:
+        """The tables' rows, in order, on the first one's device. Offsets of mixed dtypes become int64."""
+        device, dtype = tables[0]._placement()
+        if any(table._placement()[1] is not dtype for table in tables):
+            dtype = torch.int64
+        return cls.from_lengths(np.concatenate([table.lengths for table in tables]), device, dtype)
+
+    def take(self, indices: Ints | slice) -> OffsetTable:
+        return self.from_lengths(self.lengths[indices], *self._placement())
+
+    @property
+    def tensor(self) -> Tensor:
+        if isinstance(self._tensor, tuple):
+            device, dtype = self._tensor
+            array = self.host if dtype is torch.int64 else self.host.astype(str(dtype).removeprefix("torch."))
+            if torch.is_inference_mode_enabled():
+                # An inference tensor would have no version counter, and be fetched again by every check.
+                with torch.inference_mode(False):
+                    self._tensor = upload(array, device)
+            else:
+                self._tensor = upload(array, device)
+            remember(self._tensor, self.host).derived = self._cuts
+        return self._tensor
+
+    @property
+    def host(self) -> Ints:
+        return self._cuts.host
+
+    @property
+    def lengths(self) -> Ints:
+        return self._cuts.lengths
+
+    @property
+    def min_length(self) -> int:
+        return self._cuts.extremes[0]
+
+    @property
+    def max_length(self) -> int:
+        return self._cuts.extremes[1]
+
+    def same_lengths(self, other: OffsetTable) -> bool:
+        return self._cuts is other._cuts or self._cuts.key == other._cuts.key
+
+    def _placement(self) -> tuple[torch.device, torch.dtype]:
+        tensor = self._tensor
+        return tensor if isinstance(tensor, tuple) else (tensor.device, tensor.dtype)
+
+
+def host_ints(tensor: Tensor, *, path: str = "") -> Ints:
+    """An integer tensor as a read-only int64 array."""
+    _require_readable(tensor, path)
+    return host_copy(tensor).array
+
+
+def read_offsets(tensor: Tensor, *, path: str = "") -> OffsetTable:
+    """Check offsets. Those checked before and unchanged since are not read from their device again."""
+    if (copy := current_copy(tensor)) is None or copy.derived is None:
+        _require_readable(tensor, path)
+        if tensor.ndim != 1 or not len(tensor):
+            raise ContractError(
+                "offsets are 1-D, with one entry more than there are rows",
+                path=path,
+                expected="shape (rows + 1,)",
+                found=f"shape {tuple(tensor.shape)}",
+            )
+        copy = host_copy(tensor)
+        if copy.derived is None:
+            copy.derived = _checked_cuts(copy.array, path)
+    return OffsetTable(copy.derived, tensor)
+
+
+def _require_readable(tensor: Tensor, path: str) -> None:
+    if not isinstance(tensor, Tensor) or tensor.is_nested or tensor.dtype not in INTEGER_DTYPES:
+        dense = isinstance(tensor, Tensor) and not tensor.is_nested
+        found = tensor.dtype if dense else type(tensor).__name__
+        raise ContractError(
+            "offsets and lengths are integers", path=path, expected="an integer tensor", found=found
+        )
+    if tensor.is_meta and current_copy(tensor) is None:
+        raise ContractError("offsets and lengths on the meta device hold no numbers to check", path=path)
+
+
+def _checked_cuts(host: Ints, path: str) -> _Cuts:
+    if host[0]:
+        raise ContractError("offsets must start at 0", path=path, expected=0, found=int(host[0]))
+    if np.count_nonzero(falls := host[1:] < host[:-1]):
+        at = int(falls.argmax()) + 1
+        raise ContractError(
+            f"offsets fall at entry {at}", path=path, expected=f"{host[at - 1]} or more", found=int(host[at])
+        )
+    return _Cuts(host, host[1:] - host[:-1])

@@ -1,0 +1,29 @@
+"""Operations on `torch.jagged` tensors that never guess the ragged axis."""
+
+from .operations import (
+    concat,
+    from_padded,
+    from_parts,
+    lengths,
+    pack,
+    select,
+    split,
+    to_padded,
+    to_parts,
+    validate,
+)
+from .repair import repack
+
+__all__ = [
+    "concat",
+    "from_padded",
+    "from_parts",
+    "lengths",
+    "pack",
+    "repack",
+    "select",
+    "split",
+    "to_padded",
+    "to_parts",
+    "validate",
+]

@@ -1,0 +1,88 @@
+"""Every use of the private parts of torch's jagged tensors. The public ones are 100 to 1,000 times slower."""
+
+from __future__ import annotations
+
+from typing import Any, TypeGuard
+
+import torch
+from torch import Tensor
+from torch.nested._internal.nested_tensor import NestedTensor, nested_view_from_values_offsets
+
+# NestedTensor's attributes are untyped.
+JaggedTensor = Any
+
+
+def is_jagged(value: object) -> TypeGuard[Tensor]:
+    return isinstance(value, NestedTensor)
+
+
+def tagged_dim(tensor: JaggedTensor) -> int:
+    """The axis along which torch cuts the rows."""
+    dim: int = tensor._ragged_idx
+    return dim
+
+
+def shaped_dim(tensor: JaggedTensor) -> int:
+    """The ragged axis of the cached shape: the tag as it was when the tensor was made."""
+    for axis, size in enumerate(tensor._size):
+        if type(size) is not int:
+            return axis
+    return tagged_dim(tensor)
+
+
+def stored_values(tensor: JaggedTensor) -> Tensor:
+    """The values, for their dtype, device and shape. Gradients may not flow through them."""
+    values: Tensor = tensor._values
+    return values
+
+
+def stored_parts(tensor: JaggedTensor) -> tuple[Tensor, Tensor, Tensor | None, int]:
+    """The stored values, the offsets, the lengths of a tensor with holes, and the tag."""
+    return tensor._values, tensor._offsets, tensor._lengths, tensor._ragged_idx
+
+
+def offsets_tensors(tensor: JaggedTensor) -> tuple[Tensor, ...]:
+    """What must be read on the host to check `tensor`."""
+    return (tensor._offsets,) if tensor._lengths is None else (tensor._offsets, tensor._lengths)
+
+
+def cached_extremes(tensor: JaggedTensor) -> tuple[int | None, int | None]:
+    """The shortest and longest length, where torch has them cached."""
+    return tensor._maybe_min_seqlen, tensor._maybe_max_seqlen
+
+
+def connected_values(tensor: JaggedTensor) -> Tensor:
+    """The values, through which gradients reach `tensor`."""
+    values: Tensor = tensor._values
+    if torch.is_grad_enabled():
+        with torch._C.DisableTorchFunctionSubclass():
+            requires_grad = tensor.requires_grad
+        if requires_grad:
+            stale = shaped_dim(tensor) != tensor._ragged_idx
+            values = _RetaggedValues.apply(tensor) if stale else tensor.values()  # type: ignore[no-untyped-call]
+            return values
+    return values.detach() if values.requires_grad else values
+
+
+def wrap(values: Tensor, offsets: Tensor, dim: int, shortest: int, longest: int) -> Tensor:
+    """A jagged tensor over `values`, unchecked."""
+    if values.requires_grad:
+        view: Tensor = nested_view_from_values_offsets(values, offsets, dim, shortest, longest)  # type: ignore[no-untyped-call]
+        return view
+    # torch keeps a length as the shape of an empty tensor.
+    extremes = {"min_seqlen": torch.empty(shortest, 0), "max_seqlen": torch.empty(longest, 0)}
+    return NestedTensor(values, offsets, _ragged_idx=dim, _metadata_cache=extremes)
+
+
+class _RetaggedValues(torch.autograd.Function):
+    """`.values()` of a retagged tensor. Autograd wants its gradient in the stale shape, not the tag's."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: JaggedTensor) -> Tensor:
+        ctx.parts = tensor._offsets, tensor._lengths, shaped_dim(tensor)
+        return stored_values(tensor).detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        offsets, lengths, dim = ctx.parts
+        return torch.nested.nested_tensor_from_jagged(grad, offsets, lengths, jagged_dim=dim)

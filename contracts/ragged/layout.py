@@ -1,0 +1,250 @@
+"""Check a jagged tensor, take it apart and put one together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...triton_kernels.copies import Ints, Take, Unpad, run
+from ..errors import ContractError
+from ..offsets import OffsetTable, host_ints, prefetch, read_offsets
+from .internals import (
+    connected_values,
+    is_jagged,
+    offsets_tensors,
+    stored_parts,
+    stored_values,
+    tagged_dim,
+    wrap,
+)
+
+__all__ = [
+    "ANY_SIZE",
+    "Jagged",
+    "RowShape",
+    "build",
+    "inspect",
+    "inspect_shape",
+    "is_jagged",
+    "offsets_tensors",
+    "read",
+    "stored_values",
+    "tagged_dim",
+]
+
+# The sizes of one row, with None at the ragged axis.
+RowShape = Sequence[int | None]
+Shape = tuple[int | None, ...]
+ANY_SIZE = -1
+
+
+class Jagged(NamedTuple):
+    """Rows laid end to end on axis `dim - 1` of `values`, with no holes."""
+
+    values: Tensor
+    table: OffsetTable
+    dim: int
+
+
+def build(jagged: Jagged) -> Tensor:
+    """The jagged tensor. Those built from one table share their offsets, so torch lets them be combined."""
+    values, table, dim = jagged
+    return wrap(values, table.tensor, dim, table.min_length, table.max_length)
+
+
+def inspect(
+    tensor: Tensor, *, dim: int | None = None, row_shape: RowShape | None = None, path: str = ""
+) -> tuple[Shape, OffsetTable]:
+    """Raise unless `tensor` is sound. Return its true shape, with None at the ragged axis, and its rows' offsets."""
+    if not is_jagged(tensor):
+        raise not_jagged(tensor, path)
+    values, offsets, lengths, tag = stored_parts(tensor)
+    if lengths is None:
+        table = read_offsets(offsets, path=path)
+        extent = table.total
+    else:
+        _, table, extent = read_holes(offsets, lengths, path)
+    sizes = tuple(values.shape)
+    if 0 < tag <= len(sizes) and sizes[tag - 1] != extent and (lengths is None or sizes[tag - 1] < extent):
+        raise wrong_total(sizes, tag, extent, dim, path)
+    return (table.rows, *_checked_row_shape(sizes, tag, dim, row_shape, path)), table
+
+
+def inspect_shape(
+    tensor: Tensor, *, dim: int | None = None, row_shape: RowShape | None = None, path: str = ""
+) -> Shape:
+    """The part of `inspect` that reads no offsets, and that `torch.compile` can therefore trace."""
+    if not is_jagged(tensor):
+        raise not_jagged(tensor, path)
+    values, offsets, _, tag = stored_parts(tensor)
+    return (offsets.shape[0] - 1, *_checked_row_shape(tuple(values.shape), tag, dim, row_shape, path))
+
+
+def read(
+    tensor: Tensor, *, dim: int | None = None, row_shape: RowShape | None = None, path: str = ""
+) -> Jagged:
+    """The parts of a sound tensor. Given `dim`, a dense tensor is read as rows of equal length."""
+    if dim is not None and is_dense(tensor):
+        check_declaration(tensor.ndim - 1, dim, row_shape, path)
+        _checked_row_shape(tuple(tensor.shape[1:]), dim, dim, row_shape, path)
+        return from_dense(tensor, dim)
+    if not is_jagged(tensor):
+        raise not_jagged(tensor, path)
+    _, offsets, lengths, tag = stored_parts(tensor)
+    if lengths is None:
+        _, table = inspect(tensor, dim=dim, row_shape=row_shape, path=path)
+        return Jagged(connected_values(tensor), table, tag)
+    with prefetch((offsets, lengths)):
+        _, table = inspect(tensor, dim=dim, row_shape=row_shape, path=path)
+        starts = host_ints(offsets)[:-1]
+    return Jagged(run([Take(connected_values(tensor), starts, table.lengths, tag - 1)])[0], table, tag)
+
+
+def from_dense(tensor: Tensor, dim: int) -> Jagged:
+    rows = tensor.shape[0]
+    table = OffsetTable.from_lengths(np.full(rows, tensor.shape[dim]), tensor.device)
+    if tensor.is_contiguous() and (rows == 1 or all(size == 1 for size in tensor.shape[1:dim])):
+        # The rows already lie end to end.
+        values = tensor.view(*tensor.shape[1:dim], table.total, *tensor.shape[dim + 1 :])
+    else:
+        every = np.arange(rows, dtype=np.int64)
+        [values] = run([Unpad(tensor, every, np.zeros_like(every), table.lengths, dim)])
+    return Jagged(values, table, dim)
+
+
+def read_holes(offsets: Tensor, lengths: Tensor, path: str) -> tuple[Ints, OffsetTable, int]:
+    """For a tensor with holes: where its rows start, their offsets without the holes, and how far they reach."""
+    with prefetch((offsets, lengths)):
+        starts, counts = host_ints(offsets, path=path)[:-1], host_ints(lengths, path=path)
+    if starts.shape != counts.shape:
+        raise ContractError(
+            "there is one length per row", path=path, expected=starts.shape, found=counts.shape
+        )
+    if len(starts) and starts.min() < 0:
+        raise ContractError("an offset is negative", path=path, expected="0 or more", found=int(starts.min()))
+    try:
+        table = OffsetTable.from_lengths(counts, offsets.device, offsets.dtype)
+    except ContractError as error:
+        error.path = path
+        raise
+    return starts, table, int((starts.view(np.uint64) + counts.view(np.uint64)).max(initial=0))
+
+
+def is_dense(value: object) -> bool:
+    return (
+        isinstance(value, Tensor)
+        and not is_jagged(value)
+        and not value.is_nested
+        and value.layout is torch.strided
+    )
+
+
+def check_declaration(row_ndim: int, dim: int, row_shape: RowShape | None, path: str) -> None:
+    """Raise unless `dim` and `row_shape` agree with each other, and can describe rows of `row_ndim` axes."""
+    if isinstance(dim, bool) or not isinstance(dim, int) or not 1 <= dim <= row_ndim:
+        raise ContractError(
+            f"dim={dim!r} is not an axis of the rows" + (", which have none" if row_ndim < 1 else ""),
+            path=path,
+            expected=f"1 to {row_ndim}, as axis 0 counts the rows" if row_ndim >= 1 else None,
+            found=dim,
+        )
+    if row_shape is not None and _ragged_axis(row_shape, path) != dim:
+        raise ContractError(
+            f"row_shape={tuple(row_shape)} is not ragged at dim={dim}",
+            path=path,
+            fix="row_shape leaves out axis 0: (4, None) goes with dim=2",
+        )
+
+
+def fits(found: Shape, row_shape: RowShape) -> bool:
+    if len(found) != len(row_shape):
+        return False
+    return all(
+        size == wanted or (wanted == ANY_SIZE and size is not None)
+        for size, wanted in zip(found, row_shape, strict=True)
+    )
+
+
+def row_shape_at(sizes: Sequence[int], dim: int) -> Shape:
+    return (*sizes[: dim - 1], None, *sizes[dim:])
+
+
+def not_jagged(value: object, path: str) -> ContractError:
+    if is_dense(value):
+        found, fix = "a dense tensor", "ragged.repack(t, dim=...) reads it as rows of equal length"
+    elif isinstance(value, Tensor):
+        found = "a nested tensor of the strided layout" if value.is_nested else f"a {value.layout} tensor"
+        fix = "ragged.pack(t.unbind(), dim=...)" if value.is_nested else "call .to_dense() first"
+    else:
+        found, fix = type(value).__name__, "ragged.pack(rows, dim=...) makes one from a list of rows"
+    return ContractError("not a jagged tensor", path=path, expected="a jagged tensor", found=found, fix=fix)
+
+
+def wrong_total(sizes: tuple[int, ...], tag: int, total: int, dim: int | None, path: str) -> ContractError:
+    mend = f"ragged.repack(t, dim={'...' if dim is None else dim})"
+    return ContractError(
+        f"the lengths sum to {total}, but the values have {sizes[tag - 1]} entries on ragged axis {tag}",
+        path=path,
+        expected=total,
+        found=sizes[tag - 1],
+        fix=f"the values, of shape {sizes}, are cut along another axis than the tag names; {mend} mends that"
+        if total in sizes
+        else "these offsets do not belong to these values; build the tensor again with ragged.pack",
+    )
+
+
+def _ragged_axis(row_shape: RowShape, path: str) -> int:
+    if isinstance(row_shape, Sequence):
+        ragged = [axis for axis, size in enumerate(row_shape, 1) if size is None]
+        if len(ragged) == 1 and all(
+            size is None or isinstance(size, (int, torch.SymInt)) for size in row_shape
+        ):
+            return ragged[0]
+    raise ContractError(
+        "row_shape lists a row's sizes, with None at the ragged axis alone",
+        path=path,
+        expected="a shape like (4, None)",
+        found=row_shape,
+    )
+
+
+def _checked_row_shape(
+    sizes: tuple[int, ...], tag: int, dim: int | None, row_shape: RowShape | None, path: str
+) -> Shape:
+    found = (*sizes[: tag - 1], None, *sizes[tag:])
+    agrees = 0 < tag <= len(sizes) and (dim is None or dim == tag)
+    if agrees and (row_shape is None or found == row_shape):
+        return found
+    if dim is None:
+        dim = tag if row_shape is None else _ragged_axis(row_shape, path)
+    if not 0 < tag <= len(sizes):
+        raise ContractError(
+            f"tagged as ragged at axis {tag}, which it does not have",
+            path=path,
+            expected=f"1 to {len(sizes)}",
+            found=tag,
+            fix="ragged.repack(t, dim=...) mends that",
+        )
+    check_declaration(len(sizes), dim, row_shape, path)
+    if dim != tag:
+        raise ContractError(
+            f"ragged at axis {tag}, not at axis {dim}",
+            path=path,
+            expected=dim,
+            found=tag,
+            fix=f"torch guesses axis 1 when all lengths are equal; build it with ragged.pack(rows, dim={dim}), "
+            f"or mend it with ragged.repack(t, dim={dim})",
+        )
+    if row_shape is not None and not fits(found, row_shape):
+        raise ContractError(
+            f"its rows have the shape {found}",
+            path=path,
+            expected=tuple(row_shape),
+            found=found,
+            fix=f"if its tag was overwritten, ragged.repack(t, dim={dim}, row_shape={tuple(row_shape)}) mends it",
+        )
+    return found

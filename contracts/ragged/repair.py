@@ -1,0 +1,127 @@
+"""Work out which rows a jagged tensor was made from, when its tag can't be trusted."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from ...triton_kernels.copies import Take, run
+from ..errors import ContractError
+from ..offsets import OffsetTable, read_offsets
+from .internals import cached_extremes, connected_values, is_jagged, shaped_dim, stored_parts
+from .layout import (
+    ANY_SIZE,
+    Jagged,
+    RowShape,
+    Shape,
+    build,
+    check_declaration,
+    fits,
+    from_dense,
+    read,
+    read_holes,
+    row_shape_at,
+    wrong_total,
+)
+
+
+def repack(t: Tensor, *, dim: int, row_shape: RowShape | None = None, name: str | None = None) -> Tensor:
+    """The rows that `t` was made from, as a sound tensor ragged at `dim`. Use it in place of a write to the tag.
+
+    It mends a guessed axis, a lost tag and an overwritten one, and reads a dense tensor as rows of equal
+    length. A healthy tensor comes back as it is, and values are copied only when rows must move.
+
+    Args:
+        row_shape: One row's sizes, with None at the ragged axis, like `(4, None)`. Where the values can be cut
+            in two ways it decides; without it, that raises. Pass it whenever you know it.
+        name: The field's name, for errors.
+    """
+    path = name or ""
+    if not is_jagged(t):
+        return build(read(t, dim=dim, row_shape=row_shape, path=path))
+    stored, offsets, lengths, tag = stored_parts(t)
+    sizes = tuple(stored.shape)
+    check_declaration(len(sizes), dim, row_shape, path)
+    if lengths is None:
+        starts, table = None, read_offsets(offsets, path=path)
+        extent = table.total
+    else:
+        starts, table, extent = read_holes(offsets, lengths, path)
+
+    # The values were joined on the declared axis, on one that the tag has named, or on torch's guess.
+    suspects = {dim, tag, shaped_dim(t), 1} if starts is None else {dim, tag, shaped_dim(t)}
+    axes = [
+        axis
+        for axis, size in enumerate(sizes, 1)
+        if axis in suspects and (size == extent if starts is None else size >= extent)
+    ]
+    if not axes:
+        raise wrong_total(sizes, dim, extent, dim, path)
+    consistent = tag == shaped_dim(t) == dim and dim in axes
+    if consistent and (row_shape is None or fits(row_shape_at(sizes, dim), row_shape)):
+        shortest, longest = cached_extremes(t)
+        if starts is None and longest == table.max_length and shortest in (None, table.min_length):
+            return t
+        axis = dim
+    else:
+        axis = _joined_axis(axes, sizes, table, dim, row_shape, path)
+
+    values = connected_values(t)
+    if starts is not None:
+        [values] = run([Take(values, starts, table.lengths, axis - 1)])
+    if axis == dim:
+        return build(Jagged(values, table, dim))
+    stacked = values.unflatten(axis - 1, (table.rows, table.max_length)).movedim(axis - 1, 0)
+    return build(from_dense(stacked, dim))
+
+
+def _joined_axis(
+    axes: list[int],
+    sizes: tuple[int, ...],
+    table: OffsetTable,
+    dim: int,
+    row_shape: RowShape | None,
+    path: str,
+) -> int:
+    """Which of `axes` the rows were joined on."""
+    is_even = table.rows > 0 and table.min_length == table.max_length
+
+    def rows_if_joined_on(axis: int) -> Shape:
+        """Rows joined on another axis than `dim` can be ragged at `dim` only if they all have one shape."""
+        if axis == dim or not is_even:
+            return row_shape_at(sizes, axis)
+        return row_shape_at((*sizes[: axis - 1], table.max_length, *sizes[axis:]), dim)
+
+    def is_possible(axis: int) -> bool:
+        if row_shape is None:
+            return True
+        # Rows that are truly ragged elsewhere stay a rival reading, until a size on that axis rules them out.
+        is_rival = (
+            axis != dim and not is_even and len(row_shape) == len(sizes) and row_shape[axis - 1] == ANY_SIZE
+        )
+        return is_rival or fits(rows_if_joined_on(axis), row_shape)
+
+    readings = [axis for axis in axes if is_possible(axis)]
+    described = " or ".join(str(rows_if_joined_on(axis)) for axis in readings or axes)
+    if not readings:
+        expected = None if row_shape is None else tuple(row_shape)
+        raise ContractError(
+            "no reading of its values gives such rows", path=path, expected=expected, found=described
+        )
+    # One row, or only empty ones, come out the same whichever axis is cut.
+    if len(readings) > 1 and not (table.rows <= 1 or table.total == 0):
+        raise ContractError(
+            f"its values, of shape {sizes}, can be cut into rows in more than one way",
+            path=path,
+            found=f"rows of {described}",
+            fix=f"say which with row_shape, as in row_shape={rows_if_joined_on(readings[0] if is_even else dim)}",
+        )
+    axis = dim if dim in readings else readings[0]
+    if axis != dim and not is_even:
+        raise ContractError(
+            f"its rows differ in length on axis {axis}, so they can't be ragged at axis {dim}",
+            path=path,
+            expected=dim,
+            found=axis,
+            fix=f"to move the axis, use t.transpose({axis}, {dim})",
+        )
+    return axis

@@ -1,0 +1,24 @@
+"""Move tensors' contents about. Each job is a table of segments, and one kernel copies any number of tables."""
+
+from .concat import Concat, ConcatPadded
+from .job import Job, Side, check_side
+from .launch import run
+from .memory import upload
+from .padding import Pad, Unpad
+from .segments import Ints, check_fill
+from .take import Take
+
+__all__ = [
+    "Concat",
+    "ConcatPadded",
+    "Ints",
+    "Job",
+    "Pad",
+    "Side",
+    "Take",
+    "Unpad",
+    "check_fill",
+    "check_side",
+    "run",
+    "upload",
+]

@@ -1,0 +1,64 @@
+"""Allocate outputs, and send host tables to a device."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+
+# Below two huge pages, a buffer may hold no aligned one.
+HUGE_BYTES = 4 << 20
+
+
+@functools.cache
+def _madvise() -> Callable[[int, int, int], int] | None:
+    if sys.platform != "linux" or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return None
+    signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    return signature(("madvise", ctypes.CDLL(None)))
+
+
+def allocate(shape: Sequence[int], like: Tensor) -> Tensor:
+    """An ordinary uninitialised tensor. Filling a large one is bound by page faults, so it asks for huge pages."""
+    out = torch.empty(shape, dtype=like.dtype, device=like.device)
+    if out.nbytes >= HUGE_BYTES and out.is_cpu and (madvise := _madvise()):
+        skip = -out.data_ptr() % mmap.PAGESIZE
+        madvise(out.data_ptr() + skip, out.nbytes - skip, getattr(mmap, "MADV_HUGEPAGE"))  # noqa: B009
+    return out
+
+
+def upload(array: NDArray[Any], device: torch.device) -> Tensor:
+    """A copy of `array` on `device`, made without waiting for a GPU's queued work."""
+    if device.type == "cuda":
+        staged = torch.empty(
+            array.shape, dtype=getattr(torch, array.dtype.name), device="cpu", pin_memory=True
+        )
+        staged.numpy()[...] = array
+        return staged.to(device, non_blocking=True)
+    return torch.from_numpy(array.copy()).to(device)
+
+
+def addressable(tensors: Sequence[Tensor]) -> bool:
+    """Whether copying these tensors' bytes copies all there is to them, backward gradients apart."""
+    if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
+        return False
+    for tensor in tensors:
+        if type(tensor) is not Tensor and type(tensor) is not torch.nn.Parameter:
+            return False
+        if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
+            return False
+        if unpack_dual(tensor).tangent is not None:
+            return False
+    return True
+
+
+def need_gradients(tensors: Sequence[Tensor]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
