@@ -1,0 +1,166 @@
+"""Turn the arguments of replay calls into what the kernels take, and explain the ones they refuse."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...triton_kernels.sum_tree import arithmetic
+from ..errors import ContractError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Integers: TypeAlias = "Tensor | NDArray[np.integer[Any]] | Sequence[int]"
+Reals: TypeAlias = "Tensor | NDArray[np.floating[Any]] | NDArray[np.integer[Any]] | Sequence[float]"
+
+
+def integer(name: str, value: Any, low: int, high: int) -> int:
+    if not isinstance(value, bool):
+        try:
+            value = operator.index(value)
+        except TypeError:
+            pass
+        else:
+            if low <= value <= high:
+                return int(value)
+    raise _bad_scalar(name, value, f"an integer from {low} to {high}")
+
+
+def real(name: str, value: Any, low: float, high: float) -> float:
+    if type(value) is not float and isinstance(value, Tensor) and value.ndim == 0:
+        value = value.item()
+    is_real = type(value) is float or (isinstance(value, numbers.Real) and not isinstance(value, bool))
+    if is_real and low <= value <= high:
+        return float(value)
+    raise _bad_scalar(name, value, f"a number from {low:g} to {high:g}")
+
+
+def _bad_scalar(name: str, value: object, expected: str) -> ContractError:
+    found = repr(value) if isinstance(value, numbers.Number | None) else type(value).__name__
+    return ContractError("is not a valid value", path=name, expected=expected, found=found)
+
+
+class _Vector(NamedTuple):
+    description: str
+    numpy_kinds: str
+    numpy_dtype: type
+    torch_dtype: torch.dtype
+
+
+_INTEGERS = _Vector("integers", "iu", np.int64, torch.int64)
+_REALS = _Vector("real numbers", "fiu", np.float64, torch.float64)
+
+
+def integers(name: str, value: Any, device: torch.device, length: int | None = None) -> Tensor:
+    # A draw's own tensors, the usual case, need no conversion.
+    is_ready = type(value) is Tensor and value.dtype is torch.int64 and value.device == device
+    if is_ready and value.ndim == 1 and value.is_contiguous() and length in (None, value.numel()):
+        return value
+    return _as_words(name, value, _INTEGERS, device, length)
+
+
+def priority_bits(value: Reals, device: torch.device, length: int) -> Tensor:
+    return _as_words("priorities", value, _REALS, device, length)
+
+
+def _as_words(name: str, value: Any, vector: _Vector, device: torch.device, length: int | None) -> Tensor:
+    """A contiguous int64 vector on `device`: integers by value, reals as the bits of their float64."""
+    stays_on_gpu = isinstance(value, Tensor) and value.is_cuda and device.type == "cuda"
+    if stays_on_gpu:
+        kind = (
+            "f"
+            if value.is_floating_point()
+            else "?"
+            if value.is_complex() or value.dtype == torch.bool
+            else "i"
+        )
+    else:
+        value = _as_array(name, value, vector)
+        kind = value.dtype.kind
+    if value.ndim != 1 or length not in (None, len(value)):
+        expected = "one dimension" if length is None else f"shape ({length},)"
+        fix = "flatten it" if value.ndim > 1 else "give a sequence with one entry for each slot"
+        raise ContractError(
+            "has the wrong shape", path=name, expected=expected, found=f"shape {tuple(value.shape)}", fix=fix
+        )
+    if kind not in vector.numpy_kinds and len(value):
+        raise ContractError(
+            "has the wrong dtype", path=name, expected=vector.description, found=str(value.dtype)
+        )
+    if stays_on_gpu:
+        words: Tensor = value.detach().to(device, vector.torch_dtype).contiguous().view(torch.int64)
+        return words
+    words = torch.from_numpy(value.astype(vector.numpy_dtype, order="C").view(np.int64))
+    return words if device.type == "cpu" else words.to(device)
+
+
+def _as_array(name: str, value: Any, vector: _Vector) -> NDArray[Any]:
+    try:
+        if isinstance(value, Tensor):
+            # NumPy has no bfloat16 or float8.
+            is_narrow = value.is_floating_point() and value.itemsize < 4
+            return (value.float() if is_narrow else value).numpy(force=True)
+        return np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        expected = f"a tensor, array or list of {vector.description}"
+        raise ContractError(
+            f"can't be read: {error}", path=name, expected=expected, found=type(value).__name__
+        ) from None
+
+
+def refuse_entries(
+    slots: Tensor, bits: Tensor, stamps: Tensor | None, *, capacity: int, added: int, limit: float
+) -> NoReturn:
+    """Name the first entry that made a kernel refuse a write."""
+    indices, priorities = slots.numpy(force=True), bits.numpy(force=True).view(np.float64)
+    filled = min(added, capacity)
+    in_ring, in_filled = f"0 to {capacity - 1}", f"0 to {filled - 1}" if filled else "none, before any add"
+    in_range = f"0 to {limit:g}"
+    rules = [
+        ("indices", indices, (indices < 0) | (indices >= capacity), "is out of range", in_ring, None),
+        (
+            "indices",
+            indices,
+            indices >= filled,
+            "is an unfilled slot",
+            in_filled,
+            "add rows before updating them",
+        ),
+        ("priorities", priorities, np.isnan(priorities), "is NaN", in_range, "look for a diverged loss"),
+        ("priorities", priorities, np.isinf(priorities), "is infinite", in_range, "look for a diverged loss"),
+        ("priorities", priorities, priorities < 0, "is negative", in_range, "take the absolute TD error"),
+        (
+            "priorities",
+            priorities,
+            priorities > limit,
+            "is too large",
+            in_range,
+            "clamp it, or raise max_priority",
+        ),
+    ]
+    if stamps is not None:
+        given = stamps.numpy(force=True)
+        current = arithmetic.stamp(indices, capacity, added, added % capacity)
+        foreign = ~arithmetic.was_issued(given, current, capacity)
+        expected, fix = (
+            "a stamp that its slot has had",
+            "pass the indices and stamps of one draw, in one order",
+        )
+        rules.append(("stamps", given, foreign, "doesn't belong to its index", expected, fix))
+    name, values, broken, problem, expected, remedy = next(rule for rule in rules if rule[2].any())
+    first, others = int(broken.argmax()), int(broken.sum()) - 1
+    problem += f" (and {others} more)" if others else ""
+    raise ContractError(
+        f"{problem}; nothing was written",
+        path=f"{name}[{first}]",
+        expected=expected,
+        found=values[first].item(),
+        fix=remedy,
+    )
