@@ -37,7 +37,7 @@ class HostCopy:
     snapshot: bytes | None
 
     def __init__(self, array: Ints) -> None:
-        array.flags.writeable = False
+        array.setflags(write=False)
         self.array = array
         # What a reader worked out from the numbers. It must not refer to the tensor.
         self.derived: Any = None

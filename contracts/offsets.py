@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,20 +19,26 @@ __all__ = ["OffsetTable", "host_ints", "prefetch", "read_offsets"]
 class _Cuts:
     """The host's side of a table. It refers to no tensor, so the cache can hold it."""
 
+    __slots__ = ("_extremes", "host", "key", "lengths", "rows", "total")
+
     def __init__(self, host: Ints, lengths: Ints) -> None:
-        host.flags.writeable = lengths.flags.writeable = False
+        host.setflags(write=False)
+        lengths.setflags(write=False)
         self.host = host
         self.lengths = lengths
         self.rows = len(lengths)
-        self.total = int(host[-1])
+        self.total: int = host.item(-1)
+        self.key = host.tobytes()
+        self._extremes = None if self.rows else (0, 0)
 
-    @functools.cached_property
     def extremes(self) -> tuple[int, int]:
-        return (int(self.lengths.min()), int(self.lengths.max())) if self.rows else (0, 0)
-
-    @functools.cached_property
-    def key(self) -> bytes:
-        return self.host.tobytes()
+        if self._extremes is None:
+            # Several times faster than min and max, on small arrays.
+            self._extremes = (
+                self.lengths.item(self.lengths.argmin()),
+                self.lengths.item(self.lengths.argmax()),
+            )
+        return self._extremes
 
 
 class OffsetTable:
@@ -76,8 +82,16 @@ class OffsetTable:
             dtype = torch.int64
         return cls.from_lengths(np.concatenate([table.lengths for table in tables]), device, dtype)
 
-    def take(self, indices: Ints | slice) -> OffsetTable:
+    def take(self, indices: Ints) -> OffsetTable:
         return self.from_lengths(self.lengths[indices], *self._placement())
+
+    def split(self, sizes: Sequence[int]) -> list[OffsetTable]:
+        """Tables for consecutive parts, each of so many rows."""
+        host, lengths, placement = self.host, self.lengths, self._placement()
+        return [
+            OffsetTable(_Cuts(host[first : stop + 1] - host[first], lengths[first:stop].copy()), placement)
+            for first, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        ]
 
     @property
     def tensor(self) -> Tensor:
@@ -103,14 +117,14 @@ class OffsetTable:
 
     @property
     def min_length(self) -> int:
-        return self._cuts.extremes[0]
+        return self._cuts.extremes()[0]
 
     @property
     def max_length(self) -> int:
-        return self._cuts.extremes[1]
+        return self._cuts.extremes()[1]
 
     def same_lengths(self, other: OffsetTable) -> bool:
-        return self._cuts is other._cuts or self._cuts.key == other._cuts.key
+        return self._cuts.key == other._cuts.key
 
     def _placement(self) -> tuple[torch.device, torch.dtype]:
         tensor = self._tensor

@@ -44,7 +44,7 @@ def row_indices(indices: Indices, rows: int) -> Ints:
         return np.empty(0, np.int64)
     if array.dtype.kind not in "iu":
         raise ContractError("these are not row indices", expected=_INDEX_KINDS, found=str(array.dtype))
-    lowest, highest = int(array.min()), int(array.max())
+    lowest, highest = array.item(array.argmin()), array.item(array.argmax())
     if lowest < -rows or highest >= rows:
         index = highest if highest >= rows else lowest
         expected = f"{-rows} to {rows - 1}" if rows else "no index"

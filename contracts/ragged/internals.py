@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, cast
 
 import torch
 from torch import Tensor
@@ -58,15 +58,18 @@ def connected_values(tensor: JaggedTensor) -> Tensor:
         with torch._C.DisableTorchFunctionSubclass():
             requires_grad = tensor.requires_grad
         if requires_grad:
-            stale = shaped_dim(tensor) != tensor._ragged_idx
-            values = _RetaggedValues.apply(tensor) if stale else tensor.values()  # type: ignore[no-untyped-call]
-            return values
+            is_stale = shaped_dim(tensor) != tensor._ragged_idx
+            return cast(Tensor, _RetaggedValues.apply(tensor) if is_stale else tensor.values())  # type: ignore[no-untyped-call]
     return values.detach() if values.requires_grad else values
 
 
 def wrap(values: Tensor, offsets: Tensor, dim: int, shortest: int, longest: int) -> Tensor:
     """A jagged tensor over `values`, unchecked."""
-    if values.requires_grad:
+    if values.is_inference() and not torch.is_inference_mode_enabled():
+        # torch can't unbind an ordinary wrapper of inference values.
+        with torch.inference_mode():
+            return wrap(values, offsets, dim, shortest, longest)
+    if values.requires_grad and torch.is_grad_enabled():
         view: Tensor = nested_view_from_values_offsets(values, offsets, dim, shortest, longest)  # type: ignore[no-untyped-call]
         return view
     # torch keeps a length as the shape of an empty tensor.

@@ -59,7 +59,7 @@ def build(jagged: Jagged) -> Tensor:
 def inspect(
     tensor: Tensor, *, dim: int | None = None, row_shape: RowShape | None = None, path: str = ""
 ) -> tuple[Shape, OffsetTable]:
-    """Raise unless `tensor` is sound. Return its true shape, with None at the ragged axis, and its rows' offsets."""
+    """Raise unless `tensor` is sound. Return its true shape, with None at the ragged axis, and offsets."""
     if not is_jagged(tensor):
         raise not_jagged(tensor, path)
     values, offsets, lengths, tag = stored_parts(tensor)
@@ -69,8 +69,12 @@ def inspect(
     else:
         _, table, extent = read_holes(offsets, lengths, path)
     sizes = tuple(values.shape)
-    if 0 < tag <= len(sizes) and sizes[tag - 1] != extent and (lengths is None or sizes[tag - 1] < extent):
-        raise wrong_total(sizes, tag, extent, dim, path)
+    if 0 < tag <= len(sizes) and (size := sizes[tag - 1]) != extent:
+        if lengths is None:
+            raise wrong_total(sizes, tag, extent, dim, path)
+        if size < extent:
+            problem = f"a row ends at entry {extent}, but the values have {size} entries on ragged axis {tag}"
+            raise ContractError(problem, path=path, expected=f"at most {size}", found=extent)
     return (table.rows, *_checked_row_shape(sizes, tag, dim, row_shape, path)), table
 
 
@@ -117,7 +121,7 @@ def from_dense(tensor: Tensor, dim: int) -> Jagged:
 
 
 def read_holes(offsets: Tensor, lengths: Tensor, path: str) -> tuple[Ints, OffsetTable, int]:
-    """For a tensor with holes: where its rows start, their offsets without the holes, and how far they reach."""
+    """For a tensor with holes: where its rows start, their offsets without holes, and where they end."""
     with prefetch((offsets, lengths)):
         starts, counts = host_ints(offsets, path=path)[:-1], host_ints(lengths, path=path)
     if starts.shape != counts.shape:
@@ -163,10 +167,10 @@ def check_declaration(row_ndim: int, dim: int, row_shape: RowShape | None, path:
 def fits(found: Shape, row_shape: RowShape) -> bool:
     if len(found) != len(row_shape):
         return False
-    return all(
-        size == wanted or (wanted == ANY_SIZE and size is not None)
-        for size, wanted in zip(found, row_shape, strict=True)
-    )
+    for axis, wanted in enumerate(row_shape):
+        if found[axis] != wanted and (wanted != ANY_SIZE or found[axis] is None):
+            return False
+    return True
 
 
 def row_shape_at(sizes: Sequence[int], dim: int) -> Shape:
@@ -217,7 +221,7 @@ def _checked_row_shape(
 ) -> Shape:
     found = (*sizes[: tag - 1], None, *sizes[tag:])
     agrees = 0 < tag <= len(sizes) and (dim is None or dim == tag)
-    if agrees and (row_shape is None or found == row_shape):
+    if agrees and (row_shape is None or (isinstance(row_shape, (tuple, list)) and fits(found, row_shape))):
         return found
     if dim is None:
         dim = tag if row_shape is None else _ragged_axis(row_shape, path)
@@ -236,7 +240,7 @@ def _checked_row_shape(
             path=path,
             expected=dim,
             found=tag,
-            fix=f"torch guesses axis 1 when all lengths are equal; build it with ragged.pack(rows, dim={dim}), "
+            fix=f"torch guesses axis 1 when lengths are equal; build it with ragged.pack(rows, dim={dim}), "
             f"or mend it with ragged.repack(t, dim={dim})",
         )
     if row_shape is not None and not fits(found, row_shape):
@@ -245,6 +249,6 @@ def _checked_row_shape(
             path=path,
             expected=tuple(row_shape),
             found=found,
-            fix=f"if its tag was overwritten, ragged.repack(t, dim={dim}, row_shape={tuple(row_shape)}) mends it",
+            fix=f"if it was retagged, ragged.repack(t, dim={dim}, row_shape={tuple(row_shape)}) mends it",
         )
     return found

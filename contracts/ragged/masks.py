@@ -29,9 +29,10 @@ def _edges_on_host(mask: Tensor) -> Ints:
     scratch = np.zeros(min(step, rows) * (width + 1) + 1, np.bool_)
     found = [np.empty(0, np.int64)]
     for first in range(0, rows, step):
-        block = _as_flags(mask[first : first + step]).numpy()
+        part = mask[first : first + step]
+        block = (_as_flags(part) if part.is_floating_point() or part.is_complex() else part).numpy(force=True)
         flat = scratch[: len(block) * (width + 1) + 1]
-        flat[1:].reshape(len(block), width + 1)[:, :width] = block
+        flat[1:].reshape(len(block), width + 1)[:, :width] = block  # the cast makes non-zero True
         found.append(np.flatnonzero(flat[1:] != flat[:-1]) + first * (width + 1))
     return np.concatenate(found)
 

@@ -12,6 +12,7 @@ from ...triton_kernels import copies
 from ..errors import ContractError
 from ..offsets import OffsetTable, prefetch, read_offsets
 from ..rows import Indices, Parts, part_sizes, row_indices, whole_number
+from .eager import eager
 from .layout import (
     Jagged,
     RowShape,
@@ -29,6 +30,7 @@ from .layout import (
 from .masks import kept_runs
 
 
+@eager
 def pack(rows: Iterable[Tensor], *, dim: int) -> Tensor:
     """Join rows into a tensor that is ragged at `dim`, whatever their lengths. Axis 0 counts the rows."""
     tensors = list(rows)
@@ -39,8 +41,7 @@ def pack(rows: Iterable[Tensor], *, dim: int) -> Tensor:
         )
     for index, row in enumerate(tensors):
         if not is_dense(row):
-            found = "a nested or sparse tensor" if isinstance(row, Tensor) else type(row).__name__
-            raise ContractError("a row is a dense tensor", path=f"rows[{index}]", found=found)
+            raise _not_dense(row, f"rows[{index}]")
     check_declaration(tensors[0].ndim, dim, None, "")
     if mismatch := _first_mismatch(tensors, dim):
         index, what, expected, found = mismatch
@@ -51,6 +52,7 @@ def pack(rows: Iterable[Tensor], *, dim: int) -> Tensor:
     return build(Jagged(copies.run([copies.Concat(tensors, dim - 1)])[0], table, dim))
 
 
+@eager
 def validate(
     t: Tensor, *, dim: int | None = None, row_shape: RowShape | None = None, name: str | None = None
 ) -> None:
@@ -58,6 +60,7 @@ def validate(
     inspect(t, dim=dim, row_shape=row_shape, path=name or "")
 
 
+@eager
 def concat(tensors: Iterable[Tensor]) -> Tensor:
     """The rows of all the tensors, in order. They agree in ragged axis, row shape, dtype and device."""
     shards = list(tensors)
@@ -79,7 +82,7 @@ def concat(tensors: Iterable[Tensor]) -> Tensor:
                 shard=index,
                 expected=dim,
                 found=part.dim,
-                fix="torch guesses axis 1 when all lengths are equal; pass each through ragged.repack(t, dim=...)",
+                fix="torch guesses axis 1 when lengths are equal; mend each with ragged.repack(t, dim=...)",
             )
     values = [part.values for part in parts]
     if mismatch := _first_mismatch(values, dim):
@@ -89,6 +92,7 @@ def concat(tensors: Iterable[Tensor]) -> Tensor:
     return build(Jagged(copies.run([copies.Concat(values, dim - 1)])[0], table, dim))
 
 
+@eager
 def select(t: Tensor, indices: Indices) -> Tensor:
     """A copy of the rows named by integers, a slice or a bool mask."""
     values, table, dim = read(t)
@@ -98,31 +102,33 @@ def select(t: Tensor, indices: Indices) -> Tensor:
     return build(Jagged(out, taken, dim))
 
 
+@eager
 def split(t: Tensor, parts: Parts) -> list[Tensor]:
     """Cut the rows into a number of near-equal parts, or into parts of the given sizes.
 
     Each part is a contiguous copy, so pickling one does not carry the others along.
     """
     values, table, dim = read(t)
-    tables, jobs, first = [], [], 0
-    for size in part_sizes(parts, table.rows):
-        part = table.take(slice(first, first + size))
-        tables.append(part)
+    tables = table.split(part_sizes(parts, table.rows))
+    jobs, first = [], 0
+    for part in tables:
         jobs.append(copies.Take(values, table.host[first : first + 1], part.host[-1:], dim - 1))
-        first += size
+        first += part.rows
     return [build(Jagged(out, part, dim)) for out, part in zip(copies.run(jobs), tables, strict=True)]
 
 
+@eager
 def lengths(t: Tensor) -> Tensor:
     """Each row's length, as int64 on the device of `t`."""
     _, table = inspect(t)
     return copies.upload(table.lengths, stored_values(t).device)
 
 
+@eager
 def to_padded(
     t: Tensor, value: complex = 0, *, length: int | None = None, side: copies.Side = "right"
 ) -> Tensor:
-    """A dense tensor, with `value` added on `side` of each row to reach `length`: by default, the longest row's."""
+    """A dense tensor, with `value` on `side` of each row up to `length`: by default, the longest row's."""
     values, table, dim = read(t)
     if isinstance(value, (np.generic, Tensor)) and value.ndim == 0:
         value = value.item()
@@ -146,12 +152,12 @@ def to_padded(
     return copies.run([copies.Pad(values, table.lengths, dim - 1, width, value, side)])[0]
 
 
+@eager
 def from_padded(x: Tensor, mask: Tensor, *, dim: int) -> Tensor:
-    """The positions of axis `dim` where `mask`, of shape (rows, width), is not zero. It may have gaps anywhere."""
+    """The positions of axis `dim` where `mask`, of shape (rows, width), is not zero. It may have gaps."""
     for path, tensor in (("x", x), ("mask", mask)):
         if not is_dense(tensor):
-            found = "a nested or sparse tensor" if isinstance(tensor, Tensor) else type(tensor).__name__
-            raise ContractError("not a dense tensor", path=path, found=found)
+            raise _not_dense(tensor, path)
     check_declaration(x.ndim - 1, dim, None, "x")
     if mask.shape != (x.shape[0], x.shape[dim]):
         raise ContractError(
@@ -167,16 +173,18 @@ def from_padded(x: Tensor, mask: Tensor, *, dim: int) -> Tensor:
     return build(Jagged(values, OffsetTable.from_lengths(row_lengths, x.device), dim))
 
 
+@eager
 def to_parts(t: Tensor) -> tuple[Tensor, Tensor, int]:
     """The values, the offsets and the ragged axis: all that a serialiser must keep."""
     values, table, dim = read(t)
     return values, table.tensor, dim
 
 
+@eager
 def from_parts(values: Tensor, offsets: Tensor, dim: int) -> Tensor:
     """The tensor that `to_parts` took apart, checked. It shares the values' memory."""
     if not is_dense(values):
-        raise ContractError("not a dense tensor", path="values", found=type(values).__name__)
+        raise _not_dense(values, "values")
     check_declaration(values.ndim, dim, None, "values")
     table = read_offsets(offsets, path="offsets")
     if values.shape[dim - 1] != table.total:
@@ -186,8 +194,13 @@ def from_parts(values: Tensor, offsets: Tensor, dim: int) -> Tensor:
     return build(Jagged(values, table, dim))
 
 
+def _not_dense(value: object, path: str) -> ContractError:
+    found = "a nested or sparse tensor" if isinstance(value, Tensor) else type(value).__name__
+    return ContractError("not a dense tensor", path=path, found=found)
+
+
 def _first_mismatch(tensors: Sequence[Tensor], dim: int) -> tuple[int, str, object, object] | None:
-    """The first tensor that can't be joined to the first on axis `dim - 1`: its index, how, and both sides."""
+    """The first tensor that can't join tensor 0 on axis `dim - 1`: its index, why, and both sides."""
     model = tensors[0]
     dtype, device, ndim, row_shape = model.dtype, model.device, model.ndim, row_shape_at(model.shape, dim)
     for index, tensor in enumerate(tensors):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from ...triton_kernels.copies import Take, run
 from ..errors import ContractError
 from ..offsets import OffsetTable, read_offsets
+from .eager import eager
 from .internals import cached_extremes, connected_values, is_jagged, shaped_dim, stored_parts
 from .layout import (
     ANY_SIZE,
@@ -17,6 +19,7 @@ from .layout import (
     check_declaration,
     fits,
     from_dense,
+    is_dense,
     read,
     read_holes,
     row_shape_at,
@@ -24,19 +27,22 @@ from .layout import (
 )
 
 
+@eager
 def repack(t: Tensor, *, dim: int, row_shape: RowShape | None = None, name: str | None = None) -> Tensor:
-    """The rows that `t` was made from, as a sound tensor ragged at `dim`. Use it in place of a write to the tag.
+    """The rows that `t` was made from, as a sound tensor ragged at `dim`. It replaces writes to the tag.
 
     It mends a guessed axis, a lost tag and an overwritten one, and reads a dense tensor as rows of equal
     length. A healthy tensor comes back as it is, and values are copied only when rows must move.
 
     Args:
-        row_shape: One row's sizes, with None at the ragged axis, like `(4, None)`. Where the values can be cut
-            in two ways it decides; without it, that raises. Pass it whenever you know it.
+        row_shape: One row's sizes, with None at the ragged axis, like `(4, None)`. Where the values can be
+            cut in two ways it decides; without it, that raises. Pass it whenever you know it.
         name: The field's name, for errors.
     """
     path = name or ""
     if not is_jagged(t):
+        if is_dense(t):
+            check_declaration(t.ndim - 1, dim, row_shape, path)
         return build(read(t, dim=dim, row_shape=row_shape, path=path))
     stored, offsets, lengths, tag = stored_parts(t)
     sizes = tuple(stored.shape)
@@ -70,7 +76,7 @@ def repack(t: Tensor, *, dim: int, row_shape: RowShape | None = None, name: str 
         [values] = run([Take(values, starts, table.lengths, axis - 1)])
     if axis == dim:
         return build(Jagged(values, table, dim))
-    stacked = values.unflatten(axis - 1, (table.rows, table.max_length)).movedim(axis - 1, 0)
+    stacked = torch.unflatten(values, axis - 1, (table.rows, table.max_length)).movedim(axis - 1, 0)
     return build(from_dense(stacked, dim))
 
 
@@ -94,7 +100,7 @@ def _joined_axis(
     def is_possible(axis: int) -> bool:
         if row_shape is None:
             return True
-        # Rows that are truly ragged elsewhere stay a rival reading, until a size on that axis rules them out.
+        # Rows that are ragged on another axis stay a rival reading until a size there rules them out.
         is_rival = (
             axis != dim and not is_even and len(row_shape) == len(sizes) and row_shape[axis - 1] == ANY_SIZE
         )
@@ -113,7 +119,7 @@ def _joined_axis(
             f"its values, of shape {sizes}, can be cut into rows in more than one way",
             path=path,
             found=f"rows of {described}",
-            fix=f"say which with row_shape, as in row_shape={rows_if_joined_on(readings[0] if is_even else dim)}",
+            fix="pass the shape that its rows should have as row_shape",
         )
     axis = dim if dim in readings else readings[0]
     if axis != dim and not is_even:

@@ -1,4 +1,4 @@
-"""Move tensors' contents about. Each job is a table of segments, and one kernel copies any number of tables."""
+"""Join, gather, pad and unpad tensors. Each job lists its segments, and one launch copies them all."""
 
 from .concat import Concat, ConcatPadded
 from .job import Job, Side, check_side

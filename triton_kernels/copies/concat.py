@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from .job import Backward, Job, Side, check_axis, check_side, resized
-from .memory import HUGE_BYTES, addressable, allocate, need_gradients
+from .memory import HUGE_BYTES
 from .segments import Segments, Table, check_fill, fill_pattern
 
-# Planning takes the host a few microseconds a tensor, in which a GPU copies about this much.
+# Planning takes the host a few microseconds a tensor. A GPU copies about the first size in that time, and
+# huge pages save the CPU that time on about the second.
 GPU_BYTES_PER_TENSOR = 8 << 20
+CPU_BYTES_PER_TENSOR = 32 << 10
 
 
 @dataclass(slots=True, eq=False)
@@ -38,13 +40,8 @@ class Concat(Job):
         first = tensors[0]
         # An estimate, so that small jobs cost nothing per tensor.
         each = max(first.numel(), tensors[-1].numel()) * first.itemsize
-        if each * len(tensors) < HUGE_BYTES:
-            return self.reference()
-        if not first.is_cpu:
-            return self.reference() if each < GPU_BYTES_PER_TENSOR else None
-        if need_gradients(tensors) or not addressable(tensors):
-            return None
-        return torch.cat(tuple(tensors), self.dim, out=allocate(self.checked_shape(), first))
+        least = CPU_BYTES_PER_TENSOR if first.is_cpu else GPU_BYTES_PER_TENSOR
+        return self.reference() if each < least or each * len(tensors) < HUGE_BYTES else None
 
     def reference(self) -> Tensor:
         return torch.cat(tuple(self.tensors), self.dim)
@@ -63,7 +60,7 @@ class Concat(Job):
 
 @dataclass(slots=True, eq=False)
 class ConcatPadded(Job):
-    """Join on axis 0, with `value` added on `side` of axis `dim` to make each tensor as wide as the widest."""
+    """Join on axis 0, with `value` added on `side` of axis `dim` to make each as wide as the widest."""
 
     tensors: Sequence[Tensor]
     dim: int

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import threading
 from typing import Any
 
@@ -25,8 +26,9 @@ from .segments import (
     Ints,
 )
 
-# A thread takes about as long to start as a tenth of this takes to copy.
-BYTES_PER_THREAD = 8 << 20
+# A thread costs about as much as copying this many bytes. The sum of both costs is least when the thread
+# count is the square root of their ratio.
+THREAD_COST_BYTES = 2 << 20
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -85,9 +87,9 @@ except (RuntimeError, OSError):  # there is nowhere to write the cache
 
 
 def copy_segments(table: Ints, device: torch.device) -> None:
-    """Copy on up to `torch.get_num_threads()` threads. They are our own, as numba's pools don't survive fork."""
+    """Copy on up to `torch.get_num_threads()` threads of our own, as numba's pools don't survive fork."""
     total = int((table[LINES] * table[WIDTH]).cumsum(out=table[ENTRIES])[-1])
-    shares = max(1, min(torch.get_num_threads(), total // BYTES_PER_THREAD))
+    shares = max(1, min(torch.get_num_threads(), math.isqrt(total // THREAD_COST_BYTES)))
     own, *others = itertools.pairwise(total * share // shares for share in range(shares + 1))
     started = []
     try:

@@ -1,5 +1,7 @@
 """The segment copy in Triton. One program moves one tile of one segment."""
 
+# mypy: allow-untyped-defs, allow-untyped-decorators, allow-incomplete-defs
+
 from __future__ import annotations
 
 import contextlib
@@ -15,7 +17,8 @@ from .segments import ENTRIES, LINES, WIDTH, Ints
 # Eight 16-byte accesses in flight for each of 128 threads: enough to hide latency, with no spills.
 ACCESSES = 1024
 TILE_BYTES = 16 * ACCESSES
-WARPS = 4
+# There is no floating point here, but Triton 3.9 warns unless fusion is set.
+OPTIONS = {"num_warps": 4, "enable_fp_fusion": False}
 
 # A kernel can read only those globals that are constexpr.
 _SOURCE = tl.constexpr(segments.SOURCE)
@@ -112,5 +115,5 @@ def copy_segments(table: Ints, device: torch.device) -> None:
     grid = (int(table[ENTRIES, -1]),)
     with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
         _copy_segments_kernel[grid](
-            upload(table, device), table.shape[1], TILE_BYTES=TILE_BYTES, ACCESSES=ACCESSES, num_warps=WARPS
+            upload(table, device), table.shape[1], TILE_BYTES=TILE_BYTES, ACCESSES=ACCESSES, **OPTIONS
         )

@@ -20,6 +20,8 @@ Kernel = Callable[[Ints, torch.device], None]
 
 # Loading numba takes most of a second. Until a call this large has paid for it, torch serves the CPU.
 NUMBA_WORTH_BYTES = 1 << 20
+# Below this, torch has finished before a table is built.
+TABLE_WORTH_BYTES = 64 << 10
 
 
 class _Planned(NamedTuple):
@@ -59,13 +61,14 @@ def _choose_kernel(device: torch.device, planned: list[_Planned], forced: bool) 
         return copy_segments
     if backend == "torch":
         return None
-    if forced or _numba_kernel.cache_info().currsize:
-        return _numba_kernel(forced)
-    # The reference reads all of an input that it pads or unpads, however little it keeps.
-    work = sum(
-        max(math.prod(shape), job.inputs[0].numel()) * job.inputs[0].itemsize for _, job, shape in planned
-    )
-    return _numba_kernel(forced) if work >= NUMBA_WORTH_BYTES else None
+    if not forced:
+        # The reference reads all of an input that it pads or unpads, however little it keeps.
+        work = sum(
+            max(math.prod(shape), job.inputs[0].numel()) * job.inputs[0].itemsize for _, job, shape in planned
+        )
+        if work < (TABLE_WORTH_BYTES if _numba_kernel.cache_info().currsize else NUMBA_WORTH_BYTES):
+            return None
+    return _numba_kernel(forced)
 
 
 @functools.cache
@@ -96,7 +99,7 @@ def _launch(kernel: Kernel, device: torch.device, planned: list[_Planned]) -> li
 
 
 class _Copied(torch.autograd.Function):
-    """Joins one finished output to the graph. A node for the whole launch would tie unrelated fields together."""
+    """Joins one finished output to the graph. One node for a launch would tie unrelated fields together."""
 
     @staticmethod
     def forward(ctx: Any, job: Job, boxed_output: list[Tensor], *inputs: Tensor) -> Tensor:

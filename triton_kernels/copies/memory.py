@@ -27,7 +27,7 @@ def _madvise() -> Callable[[int, int, int], int] | None:
 
 
 def allocate(shape: Sequence[int], like: Tensor) -> Tensor:
-    """An ordinary uninitialised tensor. Filling a large one is bound by page faults, so it asks for huge pages."""
+    """`torch.empty`. Filling a large tensor is bound by page faults, so those ask for huge pages."""
     out = torch.empty(shape, dtype=like.dtype, device=like.device)
     if out.nbytes >= HUGE_BYTES and out.is_cpu and (madvise := _madvise()):
         skip = -out.data_ptr() % mmap.PAGESIZE
@@ -55,7 +55,7 @@ def addressable(tensors: Sequence[Tensor]) -> bool:
             return False
         if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
             return False
-        if unpack_dual(tensor).tangent is not None:
+        if unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
             return False
     return True
 

@@ -26,7 +26,7 @@ from .take import gather, scatter_add
 
 @dataclass(slots=True, eq=False)
 class Pad(Job):
-    """Cut axis `dim` into rows of `lengths`, pad each to `width` on `side`, and stack them on a new axis 0."""
+    """Cut axis `dim` into rows of `lengths`, pad each to `width` on `side`, and stack them on axis 0."""
 
     values: Tensor
     lengths: Ints
@@ -59,7 +59,7 @@ class Pad(Job):
         positions[run_positions(np.arange(rows) * self.width + self._columns(), self.lengths)] = np.arange(
             total
         )
-        padded = gather(extended, dim, positions).unflatten(dim, (rows, self.width))
+        padded = torch.unflatten(gather(extended, dim, positions), dim, (rows, self.width))
         return padded.movedim(dim, 0).clone(memory_format=torch.contiguous_format)
 
     def plan(self, out: Tensor, table: Table) -> None:
@@ -82,7 +82,7 @@ class Pad(Job):
 
 @dataclass(slots=True, eq=False)
 class Unpad(Job):
-    """The runs `[start, start + length)` of axis `dim`, each from its own row, laid end to end without axis 0."""
+    """The runs `[start, start + length)` of axis `dim`, each from its row of axis 0, laid end to end."""
 
     padded: Tensor
     rows: Ints
@@ -121,7 +121,7 @@ class Unpad(Job):
         def spread(grad: Tensor) -> list[Tensor]:
             flat_shape = resized(grad.shape, axis, sizes[0] * sizes[1])
             flat = scatter_add(grad, axis, run_positions(starts, lengths), flat_shape)
-            return [flat.unflatten(axis, sizes).movedim(axis, 0)]
+            return [torch.unflatten(flat, axis, sizes).movedim(axis, 0)]
 
         return spread
 

@@ -7,7 +7,6 @@ fill value, repeated to 16 bytes. A table has one row per entry and one column p
 
 from __future__ import annotations
 
-import cmath
 import math
 from typing import NamedTuple
 
@@ -117,21 +116,24 @@ def check_fill(value: complex, dtype: torch.dtype) -> None:
     if not isinstance(value, (int, float, complex)):
         raise ValueError(f"a fill value is a Python number, not {type(value).__name__}")
     if dtype.is_complex:
-        fits = True
+        fits = _holds_float(value.real, dtype) and _holds_float(value.imag, dtype)
     elif isinstance(value, complex):
         fits = False
     elif dtype.is_floating_point:
-        limits = torch.finfo(dtype)
-        # The fp8 types whose names hold "fn" are finite: they have NaN, but no infinity.
-        has_infinity = "fn" not in str(dtype)
-        fits = (
-            limits.min <= value <= limits.max or cmath.isnan(value) or (cmath.isinf(value) and has_infinity)
-        )
+        fits = _holds_float(value, dtype)
     else:
         low, high = (0, 1) if dtype is torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
         fits = low <= value <= high and value == int(value)
     if not fits:
         raise ValueError(f"{dtype} can't hold the fill value {value!r}")
+
+
+def _holds_float(value: float, dtype: torch.dtype) -> bool:
+    if abs(value) == math.inf:
+        # The fp8 types whose names hold "fn" are finite: they have NaN, but no infinity.
+        return "fn" not in str(dtype)
+    limits = torch.finfo(dtype)
+    return not (value < limits.min or value > limits.max)
 
 
 def fill_pattern(value: complex, dtype: torch.dtype) -> tuple[int, int]:
@@ -146,6 +148,10 @@ def check_runs(starts: Ints, lengths: Ints | None, size: int) -> int:
     for name, array in (("starts", starts), ("lengths", starts if lengths is None else lengths)):
         if not isinstance(array, np.ndarray) or array.dtype != np.int64 or array.ndim != 1:
             raise ValueError(f"{name} must be a 1-D int64 array")
+    if lengths is not None and len(starts) == len(lengths) == 1:
+        start, length = starts.item(), lengths.item()
+        if 0 <= start <= start + length <= size:
+            return length
     # Read as unsigned, a negative number is out of range too.
     first = starts.view(np.uint64)
     if lengths is None:
@@ -163,7 +169,8 @@ def check_runs(starts: Ints, lengths: Ints | None, size: int) -> int:
 
 def run_starts(lengths: Ints) -> Ints:
     """Where each run begins when they are laid end to end."""
-    return lengths.cumsum() - lengths
+    starts: Ints = lengths.cumsum() - lengths
+    return starts
 
 
 def run_positions(starts: Ints, lengths: Ints) -> Ints:

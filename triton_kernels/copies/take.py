@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,16 +11,20 @@ import torch
 from torch import Tensor
 
 from .job import Backward, Job, check_axis, resized
-from .memory import HUGE_BYTES, addressable, allocate, need_gradients, upload
+from .memory import HUGE_BYTES, upload
 from .segments import Ints, Table, check_runs, run_positions, run_starts
 
-_INTEGERS_BY_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
+# The least that one run, and one index of many, must hold for a segment to be worth planning.
+RUN_BYTES = 256 << 10
+INDEX_BYTES = 1 << 10
+
+# index_select lacks these dtypes for some shapes.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 @dataclass(slots=True, eq=False)
 class Take(Job):
-    """The runs `[start, start + length)` of axis `dim`, laid end to end. Without `lengths`, `index_select`."""
+    """The runs `[start, start + length)` of axis `dim`, end to end. Without `lengths`, `index_select`."""
 
     tensor: Tensor
     starts: Ints
@@ -38,27 +43,30 @@ class Take(Job):
     def shortcut(self) -> Tensor | None:
         if self.lengths is not None and len(self.starts) != 1:
             return None
-        tensor, shape = self.tensor, self.checked_shape()
+        tensor = self.tensor
+        size = math.prod(self.checked_shape()) * tensor.itemsize
         if self.lengths is not None:
-            run = tensor.narrow(self.dim, int(self.starts[0]), shape[self.dim])
-            if run.numel() * run.itemsize < HUGE_BYTES or not addressable([run]):
-                return run.clone(memory_format=torch.contiguous_format)
-            return allocate(shape, run).copy_(run)
-        large = tensor.is_cpu and torch.Size(shape).numel() * tensor.itemsize >= HUGE_BYTES
-        if not large or tensor.dtype in _UNSIGNED or need_gradients([tensor]) or not addressable([tensor]):
-            return self.reference()
-        index = upload(self.starts, tensor.device)
-        return torch.index_select(tensor, self.dim, index, out=allocate(shape, tensor))
+            worth_a_table = size >= RUN_BYTES
+        else:
+            # All that the kernel has over index_select is huge pages.
+            worth_a_table = tensor.is_cpu and size >= max(HUGE_BYTES, len(self.starts) * INDEX_BYTES)
+        return None if worth_a_table and tensor.is_contiguous() else self.reference()
 
     def reference(self) -> Tensor:
+        if self.lengths is not None and len(self.starts) == 1:
+            run = self.tensor.narrow(self.dim, self.starts.item(), self.lengths.item())
+            return run.clone(memory_format=torch.contiguous_format)
         return gather(self.tensor, self.dim, _positions(self.starts, self.lengths))
 
     def plan(self, out: Tensor, table: Table) -> None:
         source = table.source(self.tensor, self.dim)
         lengths = np.ones_like(self.starts) if self.lengths is None else self.lengths
-        addresses = source.tensor.data_ptr() + self.starts * source.step
-        targets = out.data_ptr() + run_starts(lengths) * source.unit
-        table.add(source.runs(addresses, lengths, targets, out.nbytes // source.lines))
+        base, target, pitch = source.tensor.data_ptr(), out.data_ptr(), out.nbytes // source.lines
+        if len(lengths) == 1:
+            table.add(source.runs(base + self.starts.item() * source.step, lengths.item(), target, pitch))
+        else:
+            targets = target + run_starts(lengths) * source.unit
+            table.add(source.runs(base + self.starts * source.step, lengths, targets, pitch))
 
     def backward(self) -> Backward:
         shape, dim = self.tensor.shape, self.dim
@@ -75,8 +83,8 @@ def gather(tensor: Tensor, dim: int, positions: Ints) -> Tensor:
     if torch.compiler.is_compiling():
         return tensor.index_select(dim, torch.as_tensor(positions, device=tensor.device))
     index = upload(positions, tensor.device)
-    if tensor.dtype in _UNSIGNED:
-        return tensor.view(_INTEGERS_BY_SIZE[tensor.itemsize]).index_select(dim, index).view(tensor.dtype)
+    if tensor.dtype in _SIGNED:
+        return tensor.view(_SIGNED[tensor.dtype]).index_select(dim, index).view(tensor.dtype)
     return tensor.index_select(dim, index)
 
 

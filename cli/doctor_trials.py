@@ -1,0 +1,109 @@
+"""The work that `batchpact doctor` gives each device. It is small enough for Triton's interpreter."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from ..contracts import ragged
+from ..contracts.replay import PrioritizedSampler
+from ..triton_kernels import copies
+from ..triton_kernels.backend import Backend
+
+Trial = Callable[[torch.device], list[Tensor]]
+
+# One dtype for each width of access, and lengths that are aligned, odd, empty and longer than a tile.
+DTYPES = (torch.uint8, torch.float16, torch.float32, torch.int64)
+LENGTHS = (16, 0, 7, 1031)
+
+
+def devices() -> Iterator[tuple[torch.device, str]]:
+    """Each device, and how to show it."""
+    yield torch.device("cpu"), f"cpu ({torch.get_num_threads()} threads)"
+    if torch.accelerator.is_available() and (accelerator := torch.accelerator.current_accelerator()):
+        for index in range(torch.accelerator.device_count()):
+            device = torch.device(accelerator.type, index)
+            yield (
+                device,
+                f"{device} ({torch.cuda.get_device_name(index)})" if device.type == "cuda" else str(device),
+            )
+
+
+def fault(trial: Trial, device: torch.device, backend: Backend) -> str | None:
+    """What goes wrong when `backend` runs `trial` on `device`, if anything."""
+    try:
+        with _forced("torch"):
+            expected = trial(torch.device("cpu"))
+        with _forced(backend):
+            found = [tensor.cpu() for tensor in trial(device)]
+    except (
+        Exception
+    ) as error:  # a driver or a compiler can raise anything, and the other trials should still run
+        return f"{type(error).__name__}: {error}"
+    for index, (ours, reference) in enumerate(zip(found, expected, strict=True)):
+        if ours.dtype != reference.dtype or not torch.equal(ours, reference):
+            return f"output {index} ({reference.dtype}) differs from the reference"
+    return None
+
+
+@contextlib.contextmanager
+def _forced(backend: Backend) -> Iterator[None]:
+    """Left to choose, a backend hands work this small to torch."""
+    before = os.environ.get("BATCHPACT_BACKEND")
+    os.environ["BATCHPACT_BACKEND"] = backend
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ["BATCHPACT_BACKEND"]
+        else:
+            os.environ["BATCHPACT_BACKEND"] = before
+
+
+def _for_each_dtype(work: Callable[[list[Tensor]], list[Tensor]]) -> Trial:
+    def trial(device: torch.device) -> list[Tensor]:
+        generator = torch.Generator().manual_seed(0)
+        rows = [torch.randint(256, (4, length), generator=generator) for length in LENGTHS]
+        return [out for dtype in DTYPES for out in work([row.to(dtype).to(device) for row in rows])]
+
+    return trial
+
+
+def _concat(rows: list[Tensor]) -> list[Tensor]:
+    return copies.run([copies.Concat(rows, 1), copies.ConcatPadded(rows[:3], 1, 9, "left")])
+
+
+def _select(rows: list[Tensor]) -> list[Tensor]:
+    return [ragged.select(ragged.pack(rows, dim=2), [3, 1, 0, 2, 0]).values()]
+
+
+def _repack(rows: list[Tensor]) -> list[Tensor]:
+    guessed = torch.nested.as_nested_tensor([rows[2], rows[3][:, :7]], layout=torch.jagged)
+    return [ragged.repack(guessed, dim=2).values()]
+
+
+def _pad_and_unpad(rows: list[Tensor]) -> list[Tensor]:
+    padded = ragged.to_padded(ragged.pack(rows[:3], dim=2), 9)
+    return [padded, ragged.from_padded(padded, padded[:, 0] != 9, dim=2).values()]
+
+
+def _replay(device: torch.device) -> list[Tensor]:
+    sampler = PrioritizedSampler(300, seed=1, device=device)
+    sampler.add(200, (torch.arange(200) % 17 / 4).to(device))
+    first = sampler.sample(64)
+    sampler.add(150)
+    sampler.update(first.indices, (torch.arange(64) / 8).to(device), stamps=first.stamps)
+    return [*first, *sampler.sample(64, beta=0.7), sampler.state_dict()["masses"]]
+
+
+TRIALS: dict[str, Trial] = {
+    "concat": _for_each_dtype(_concat),
+    "select": _for_each_dtype(_select),
+    "repack": _for_each_dtype(_repack),
+    "pad and unpad": _for_each_dtype(_pad_and_unpad),
+    "replay": _replay,
+}

@@ -1,0 +1,73 @@
+import os
+import sys
+
+import pytest
+import torch
+from launches import triton_launches
+
+from batchpact.cli.main import main
+from batchpact.triton_kernels.copies import cpu, segments
+
+TRIALS = ("concat", "select", "repack", "pad and unpad", "replay")
+
+
+def test_versions_and_every_trial_are_shown(monkeypatch, capsys):
+    monkeypatch.delenv("BATCHPACT_BACKEND", raising=False)
+    assert main(["doctor"]) == 0
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert any(line.startswith(f"torch {torch.__version__.split('+')[0]}") for line in lines)
+    start = lines.index(f"cpu ({torch.get_num_threads()} threads): cpu backend")
+    assert lines[start + 1 : start + 6] == [f"{trial} ok" for trial in TRIALS]
+    assert "BATCHPACT_BACKEND" not in os.environ
+
+
+@pytest.mark.triton
+def test_every_triton_kernel_is_run(monkeypatch):
+    from triton.runtime import KernelInterface
+
+    from batchpact.triton_kernels.copies import gpu
+    from batchpact.triton_kernels.sum_tree import kernels
+
+    monkeypatch.setenv("BATCHPACT_BACKEND", "triton")
+    with triton_launches() as launches:
+        assert main(["doctor"]) == 0
+    defined = {**vars(gpu), **vars(kernels)}
+    assert set(launches) == {
+        name
+        for name, value in defined.items()
+        if name.endswith("_kernel") and isinstance(value, KernelInterface)
+    }
+
+
+def test_a_kernel_that_copies_wrongly_is_reported(monkeypatch, capsys):
+    kernel = cpu._copy_bytes_kernel
+
+    def repeats_the_first_line(table, begin, end):
+        table[segments.SOURCE_PITCH] = 0
+        kernel(table, begin, end)
+
+    monkeypatch.setenv("BATCHPACT_BACKEND", "cpu")
+    monkeypatch.setattr(cpu, "_copy_bytes_kernel", repeats_the_first_line)
+    assert main(["doctor"]) == 1
+    out = capsys.readouterr().out
+    assert out.count("differs from the reference") == 4
+    assert "4 failed. BATCHPACT_BACKEND=torch" in out
+
+
+def test_a_kernel_that_raises_is_reported(monkeypatch, capsys):
+    monkeypatch.setenv("BATCHPACT_BACKEND", "cpu")
+    monkeypatch.setattr(cpu, "_copy_bytes_kernel", None)
+    assert main(["doctor"]) == 1
+    assert "FAILED: TypeError" in capsys.readouterr().out
+
+
+def test_an_unknown_backend_is_bad_usage(monkeypatch, capsys):
+    monkeypatch.setenv("BATCHPACT_BACKEND", "gpu")
+    assert main(["doctor"]) == 2
+    assert "BATCHPACT_BACKEND is 'gpu'" in capsys.readouterr().err
+
+
+def test_without_torch_it_says_how_to_get_it(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert main(["doctor"]) == 0
+    assert "pip install 'batchpact[torch]'" in capsys.readouterr().out

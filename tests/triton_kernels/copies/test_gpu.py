@@ -1,0 +1,80 @@
+"""What only a GPU can show. The other tests of this folder run on one too, where there is one."""
+
+import numpy as np
+import pytest
+import torch
+from launches import triton_launches
+
+from batchpact.contracts import ragged
+from batchpact.triton_kernels.copies import Concat, Pad, Take, run
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def _force_triton(monkeypatch):
+    monkeypatch.setenv("BATCHPACT_BACKEND", "triton")
+
+
+def packed_on(device):
+    rows = [torch.randn(4, length, device=device) for length in (1000, 0, 37, 4099)]
+    return rows, ragged.pack(rows, dim=2)
+
+
+def test_more_than_2_to_the_31_elements():
+    size = 2**31 + 4099
+    if torch.cuda.mem_get_info()[0] < 4 * size:
+        pytest.skip("needs 9 GB of free GPU memory")
+    x = torch.arange(251, dtype=torch.uint8, device="cuda").repeat(size // 251 + 1)[:size]
+    [out] = run([Take(x, np.array([3, 0]), np.array([size - 3, 3]))])
+    assert torch.equal(out[:-3], x[3:])
+    assert torch.equal(out[-3:], x[:3])
+    del out
+    [out] = run([Concat([x, x[:5]])])
+    assert torch.equal(out[:size], x)
+    assert torch.equal(out[size:], x[:5])
+    del out
+    [out] = run([Pad(x[:5], np.array([5]), 0, size, 7, "left")])
+    assert torch.equal(out[0, -5:], x[:5])
+    assert [int(extreme) for extreme in out[0, :-5].aminmax()] == [7, 7]
+
+
+def test_a_copy_is_ordered_on_the_current_stream():
+    x = torch.zeros(1 << 20, device="cuda")
+    job = Take(x, np.array([7, 0]), np.array([1000, 1000]))
+    run([job])
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        # On any other stream the copy would run during this sleep, and see zeros.
+        torch.cuda._sleep(200_000_000)
+        x.fill_(1)
+        [out] = run([job])
+    stream.synchronize()
+    assert out.eq(1).all()
+
+
+def test_a_device_other_than_the_current_one():
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    with torch.cuda.device(0), triton_launches() as launches:
+        rows, packed = packed_on("cuda:1")
+        out = ragged.select(packed, [3, 0])
+        assert torch.cuda.current_device() == 0
+    assert len(launches) == 2
+    assert out.device == torch.device("cuda:1")
+    assert torch.equal(out.values(), torch.cat([rows[3], rows[0]], 1))
+
+
+def test_operations_on_checked_offsets_never_wait_for_the_gpu():
+    def work():
+        joined = ragged.concat(ragged.split(ragged.select(packed, [3, 0]), 2))
+        return ragged.to_padded(ragged.repack(joined, dim=2))
+
+    rows, packed = packed_on("cuda")
+    work()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        out = work()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.equal(out[0], rows[3])

@@ -1,0 +1,37 @@
+import pytest
+import torch
+
+from batchpact.triton_kernels import backend
+
+
+@pytest.mark.parametrize(
+    ("forced", "interpret", "cpu", "cuda"),
+    [
+        ("", "0", "cpu", "triton"),
+        ("", "1", "cpu", "torch"),
+        ("torch", "0", "torch", "torch"),
+        ("cpu", "0", "cpu", "torch"),
+        ("triton", "0", "cpu", "triton"),
+        ("triton", "1", "triton", "torch"),
+    ],
+)
+def test_a_backend_serves_only_memory_that_it_can_reach(monkeypatch, forced, interpret, cpu, cuda):
+    monkeypatch.setenv("BATCHPACT_BACKEND", forced)
+    monkeypatch.setenv("TRITON_INTERPRET", interpret)
+    chosen = [backend.choose_backend(torch.device(kind)) for kind in ("cpu", "cuda", "meta", "mps")]
+    assert chosen == [cpu, cuda, "torch", "torch"]
+
+
+def test_an_unknown_backend_is_named(monkeypatch):
+    monkeypatch.setenv("BATCHPACT_BACKEND", "numba")
+    with pytest.raises(ValueError, match="'numba'; use one of triton, cpu, torch"):
+        backend.choose_backend(torch.device("cpu"))
+
+
+def test_a_missing_package_means_torch_unless_its_backend_is_forced(monkeypatch):
+    monkeypatch.setattr(backend, "_installed", lambda module: False)
+    monkeypatch.delenv("BATCHPACT_BACKEND", raising=False)
+    assert backend.choose_backend(torch.device("cpu")) == "torch"
+    monkeypatch.setenv("BATCHPACT_BACKEND", "cpu")
+    with pytest.raises(ImportError, match="pip install numba"):
+        backend.choose_backend(torch.device("cpu"))
