@@ -1,5 +1,58 @@
 """Runtime contracts for batches, and the operations that keep them."""
 
-from .errors import ContractError, ContractWarning
+import importlib.util
 
-__all__ = ["ContractError", "ContractWarning"]
+if importlib.util.find_spec("torch") is None or importlib.util.find_spec("numpy") is None:
+    raise ModuleNotFoundError(
+        "batchpact.contracts needs torch and numpy: pip install 'batchpact[torch]'", name="torch"
+    )
+
+from . import ragged
+from .batch.collate import collate
+from .batch.operations import concat, fuse, pad_to_multiple, select, split, unfuse
+from .batch.signature import Signature, check_shards, describe
+from .checking.decorator import checked
+from .checking.schema import Schema
+from .checking.values import check
+from .containers import register
+from .errors import ContractError, ContractWarning
+from .markers.fill import Fill
+from .markers.offsets import Offsets
+from .markers.packed import Packed
+from .markers.padded import Padded
+from .markers.ragged import Ragged
+from .markers.reduced import Reduced
+from .markers.row_ids import RowIds
+from .markers.rows import Rows
+from .markers.shared import Shared
+from .markers.tracks import Tracks
+
+__all__ = [
+    "ContractError",
+    "ContractWarning",
+    "Fill",
+    "Offsets",
+    "Packed",
+    "Padded",
+    "Ragged",
+    "Reduced",
+    "RowIds",
+    "Rows",
+    "Schema",
+    "Shared",
+    "Signature",
+    "Tracks",
+    "check",
+    "check_shards",
+    "checked",
+    "collate",
+    "concat",
+    "describe",
+    "fuse",
+    "pad_to_multiple",
+    "ragged",
+    "register",
+    "select",
+    "split",
+    "unfuse",
+]

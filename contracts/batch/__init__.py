@@ -1,0 +1,1 @@
+"""Parse shards into a tree of columns, check it, and join or take its rows."""

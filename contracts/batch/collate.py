@@ -1,0 +1,158 @@
+"""Turn per-row dicts into a batch: each row is lifted to a batch of one, and those are joined."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..errors import ContractError
+from ..hints.records import Declared, fields_of
+from ..markers.column import absence_error
+from ..markers.offsets import Offsets
+from ..markers.packed import Packed
+from ..markers.rows import Rows
+from ..values import MAX_DEPTH, join_path, leading_size, show
+from .assemble import join
+from .rules import UNMARKED, FieldMarkers, Marking, Rules
+from .tree import as_shard_list, parse
+
+_MISSING: Any = object()
+_ARRAYS = (torch.Tensor, np.ndarray)
+
+
+def collate(
+    rows: Iterable[Mapping[Any, Any]], *, schema: type | None = None, fields: FieldMarkers | None = None
+) -> dict[Any, Any]:
+    """One batch from per-row dicts. Arrays are stacked, mappings recurse, and other values become lists.
+
+    An error's `shard` is the index of the row at fault.
+    """
+    rules, rows = Rules(schema, fields), as_shard_list(rows)
+    for index, row in enumerate(rows):
+        if not isinstance(row, Mapping):
+            raise ContractError(
+                f"row {index} is not a mapping", shard=index, expected="a dict", found=show(row)
+            )
+    batch: dict[Any, Any] = join(parse(_Lifter(rules).mappings(rows, "", schema, UNMARKED, 0), rules))
+    return batch
+
+
+class _Lifter:
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+
+    def mappings(
+        self, rows: Sequence[Any], path: str, schema: type | None, inherited: Marking, depth: int
+    ) -> list[dict[Any, Any]]:
+        if depth > MAX_DEPTH:
+            raise ContractError(f"is a cycle, or nests more than {MAX_DEPTH} levels deep", path=path)
+        declared = fields_of(schema) if schema else {}
+        keys = _ordered_keys(rows)
+        # A field that is declared with a fill is there even if no row of this batch has it.
+        named = [known.rpartition(".") for known in self.rules.markings if known not in self.rules.globs]
+        unseen = [
+            key
+            for key in (*declared, *(name for parent, _, name in named if parent == path))
+            if key not in keys
+        ]
+        markings = {
+            key: self._marking(join_path(path, key), declared.get(key), inherited) for key in keys + unseen
+        }
+        if filled := [key for key, marking in markings.items() if marking.fill]:
+            keys = [key for key in keys if key not in filled] + sorted(filled, key=str)
+        columns = {
+            key: self._column(
+                [row.get(key, _MISSING) for row in rows],
+                join_path(path, key),
+                markings[key],
+                declared.get(key),
+                depth,
+            )
+            for key in keys
+        }
+        for key in keys:
+            if isinstance(role := markings[key].role, Packed):
+                _add_cuts(columns, key, role, markings, declared)
+        return [{key: column[index] for key, column in columns.items()} for index in range(len(rows))]
+
+    def _marking(self, path: str, declared: Declared | None, inherited: Marking) -> Marking:
+        own = Marking.of(declared.markers, path) if declared else UNMARKED
+        return self.rules.marking(path, path).over(own).over(inherited)
+
+    def _column(
+        self, cells: list[Any], path: str, marking: Marking, declared: Declared | None, depth: int
+    ) -> list[Any]:
+        role, fill = marking
+        present = [cell for cell in cells if cell is not None and cell is not _MISSING]
+        plain = role is None or type(role) is Rows
+        is_list = plain and bool((declared and declared.is_list) or (fill and fill.value is None))
+        if present and all(isinstance(cell, Mapping) for cell in present) and not is_list:
+            if (
+                role is None
+                or (not plain and role.reaches_into_mappings())
+                or self.rules.reach_below(path, path)
+            ):
+                if not (fill or (role and not role.per_row)):
+                    _require_present(cells, path, (None, _MISSING))
+                rows = [cell if isinstance(cell, Mapping) else {} for cell in cells]
+                return self.mappings(rows, path, declared and declared.record, marking, depth + 1)
+        cells = [fill.cells(1)[0] if fill and cell is _MISSING and plain else cell for cell in cells]
+        spec = declared and declared.spec
+        if role is not None and not role.per_row:
+            return [None if cell is _MISSING else cell for cell in cells]
+        is_array = spec or any(isinstance(cell, _ARRAYS) for cell in present)
+        if is_list or not (is_array or isinstance(role, Packed) or (not plain and _needs_arrays(role))):
+            _require_present(cells, path, (_MISSING,))
+            return [[cell] for cell in cells]
+        as_array = np.asarray if spec and spec.array_type is np.ndarray else torch.as_tensor
+        lifted: list[Any] = []
+        for index, cell in enumerate(cells):
+            if cell is None or cell is _MISSING or (fill and present and cell is fill.value):
+                lifted.append(None)
+                continue
+            try:
+                array = cell if isinstance(cell, _ARRAYS) else as_array(cell)
+            except (TypeError, ValueError, RuntimeError) as cause:
+                raise ContractError(
+                    f"is no array: {cause}", path=path, shard=index, found=show(cell)
+                ) from cause
+            lifted.append(array if isinstance(role, Packed) else array[None])
+        return lifted
+
+
+def _needs_arrays(role: Any) -> bool:
+    return hasattr(role, "dim")
+
+
+def _ordered_keys(rows: Sequence[Mapping[Any, Any]]) -> list[Any]:
+    """The rows' own order where they agree on one, else sorted: the order of the rows must not matter."""
+    orders = {tuple(row.keys()) for row in rows}
+    return list(*orders) if len(orders) == 1 else sorted(set(itertools.chain(*orders)), key=repr)
+
+
+def _require_present(cells: list[Any], path: str, absent: tuple[Any, ...]) -> None:
+    lacks = [any(cell is nothing for nothing in absent) for cell in cells]
+    if any(lacks):
+        holder = lacks.index(False)
+        raise absence_error(path, holder, cells[holder], lacks.index(True), [1] * len(cells))
+
+
+def _add_cuts(
+    columns: dict[Any, list[Any]],
+    key: Any,
+    role: Packed,
+    markings: dict[Any, Marking],
+    declared: Mapping[str, Declared],
+) -> None:
+    """Rows do not carry the offsets or lengths that cut a packed field: they follow from the rows' sizes."""
+    marked = [name for name, marking in markings.items() if isinstance(marking.role, Offsets)]
+    name = role.offsets or role.lengths or (marked[0] if len(marked) == 1 else None)
+    if isinstance(name, str) and name not in columns:
+        spec = declared[name].spec if name in declared else None
+        dtype = torch.int32 if spec and not spec.allows_dtype(torch.int64) else torch.int64
+        sizes = [leading_size(cell) or 0 for cell in columns[key]]
+        columns[name] = [torch.tensor([size] if role.lengths else [0, size], dtype=dtype) for size in sizes]

@@ -1,0 +1,151 @@
+"""A batch without its data: enough to tell, in another process, whether it can be joined with others."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import torch
+
+from ..containers import add_container
+from ..containers.container import Container, Opened
+from ..digests import digest
+from ..markers.column import Column, Field
+from ..markers.marker import Marker
+from ..markers.row_ids import RowIds
+from ..markers.rows import Rows
+from ..markers.tracks import Tracks
+from ..markers.traits import Outline, Traits, compare_traits
+from ..modes import report_to_caller
+from .node import Node
+from .rules import FieldMarkers, Rules
+from .tree import as_shard_list, parse, parse_one
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Signature:
+    """What `describe` returns: layout, row ids, small shared values and digests of large ones. Picklable.
+
+    It is a message between processes of one version of batchpact, not a format to store.
+    """
+
+    rows: int
+    _type_name: str
+    _fields: dict[Hashable, Any]
+    _markers: dict[Hashable, Marker]
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{key}: {self._show(key)}" for key in self._fields)
+        return f"Signature({self._type_name} of {self.rows} rows; {fields})"
+
+    def _show(self, key: Hashable) -> str:
+        value = self._fields[key]
+        return repr(value if isinstance(value, (Outline, Signature)) else self._markers[key])
+
+
+def describe(batch: Any, *, schema: type | None = None, fields: FieldMarkers | None = None) -> Signature:
+    """Check a batch and summarise it, so that `check_shards` can compare it without its tensors."""
+    return signature_of(parse_one(batch, Rules(schema, fields)))
+
+
+def check_shards(
+    shards: Iterable[Any], *, schema: type | None = None, fields: FieldMarkers | None = None
+) -> None:
+    """Raise unless the shards, or their Signatures, could be joined. Nothing is copied or changed."""
+    rules = Rules(schema, fields)
+    report_to_caller(lambda: require_joinable(shards, rules))
+
+
+def require_joinable(shards: Iterable[Any], rules: Rules) -> None:
+    """`check_shards`, whatever the mode."""
+    shards = as_shard_list(shards)
+    if any(isinstance(shard, Signature) for shard in shards):
+        shards = [
+            batch if isinstance(batch, Signature) else signature_of(parse_one(batch, rules, shard))
+            for shard, batch in enumerate(shards)
+        ]
+        rules = Rules()  # a Signature has its markers already
+    parse(shards, rules)
+
+
+def signature_of(node: Node) -> Signature:
+    fields: dict[Hashable, Any] = {}
+    markers: dict[Hashable, Marker] = {}
+    for key, child in node.children.items():
+        if isinstance(child, Node):
+            fields[key], markers[key] = signature_of(child), Tracks() if child.holds_tracks else Rows()
+        elif child.live:
+            value, marker = child.describe()
+            fields[key], markers[key] = _portable(value), marker or _Outlined()
+    return Signature(node.rows[0], node.container.type_name(node.first), fields, markers)
+
+
+def _portable(value: Any) -> Any:
+    """Each worker has its own GPU, so only the type of a device is compared."""
+    if isinstance(value, Outline) and isinstance(device := value.traits.get("device"), torch.device):
+        return dataclasses.replace(value, traits=value.traits | {"device": device.type})
+    return value
+
+
+def fingerprint(signature: Signature) -> bytes:
+    """Sixteen bytes. Where two are equal the batches can be joined, row ids apart; where not, they still may."""
+    parts: list[Any] = [signature._type_name, signature.rows > 0]
+    for key in sorted(signature._fields, key=str):
+        value, marker = signature._fields[key], signature._markers[key]
+        if isinstance(value, Signature):
+            value = fingerprint(value)
+        elif isinstance(value, Outline):
+            value = repr(value.traits)
+        elif isinstance(marker, RowIds):
+            value = type(value).__name__
+        parts.append([str(key), type(marker).__name__, value])
+    return digest(parts)
+
+
+class _Outlined(Marker):
+    def column(self, field: Field) -> Column:
+        return _OutlineColumn(field)
+
+
+class _OutlineColumn(Column):
+    def __init__(self, field: Field) -> None:
+        super().__init__(field)
+        self.outlines = [value for value in field.values if isinstance(value, Outline)]
+
+    @property
+    def may_be_absent(self) -> bool:
+        return all(outline.may_be_absent for outline in self.outlines)
+
+    def counts(self) -> list[int | None]:
+        return [None] * len(self.values)
+
+    def settle(self, rows: Any) -> None:
+        super().settle(rows)
+        if not self.outlines[0].per_row:
+            self.live = [shard for shard, value in enumerate(self.values) if value is not None]
+
+    def compare(self) -> None:
+        self.check_presence()
+        compare_traits(self.path, ((shard, self.traits(shard)) for shard in self.live))
+
+    def traits(self, shard: int) -> Traits:
+        value = self.values[shard]
+        return value.traits if isinstance(value, Outline) else {"kind": "a shared value or row ids"}
+
+
+class _SignatureContainer(Container):
+    def accepts(self, cls: type) -> bool:
+        return cls is Signature
+
+    def open(self, batch: Signature) -> Opened:
+        return Opened(batch._fields, None, batch.rows, batch._markers)
+
+    def rebuild(self, *args: Any) -> Any:
+        raise TypeError("a Signature holds no rows: only check_shards accepts one")
+
+    def type_name(self, batch: Any) -> str:
+        return str(getattr(batch, "_type_name", ""))
+
+
+add_container(_SignatureContainer())

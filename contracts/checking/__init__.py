@@ -1,0 +1,1 @@
+"""`@checked` and `check`: hold arguments, results and batches to their annotations."""

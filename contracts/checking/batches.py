@@ -1,0 +1,194 @@
+"""Checks of batches and marked values: the annotations field by field, and the rows through the tree."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from ..batch.node import Node, open_root, short_key
+from ..batch.rules import Rules
+from ..batch.tree import check_each, device_offsets
+from ..containers import container_for
+from ..errors import ContractError
+from ..hints.records import Declared
+from ..hints.scope import Scope
+from ..markers.marker import Marker
+from ..markers.offsets import Offsets
+from ..markers.packed import Packed
+from ..markers.rows import Rows
+from ..values import join_path, leading_size
+from .checks import ANYTHING, Check, require_shallow
+from .context import Context
+
+
+@contextlib.contextmanager
+def _errors_under(path: str) -> Iterator[None]:
+    try:
+        yield
+    except ContractError as error:
+        error.path, error.shard = join_path(path, error.path), None
+        raise
+
+
+def check_rows(
+    batch: Any,
+    rules: Rules,
+    path: str,
+    at: Context,
+    then: Callable[[Node], None] | None = None,
+    *,
+    has_hints: bool = False,
+) -> None:
+    """Check row counts and markers, once the offsets are on the host. torch.compile sees shapes only."""
+    if torch.compiler.is_compiling():
+        return
+    with _errors_under(path):
+        root = open_root([batch], rules)
+
+    def work() -> None:
+        with _errors_under(path):
+            check_each(root, annotations=then is None and not has_hints)
+        if then is not None:
+            then(root)
+
+    at.run.defer(device_offsets(root.columns()), work)
+
+
+class RecordCheck(Check):
+    """A dataclass, NamedTuple or TypedDict, or any container under a Schema. It has its own names.
+
+    `rules` is None for a class that is not a batch of rows.
+    """
+
+    is_plain = False
+
+    def __init__(
+        self, text: str, instance_of: type | None, rules: Rules | None, container: Check = ANYTHING
+    ) -> None:
+        self.text = text
+        self.container = container
+        self.instance_of = instance_of
+        self.rules = rules
+        # Set after construction, since a field may lead back to this check.
+        self.fields: list[tuple[str, Check, Declared]] = []
+        self.own_names: frozenset[str] = frozenset()
+        self.quick: Callable[[Any], tuple[Any, ...] | None] | None = None
+        self.quick_names: tuple[str, ...] = ()
+
+    def fits(self, value: Any) -> bool:
+        if self.instance_of is not None:
+            return isinstance(value, self.instance_of)
+        return isinstance(value, dict) or not (
+            isinstance(value, (list, tuple)) or container_for(type(value)) is None
+        )
+
+    def check(self, value: Any, path: str, at: Context) -> None:
+        if self.container is not ANYTHING:
+            self.container.check(value, path, at._replace(in_batch=True))
+        super().check(value, path, at)
+        require_shallow(path, at)
+        if (
+            self.quick is not None
+            and not torch.compiler.is_compiling()
+            and self._passes_quickly(value, path, at)
+        ):
+            return
+        fields = self._read(value)
+        scope = Scope(self.own_names, {"self": value, **fields}, at.scope, at.linkable)
+        at.run.scopes.append(scope)
+        is_batch = self.rules is not None
+        inside = Context(at.run, scope, self.own_names | at.linkable, at.in_batch or is_batch, at.depth + 1)
+        for name, check, declared in self.fields:
+            field = fields.get(name)
+            if name not in fields and not declared.may_be_absent:
+                raise ContractError(
+                    f"is missing from {self.text}", path=join_path(path, name), expected=check.text
+                )
+            if (
+                field is not None
+                or declared.resolved.problem
+                or (name in fields and not declared.may_be_none)
+            ):
+                check.check(field, join_path(path, name), inside)
+        if self.rules is not None and not at.in_batch:
+            check_rows(value, self.rules, path, inside, has_hints=bool(self.fields))
+
+    def _passes_quickly(self, value: Any, path: str, at: Context) -> bool:
+        assert self.quick is not None
+        if (sizes := self.quick(value)) is None:
+            return False
+        linked = [pair for pair in zip(self.quick_names, sizes, strict=True) if pair[0] in at.linkable]
+        return not any(size is not None and at.scope.bind(name, size, path) for name, size in linked)
+
+    def _read(self, value: Any) -> Mapping[Any, Any]:
+        if type(value) is dict:
+            return value
+        if self.instance_of is not None and not hasattr(value, "_is_tensorclass"):
+            return {name: getattr(value, name, None) for name, _, _ in self.fields}
+        container = container_for(type(value))
+        assert container is not None
+        return {short_key(key): field for key, field in container.open(value).fields.items()}
+
+
+class MarkedCheck(Check):
+    """An argument, result or item that carries markers. A packed one is cut by the call's other arguments."""
+
+    is_plain = False
+
+    def __init__(self, inner: Check, markers: list[Marker], offsets_arguments: list[str]) -> None:
+        self.inner = inner
+        self.markers = markers
+        self.row_names = [marker.name for marker in markers if isinstance(marker, Rows) and marker.name]
+        self.packed = next((marker for marker in markers if isinstance(marker, Packed)), None)
+        self.offsets_arguments = offsets_arguments
+        self.text = inner.text
+        self.names = inner.names
+
+    def fits(self, value: Any) -> bool:
+        return self.inner.fits(value)
+
+    def check(self, value: Any, path: str, at: Context) -> None:
+        is_rows = all(marker.per_row for marker in self.markers)
+        self.inner.check(value, path, at if is_rows else at._replace(in_batch=True))
+        if value is None or (at.in_batch and not self.row_names):
+            return
+        if len(self.markers) == 1 and self.row_names and isinstance(value, (list, torch.Tensor)):
+            rows = leading_size(value)
+            if rows is not None:
+                self._bind(rows, path, at.scope)
+                return
+        if torch.compiler.is_compiling():
+            return
+        if self.row_names and isinstance(self.inner, RecordCheck):
+            batch, rules, prefix = value, self.inner.rules or Rules(), path
+        else:
+            batch, markers = self._as_batch(value, path, at.scope.arguments)
+            rules, prefix = Rules(fields=markers), ""
+        check_rows(batch, rules, prefix, at, lambda root: self._bind(root.rows[0], path, at.scope))
+
+    def _as_batch(
+        self, value: Any, path: str, arguments: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        batch, markers = {path: value}, {path: self.markers}
+        if self.packed is None:
+            return batch, markers
+        cutter: Any = self.packed.offsets or self.packed.lengths
+        if cutter is None:
+            names, marker = self.offsets_arguments, Offsets()
+            return batch | {name: arguments.get(name) for name in names}, markers | dict.fromkeys(
+                names, [marker]
+            )
+        if isinstance(cutter, str):
+            return batch | {cutter: arguments.get(cutter)}, markers
+        return batch | {"lengths": cutter(arguments)}, {path: [Packed(lengths="lengths")]}
+
+    def _bind(self, rows: int, path: str, scope: Scope) -> None:
+        for name in self.row_names:
+            if conflict := scope.bind(name, rows, path):
+                expected = scope.home(name)[name].size
+                raise ContractError(
+                    f"has {rows} rows, but {conflict}", path=path, expected=expected, found=rows
+                )

@@ -1,0 +1,304 @@
+"""A hint, compiled into an object that checks values. This is the exact path: `quick` only accepts early."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import torch
+
+from ..errors import ContractError
+from ..hints.resolve import Resolved
+from ..hints.scope import Array, Lengths
+from ..hints.shapes import ArraySpec
+from ..ragged import layout
+from ..values import MAX_DEPTH, is_lazy, join_path, show
+from .context import Context
+
+
+class Check:
+    """`names` are the axis names that the hint's own arrays use. A plain check needs no context."""
+
+    text = "Any"
+    names: frozenset[str] = frozenset()
+    is_plain = True
+
+    def fits(self, value: Any) -> bool:
+        """Whether the value is of the right kind, at a glance. A union picks its options by this."""
+        return True
+
+    def accepts(self, value: Any) -> bool:
+        """The whole verdict of a plain check."""
+        return self.fits(value)
+
+    def check(self, value: Any, path: str, at: Context) -> None:
+        if not self.fits(value):
+            raise self.mismatch(value, path)
+
+    def mismatch(self, value: Any, path: str) -> ContractError:
+        problem = f"{type(value).__name__} is not {self.text}"
+        return ContractError(problem, path=path, expected=self.text, found=show(value))
+
+
+ANYTHING = Check()
+
+
+class InstanceCheck(Check):
+    def __init__(self, classes: tuple[type, ...], text: str) -> None:
+        self.classes = classes
+        self.text = text
+
+    def fits(self, value: Any) -> bool:
+        return isinstance(value, self.classes)
+
+    def check(self, value: Any, path: str, at: Context) -> None:
+        if not (self.fits(value) or (at.in_batch and torch.Tensor in self.classes and is_lazy(value))):
+            raise self.mismatch(value, path)
+
+
+class BeartypeCheck(Check):
+    """Any hint that is no array, batch or collection. torch.compile cannot trace beartype, and passes these."""
+
+    def __init__(self, hint: Any, text: str) -> None:
+        from beartype import BeartypeConf
+        from beartype.door import is_bearable
+
+        self.hint = hint
+        self.text = text
+        self._is_bearable, self._conf = is_bearable, BeartypeConf(is_pep484_tower=True)
+        self._is_bearable(None, hint, conf=self._conf)  # an unsupported hint fails now
+
+    def fits(self, value: Any) -> bool:
+        return torch.compiler.is_compiling() or bool(self._is_bearable(value, self.hint, conf=self._conf))
+
+    def mismatch(self, value: Any, path: str) -> ContractError:
+        return ContractError(
+            f"{show(value)} is not {self.text}", path=path, expected=self.text, found=show(value)
+        )
+
+
+class SelfCheck(Check):
+    text, is_plain = "Self", False
+
+    def check(self, value: Any, path: str, at: Context) -> None:
+        owner = next(iter(at.scope.arguments.values()), value)
+        if not isinstance(value, owner if isinstance(owner, type) else type(owner)):
+            raise self.mismatch(value, path)
+
+
+class BrokenCheck(Check):
+    """An annotation that could not be read. It fails whatever the value."""
+
+    is_plain = False
+
+    def __init__(self, resolved: Resolved, owner: str) -> None:
+        self.resolved = resolved
+        self.owner = owner
+
+    def check(self, value: Any, path: str, at: Context) -> None:
+        raise self.resolved.error(path, self.owner)
+
+
+class LateCheck(Check):
+    """The point where a hint refers to itself."""
+
+    is_plain = False
+
+    def __init__(self, build: Callable[[], Check]) -> None:
+        self.build = build
+        self.built: Check | None = None
+
+    def check(self, value: Any, path: str, at: Context) -> None:
+        require_shallow(path, at)
+        self.built = self.built or self.build()
+        self.built.check(value, path, at)
+
+
+def require_shallow(path: str, at: Context) -> None:
+    if at.depth > MAX_DEPTH:
+        raise ContractError(f"is a cycle, or nests more than {MAX_DEPTH} levels deep", path=path)
+
+
+class ArrayCheck(Check):
+    is_plain = False
+
+    def __init__(self, spec: ArraySpec, ragged_dim: int | None = None, is_offsets: bool = False) -> None:
+        self.spec = spec
+        self.ragged_dim = ragged_dim
+        self.is_offsets = is_offsets
+        self.text = spec.text
+        self.names = spec.names
+
+    def fits(self, value: Any) -> bool:
+        if not self.spec.allows_type(value):
+            return False
+        is_jagged = layout.is_jagged(value)
+        stored = layout.stored_values(value) if is_jagged else value
+        if self.ragged_dim is not None and not (is_jagged and layout.tagged_dim(value) == self.ragged_dim):
+            return False
+        return self.spec.allows_dtype(stored.dtype) and (
+            self.spec.variadic_at is not None or getattr(stored, "ndim", 0) + is_jagged == len(self.spec.axes)
+        )
+
+    def check(self, value: Any, path: str, at: Context) -> None:
+        if not (self.spec.allows_type(value) or (at.in_batch and is_lazy(value) and value.shape is not None)):
+            raise self.mismatch(value, path)
+        if self.ragged_dim is None and not layout.is_jagged(value):
+            if isinstance(value, torch.Tensor) and value.is_nested:
+                raise layout.not_jagged(value, path)
+            at.scope.match(Array(self.spec, value.dtype, value.shape, path), is_offsets=self.is_offsets)
+        elif torch.compiler.is_compiling() or not layout.is_jagged(value):
+            shape = layout.inspect_shape(value, dim=self.ragged_dim, path=path)
+            at.scope.match(Array(self.spec, layout.stored_values(value).dtype, shape, path))
+        else:
+            at.run.defer(layout.offsets_tensors(value), lambda: self._check_jagged(value, path, at))
+
+    def _check_jagged(self, value: torch.Tensor, path: str, at: Context) -> None:
+        shape = Lengths.into_shape(*layout.inspect(value, dim=self.ragged_dim, path=path))
+        at.scope.match(Array(self.spec, layout.stored_values(value).dtype, shape, path))
+
+
+class UnionCheck(Check):
+    def __init__(self, options: list[Check]) -> None:
+        self.options = options
+        self.text = " | ".join(option.text for option in options)
+        self.names = frozenset().union(*(option.names for option in options))
+        self.is_plain = all(option.is_plain for option in options)
+        self.substantial = [option for option in options if option.text != "None"]
+
+    def fits(self, value: Any) -> bool:
+        return any(option.fits(value) for option in self.options)
+
+    def accepts(self, value: Any) -> bool:
+        return any(option.accepts(value) for option in self.options)
+
+    def check(self, value: Any, path: str, at: Context) -> None:
+        if value is None and len(self.substantial) < len(self.options):
+            return
+        candidates = self.substantial
+        if len(candidates) > 1 and not is_lazy(value):
+            candidates = [option for option in candidates if option.fits(value)]
+        if not candidates:
+            raise ContractError(
+                f"{show(value)} fits none of its types", path=path, expected=self.text, found=show(value)
+            )
+        for option in candidates[:-1]:
+            if self._passes(option, value, path, at):
+                return
+        candidates[-1].check(value, path, at)
+
+    @staticmethod
+    def _passes(option: Check, value: Any, path: str, at: Context) -> bool:
+        """Try an option. If it fails, the names that it bound are free again."""
+        run = at.run
+        run.flush()
+        saved = [(scope, dict(scope.bound), list(scope.expressions)) for scope in run.scopes]
+        try:
+            option.check(value, path, at)
+            run.flush()
+            at.scope.evaluate_ready(after=len(saved[run.scopes.index(at.scope)][2]))
+        except ContractError:
+            run.scopes, run.offsets, run.waiting = run.scopes[: len(saved)], [], []
+            for scope, bound, expressions in saved:
+                scope.bound, scope.expressions = bound, expressions
+            return False
+        return True
+
+
+class ItemsCheck(Check):
+    """A list, set or other collection, every item of it. An iterator is left unconsumed."""
+
+    def __init__(self, cls: type, item: Check, text: str) -> None:
+        self.cls = cls
+        self.item = item
+        self.text = text
+        self.names = item.names
+        self.is_plain = item.is_plain
+
+    def fits(self, value: Any) -> bool:
+        return isinstance(value, self.cls)
+
+    def accepts(self, value: Any) -> bool:
+        if not isinstance(value, self.cls):
+            return False
+        items: Any = value
+        if self.item is ANYTHING or not (type(value) is list or isinstance(value, Collection)):
+            return True
+        if isinstance(self.item, InstanceCheck) and not torch.compiler.is_compiling():
+            return all(map(isinstance, items, itertools.repeat(self.item.classes)))
+        return all(self.item.accepts(item) for item in items)
+
+    def check(self, value: Any, path: str, at: Context) -> None:
+        super().check(value, path, at)
+        if isinstance(value, Collection) and not (self.is_plain and self.accepts(value)):
+            inside = at.inside()
+            for index, item in enumerate(value):
+                self.item.check(item, f"{path}[{index}]", inside)
+
+
+class MappingCheck(Check):
+    def __init__(self, cls: type, key: Check, item: Check, text: str) -> None:
+        self.cls = cls
+        self.key = key
+        self.item = item
+        self.text = text
+        self.names = key.names | item.names
+        self.is_plain = key.is_plain and item.is_plain
+
+    def fits(self, value: Any) -> bool:
+        return isinstance(value, self.cls)
+
+    def accepts(self, value: Any) -> bool:
+        return self.fits(value) and all(
+            self.key.accepts(k) and self.item.accepts(v) for k, v in value.items()
+        )
+
+    def check(self, value: Mapping[Any, Any], path: str, at: Context) -> None:
+        super().check(value, path, at)
+        inside = at.inside()
+        for key, item in value.items():
+            self.key.check(key, join_path(path, key) + " (the key)", inside)
+            self.item.check(item, join_path(path, key), inside)
+
+
+class TupleCheck(Check):
+    def __init__(self, items: list[Check], text: str) -> None:
+        self.items = items
+        self.text = text
+        self.names = frozenset().union(*(item.names for item in items))
+        self.is_plain = all(item.is_plain for item in items)
+
+    def fits(self, value: Any) -> bool:
+        return isinstance(value, tuple) and len(value) == len(self.items)
+
+    def accepts(self, value: Any) -> bool:
+        return self.fits(value) and all(
+            check.accepts(item) for check, item in zip(self.items, value, strict=True)
+        )
+
+    def check(self, value: Any, path: str, at: Context) -> None:
+        super().check(value, path, at)
+        inside = at.inside()
+        for index, item in enumerate(value):
+            self.items[index].check(item, f"{path}[{index}]", inside)
+
+
+class AllCheck(Check):
+    """Several checks of one value, as `Annotated` may ask for."""
+
+    def __init__(self, checks: list[Check]) -> None:
+        self.checks = checks
+        self.text = checks[0].text
+        self.names = frozenset().union(*(check.names for check in checks))
+        self.is_plain = all(check.is_plain for check in checks)
+
+    def fits(self, value: Any) -> bool:
+        return self.checks[0].fits(value)
+
+    def accepts(self, value: Any) -> bool:
+        return all(check.accepts(value) for check in self.checks)
+
+    def check(self, value: Any, path: str, at: Context) -> None:
+        for check in self.checks:
+            check.check(value, path, at)

@@ -1,0 +1,203 @@
+"""Turn a resolved hint into a Check."""
+
+from __future__ import annotations
+
+import collections.abc
+import re
+import typing
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar, get_args, get_origin
+
+import typing_extensions
+from beartype.roar import BeartypeException
+
+from ..batch.rules import Rules
+from ..containers import container_for
+from ..hints.records import as_record, declares_batch, fields_of, markers_among
+from ..hints.resolve import Recursive, Resolved, is_union, resolve
+from ..hints.shapes import ArraySpec, is_array_annotation
+from ..markers.marker import Marker
+from ..markers.offsets import Offsets
+from ..markers.ragged import Ragged
+from .batches import MarkedCheck, RecordCheck
+from .checks import (
+    ANYTHING,
+    AllCheck,
+    ArrayCheck,
+    BeartypeCheck,
+    BrokenCheck,
+    Check,
+    InstanceCheck,
+    ItemsCheck,
+    LateCheck,
+    MappingCheck,
+    SelfCheck,
+    TupleCheck,
+    UnionCheck,
+)
+from .quick import quick_record
+from .schema import Schema
+
+IS_CHECKED = "__batchpact_checked__"
+# As for type checkers, an int will do for a float.
+_NUMBERS: dict[type, tuple[type, ...]] = {float: (float, int), complex: (complex, float, int)}
+
+
+class Compiler:
+    """Compiles the hints of one function or value. `is_complete` is False once one could not be resolved."""
+
+    def __init__(
+        self, local_names: Mapping[str, Any] | None = None, offsets_arguments: list[str] | None = None
+    ) -> None:
+        self.local_names = local_names or {}
+        self.offsets_arguments = offsets_arguments or []
+        self.is_complete = True
+        self._records: dict[type, RecordCheck] = {}
+
+    def annotation(self, resolved: Resolved, owner: str) -> Check:
+        if resolved.problem is None:
+            try:
+                return self.hint(resolved.hint)
+            except (BeartypeException, TypeError, ValueError) as cause:
+                resolved = resolved._replace(problem=str(cause))
+        self.is_complete = False
+        return BrokenCheck(resolved, owner)
+
+    def hint(self, hint: Any) -> Check:
+        origin, arguments, text = get_origin(hint), get_args(hint), _show_hint(hint)
+        if hint is Any or hint is object or hint is typing.NoReturn:
+            return ANYTHING
+        if hint is typing_extensions.Self:
+            return SelfCheck()
+        if isinstance(hint, Recursive):
+            return LateCheck(lambda: self.annotation(hint(), "a recursive alias"))
+        if isinstance(hint, TypeVar) and hint.__bound__ is not None:
+            namespace = vars(__import__(hint.__module__, fromlist=["_"]))
+            return self.annotation(resolve(hint.__bound__, namespace), hint.__name__)
+        if isinstance(hint, typing.NewType):
+            return self.hint(hint.__supertype__)
+        if origin is Annotated:
+            return self._annotated(arguments[0], list(arguments[1:]))
+        if is_union(hint):
+            return _union([self.hint(option) for option in arguments])
+        if is_array_annotation(hint):
+            return ArrayCheck(ArraySpec(hint))
+        if (record := as_record(hint)) and self._has_checked_fields(record):
+            return self.record(record)
+        if (
+            isinstance(origin, type)
+            and arguments
+            and (collection := self._collection(origin, arguments, text))
+        ):
+            return collection
+        if origin is None and isinstance(hint, type) and not getattr(hint, "_is_protocol", False):
+            return InstanceCheck(_NUMBERS.get(hint, (hint,)), text)
+        return BeartypeCheck(hint, text)
+
+    def _collection(self, origin: type, arguments: tuple[Any, ...], text: str) -> Check | None:
+        if origin is tuple and arguments[-1] is not ...:
+            return TupleCheck([self.hint(item) for item in arguments if item != ()], text)
+        if origin.__module__ not in ("builtins", "collections", "collections.abc"):
+            return None
+        if issubclass(origin, collections.abc.Mapping) and len(arguments) == 2:
+            return MappingCheck(origin, self.hint(arguments[0]), self.hint(arguments[1]), text)
+        has_items = issubclass(origin, collections.abc.Collection) or origin is collections.abc.Iterable
+        if has_items and (len(arguments) == 1 or origin is tuple):
+            return ItemsCheck(origin, self.hint(arguments[0]), text)
+        return None
+
+    def _annotated(self, inner: Any, metadata: list[Any]) -> Check:
+        if is_union(inner):
+            options = get_args(inner)
+            return _union(
+                [self.hint(o) if o is type(None) else self._annotated(o, metadata) for o in options]
+            )
+        markers = markers_among(metadata)
+        if is_array_annotation(inner):
+            dim = next((marker.dim for marker in markers if isinstance(marker, Ragged)), None)
+            check: Check = ArrayCheck(ArraySpec(inner), dim, any(isinstance(m, Offsets) for m in markers))
+            markers = [marker for marker in markers if not isinstance(marker, Ragged)]
+        else:
+            check = self.hint(inner)
+        for item in metadata:
+            if isinstance(item, Schema):
+                check = self.schema(item, check)
+            elif isinstance(item, Ragged) and item in markers:
+                check = AllCheck([check, ArrayCheck(_any_tensor(), item.dim)])
+                markers.remove(item)
+            elif isinstance(item, Marker.__mro__[1]) and not isinstance(item, Marker):
+                check = AllCheck([check, BeartypeCheck(Annotated[object, item], repr(item))])
+        return MarkedCheck(check, markers, self.offsets_arguments) if markers else check
+
+    def _has_checked_fields(self, cls: type) -> bool:
+        """Other classes' annotations, a library's configuration say, are often not meant to be enforced."""
+        fields = fields_of(cls, self.local_names)
+        return (
+            typing_extensions.is_typeddict(cls)
+            or IS_CHECKED in vars(cls)
+            or any(field.resolved.is_lost for field in fields.values())
+            or self._is_batch(cls)
+        )
+
+    def _is_batch(self, cls: type) -> bool:
+        for field in fields_of(cls, self.local_names).values():
+            if field.record:
+                fields_of(field.record, self.local_names)
+        container = container_for(cls)
+        return declares_batch(cls) or bool(container and container.nests(cls) and not issubclass(cls, dict))
+
+    def record(self, cls: type) -> RecordCheck:
+        if cls not in self._records:
+            instance_of = None if typing_extensions.is_typeddict(cls) else cls
+            rules = Rules(None if instance_of else cls) if self._is_batch(cls) and _has_rows(cls) else None
+            check = self._records[cls] = RecordCheck(cls.__name__, instance_of, rules)
+            self._add_fields(check, cls)
+            quick_record(check, cls)
+        return self._records[cls]
+
+    def schema(self, schema: Schema, container: Check = ANYTHING) -> RecordCheck:
+        """`container` is what the hint says besides the Schema."""
+        cls = schema.cls
+        if cls is not None:
+            fields_of(cls, self.local_names)
+        check = RecordCheck(cls.__name__ if cls else "a batch", None, Rules(cls, schema.fields), container)
+        if cls is not None:
+            self._add_fields(check, cls)
+        return check
+
+    def _add_fields(self, check: RecordCheck, cls: type) -> None:
+        for name, declared in fields_of(cls, self.local_names).items():
+            check.fields.append((name, self.annotation(declared.resolved, cls.__name__), declared))
+        check.own_names = frozenset().union(*(field.names for _, field, _ in check.fields))
+
+
+def _has_rows(cls: type) -> bool:
+    """Weights of shapes "i o" and "o" are no batch of rows: with no marker, unlike first axes say so."""
+    fields = fields_of(cls).values()
+    first_axes = {field.spec.axes[0][:2] for field in fields if field.spec and field.spec.axes}
+    return len(first_axes) <= 1 or any(field.markers for field in fields)
+
+
+def _union(options: list[Check]) -> Check:
+    if ANYTHING in options:
+        return ANYTHING
+    classes = [option for option in options if isinstance(option, InstanceCheck)]
+    if len(classes) == len(options):
+        text = " | ".join(option.text for option in classes)
+        return InstanceCheck(tuple(cls for option in classes for cls in option.classes), text)
+    return UnionCheck(options)
+
+
+def _any_tensor() -> ArraySpec:
+    import torch
+    from jaxtyping import Shaped
+
+    return ArraySpec(Shaped[torch.Tensor, "..."])
+
+
+def _show_hint(hint: Any) -> str:
+    if hint is type(None):
+        return "None"
+    if isinstance(hint, type) and get_origin(hint) is None:
+        return hint.__name__
+    return re.sub(r"\b(typing|collections\.abc|jaxtyping|__main__)\.", "", repr(hint))

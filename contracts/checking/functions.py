@@ -1,0 +1,244 @@
+"""The contract of one function: compiled once, then held against each call."""
+
+from __future__ import annotations
+
+import collections
+import collections.abc
+import dataclasses
+import inspect
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, get_args, get_origin
+
+import torch
+
+from ..equality import Text
+from ..errors import ContractError
+from ..hints.records import Declared
+from ..hints.resolve import Resolved, own_annotations, resolve
+from ..hints.scope import Binding, Scope
+from ..markers.offsets import Offsets
+from ..modes import Mode, outside_trace, report
+from .checks import ANYTHING, BrokenCheck, Check, ItemsCheck, MappingCheck
+from .compiler import Compiler
+from .context import Context, Run
+from .quick import Code, NotQuickError, define
+
+Bound = tuple[Any, ...] | Scope
+"""What the arguments bound: bare sizes from the quick path, or a scope from the exact one."""
+
+_Parameter = inspect.Parameter
+
+
+def _undecided(*args: Any, **kwargs: Any) -> None:
+    """The quick path of a function that has none."""
+
+
+@dataclasses.dataclass
+class _Compiled:
+    bind: Callable[..., dict[str, Any]]
+    # Each parameter's name, check and default. A default is not checked.
+    parameters: list[tuple[str, Check, Any]]
+    # By "return" and "yield".
+    results: dict[str, Check]
+    names: frozenset[str]
+    is_complete: bool
+    accept_arguments: Callable[..., Any] = _undecided
+    accept_result: Callable[..., Any] = _undecided
+    # For each size that the quick path returns: its name, and the first parameter that has it.
+    quick_names: tuple[tuple[str, str], ...] = ()
+
+
+class Contract:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        mode: Mode | None,
+        frames: Sequence[types.FrameType],
+        owner: dict[str, type],
+    ) -> None:
+        self.function = function
+        self.name = getattr(function, "__qualname__", repr(function))
+        self.mode = mode
+        self.frames = frames
+        self.owner = owner
+        self.hints: dict[str, Resolved] = {}
+        self._reset()
+        self.compile()
+        self._install()
+
+    def _reset(self) -> None:
+        self.compiled: _Compiled | None = None
+        self.accept_arguments: Callable[..., Any] = _undecided
+        self.accept_result: Callable[..., Any] = _undecided
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The function's globals do not travel with it, so its hints go as they are resolved here.
+        self.compile()
+        return {"function": self.function, "name": self.name, "mode": self.mode, "hints": self.hints}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, frames=(), owner={})
+        self._reset()
+
+    def compile(self) -> None:
+        """Compile, unless that is done. A name that was not defined last time may be by now."""
+        if self.compiled is not None and self.compiled.is_complete:
+            return
+        local_names = collections.ChainMap(self.owner, *(frame.f_locals for frame in self.frames))
+        origin = inspect.unwrap(self.function)
+        type_parameters = {
+            parameter.__name__: parameter for parameter in getattr(origin, "__type_params__", ())
+        }
+        namespace = collections.ChainMap(type_parameters, local_names, getattr(origin, "__globals__", {}))
+        self.hints = {
+            name: known
+            if (known := self.hints.get(name)) and not known.problem
+            else resolve(annotation, namespace)
+            for name, annotation in own_annotations(self.function).items()
+        }
+        self.compiled = _compile(self.function, self.name, self.hints, local_names)
+        if self.compiled.is_complete:
+            self.frames = ()
+
+    def _install(self) -> None:
+        assert self.compiled is not None
+        self.accept_arguments, self.accept_result = (
+            self.compiled.accept_arguments,
+            self.compiled.accept_result,
+        )
+
+    def check_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Scope:
+        _compile_outside_trace(self)
+        compiled = self.compiled
+        assert compiled is not None
+        if not torch.compiler.is_compiling():
+            self._install()
+        arguments = compiled.bind(*args, **kwargs)
+        scope, run = Scope(compiled.names, arguments), Run()
+        run.scopes.append(scope)
+        at = Context(run, scope, compiled.names)
+        for name, check, default in compiled.parameters:
+            if arguments[name] is not default or isinstance(check, BrokenCheck):
+                self._attempt(check.check, arguments[name], name, at)
+        for name, check in compiled.results.items():
+            if isinstance(check, BrokenCheck):
+                self._attempt(check.check, None, name, at)
+        self._attempt(run.finish)
+        return scope
+
+    def check_result(self, value: Any, bound: Bound, kind: str = "return") -> None:
+        """Each result starts from what the arguments bound, so a generator's items need not match each other."""
+        compiled = self.compiled
+        assert compiled is not None
+        if (check := compiled.results.get(kind)) is None:
+            return
+        scope, run = Scope(compiled.names, bound.arguments if isinstance(bound, Scope) else {}), Run()
+        if isinstance(bound, Scope):
+            scope.bound = dict(bound.bound)
+        else:
+            for (name, path), size in zip(compiled.quick_names, bound, strict=True):
+                if size is not None:
+                    scope.bound[name] = Binding(size, path)
+        run.scopes.append(scope)
+        self._attempt(check.check, value, kind, Context(run, scope))
+        self._attempt(run.finish)
+
+    def _attempt(self, work: Callable[..., None], *args: Any) -> None:
+        try:
+            work(*args)
+        except ContractError as error:
+            report(self, self.name, error)
+
+
+@outside_trace
+def _compile_outside_trace(contract: Contract) -> None:
+    contract.compile()
+
+
+def _compile(
+    function: Callable[..., Any], name: str, hints: Mapping[str, Resolved], local_names: Mapping[str, Any]
+) -> _Compiled:
+    signature = inspect.signature(function)
+    is_offsets = [n for n, hint in hints.items() if n != "return" and not hint.problem and _is_offsets(hint)]
+    compiler = Compiler(local_names, is_offsets)
+    parameters = []
+    for parameter in signature.parameters.values():
+        check = compiler.annotation(hints[parameter.name], name) if parameter.name in hints else ANYTHING
+        if check is not ANYTHING:
+            if parameter.kind is _Parameter.VAR_POSITIONAL and not isinstance(check, BrokenCheck):
+                check = ItemsCheck(tuple, check, check.text)
+            elif parameter.kind is _Parameter.VAR_KEYWORD and not isinstance(check, BrokenCheck):
+                check = MappingCheck(dict, ANYTHING, check, check.text)
+            parameters.append((parameter.name, check, parameter.default))
+    results = {kind: compiler.annotation(hint, name) for kind, hint in _result_hints(function, hints).items()}
+    names = frozenset().union(*(check.names for check in (*(p[1] for p in parameters), *results.values())))
+
+    code = Code()
+    header = _header(signature, code)
+    by_name = ", ".join(f"{parameter!r}: {parameter}" for parameter in signature.parameters)
+    bind = define(name, header, [f"return {{{by_name}}}"], code.constants)
+    compiled = _Compiled(bind, parameters, results, names, compiler.is_complete)
+    if compiler.is_complete:
+        _add_quick_paths(compiled, code, header, name)
+    return compiled
+
+
+def _is_offsets(hint: Resolved) -> bool:
+    try:
+        return Offsets() in Declared(hint).markers
+    except TypeError:  # a malformed marker, which the compiler reports
+        return False
+
+
+def _header(signature: inspect.Signature, code: Code) -> str:
+    """The parameter list as source, with each default replaced by the name of a constant."""
+    parameters = [
+        p.replace(
+            annotation=p.empty, default=p.empty if p.default is p.empty else Text(code.constant(p.default))
+        )
+        for p in signature.parameters.values()
+    ]
+    return str(inspect.Signature(parameters))[1:-1]
+
+
+def _result_hints(function: Callable[..., Any], hints: Mapping[str, Resolved]) -> dict[str, Resolved]:
+    result = hints.get("return")
+    if result is None:
+        return {}
+    if result.problem or not (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)):
+        return {"return": result}
+    arguments = get_args(result.hint)
+    kinds = {"yield": arguments[0]} if arguments else {}
+    if get_origin(result.hint) is collections.abc.Generator and len(arguments) == 3:
+        kinds["return"] = arguments[2]
+    return {kind: result._replace(hint=type(None) if hint is None else hint) for kind, hint in kinds.items()}
+
+
+def _add_quick_paths(compiled: _Compiled, code: Code, header: str, name: str) -> None:
+    """Arguments go quickly only if the result does too, since the exact checks may need their values."""
+    first_users: dict[str, str] = {}
+    try:
+        for parameter, check, default in compiled.parameters:
+            if default is _Parameter.empty:
+                code.value(check, parameter)
+            else:
+                with code.block(f"if {parameter} is not {code.constant(default)}:"):
+                    code.value(check, parameter)
+            first_users = dict.fromkeys(code.variables, parameter) | first_users
+        accept_arguments = code.function(header, name)
+        names = list(code.variables)
+        for check in compiled.results.values():
+            result = Code(names)
+            result.surely_bound = set(code.surely_bound)
+            result.line(f"[{', '.join(code.variables.values())}] = _bp_bound")
+            result.value(check, "_bp_result")
+            accept_result = result.function("_bp_result, _bp_bound", name)
+    except NotQuickError:
+        return
+    compiled.accept_arguments = accept_arguments
+    if "return" not in compiled.results:
+        compiled.accept_result = lambda result, bound: ()
+    elif len(compiled.results) == 1:
+        compiled.accept_result = accept_result
+    compiled.quick_names = tuple((size, first_users[size]) for size in names)

@@ -1,0 +1,119 @@
+"""Check one value: `check`, and the instances of a checked class."""
+
+from __future__ import annotations
+
+import collections
+import sys
+import types
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import torch
+
+from ..batch.rules import FieldMarkers
+from ..containers import container_for
+from ..errors import ContractError
+from ..hints.records import as_record, fields_of
+from ..hints.resolve import resolve
+from ..hints.scope import Scope
+from ..hints.shapes import is_array_annotation
+from ..modes import Mode, outside_trace, report, report_to_caller
+from .batches import RecordCheck
+from .checks import Check
+from .compiler import Compiler
+from .context import Context, Run
+from .schema import Schema
+
+T = TypeVar("T")
+
+_checks_by_class: dict[type, Check] = {}
+
+
+def check(value: T, hint: Any = None, *, fields: FieldMarkers | None = None) -> T:
+    """Hold a value to a hint, or a batch to its own annotations and to `fields`. Returns the value.
+
+    A TypedDict, or any class given for a value that is not of that class, serves as the batch's schema.
+    """
+    caller = sys._getframe(1)
+    report_to_caller(lambda: check_value(_check_for(value, hint, fields, caller), value))
+    return value
+
+
+def _check_for(value: Any, hint: Any, fields: FieldMarkers | None, caller: types.FrameType) -> Check:
+    if hint is None and (container := container_for(type(value))):
+        hint = container.schema(type(value))
+    if fields is None and isinstance(hint, type) and (known := _checks_by_class.get(hint)):
+        return known
+    local_names = collections.ChainMap(*(frame.f_locals for frame in defining_frames(caller)))
+    compiler = Compiler(local_names)
+    is_schema = isinstance(hint, type) and not is_array_annotation(hint) and fields_of(hint, local_names)
+    if hint is None or (fields is not None and is_schema):
+        return compiler.schema(Schema(hint, fields))
+    if is_schema and not as_record(hint) and not isinstance(value, hint):
+        return compiler.schema(Schema(hint))
+    if as_record(hint) is hint:
+        result = compiler.record(hint)
+        if compiler.is_complete:
+            _checks_by_class[hint] = result
+        return result
+    resolved = resolve(hint, collections.ChainMap(local_names, caller.f_globals))
+    result = compiler.annotation(resolved, "the call to check")
+    return result if fields is None else compiler.schema(Schema(None, fields), result)
+
+
+def check_value(compiled: Check, value: Any) -> None:
+    scope, run = Scope(compiled.names, {}), Run()
+    run.scopes.append(scope)
+    compiled.check(value, "", Context(run, scope))
+    run.finish()
+
+
+def defining_frames(frame: types.FrameType | None) -> list[types.FrameType]:
+    """The class bodies and functions whose local names a postponed annotation may use."""
+    frames: list[types.FrameType] = []
+    while frame is not None and frame.f_locals is not frame.f_globals:
+        frames.append(frame)
+        inner, frame = frame.f_code, frame.f_back
+        if frame is not None and inner not in frame.f_code.co_consts:
+            break
+    return frames
+
+
+class InstanceContract:
+    """What the instances of one checked class must keep."""
+
+    def __init__(self, cls: type, mode: Mode | None, frames: Sequence[types.FrameType]) -> None:
+        self.__setstate__((cls, mode))
+        self.frames = frames
+        self.compile()
+
+    def __getstate__(self) -> tuple[type, Mode | None]:
+        return self.cls, self.mode
+
+    def __setstate__(self, state: tuple[type, Mode | None]) -> None:
+        self.cls, self.mode = state
+        self.frames = ()
+        self.is_complete = False
+
+    def compile(self) -> None:
+        if not self.is_complete:
+            compiler = Compiler(collections.ChainMap(*(frame.f_locals for frame in self.frames)))
+            self.record: RecordCheck = compiler.record(self.cls)
+            if compiler.is_complete:
+                self.is_complete, self.frames = True, ()
+
+    def check(self, instance: Any) -> None:
+        if not torch.compiler.is_compiling() and self.is_complete:
+            quick = self.record.quick
+            if quick is not None and quick(instance) is not None:
+                return
+        _compile(self)
+        try:
+            check_value(self.record, instance)
+        except ContractError as error:
+            report(self, self.cls.__name__, error)
+
+
+@outside_trace
+def _compile(contract: InstanceContract) -> None:
+    contract.compile()

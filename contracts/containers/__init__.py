@@ -1,0 +1,52 @@
+"""One small adapter for each kind of container. None imports its library before it meets an instance."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from .container import Container
+from .data_classes import DataclassContainer
+from .data_proto import DataProtoContainer
+from .hugging_face import BatchEncodingContainer
+from .mappings import MappingContainer
+from .openrlhf import ExperienceContainer
+from .registered import Adapter, RegisteredContainer
+from .tensor_dicts import TensorClassContainer, TensorDictContainer
+from .tuples import NamedTupleContainer, TupleContainer
+from .unirl import UniRLContainer
+
+# The first to accept a class serves it, so the specific come before the general.
+_CONTAINERS: list[Container] = [
+    DataProtoContainer(),
+    TensorClassContainer(),
+    TensorDictContainer(),
+    BatchEncodingContainer(),
+    MappingContainer(),
+    UniRLContainer(),
+    ExperienceContainer(),
+    DataclassContainer(),
+    NamedTupleContainer(),
+    TupleContainer(),
+]
+
+
+@functools.lru_cache(maxsize=1024)
+def container_for(cls: type) -> Container | None:
+    return next((container for container in _CONTAINERS if container.accepts(cls)), None)
+
+
+def add_container(container: Container) -> None:
+    _CONTAINERS.insert(0, container)
+    container_for.cache_clear()
+
+
+def register(cls: type, adapter: Adapter[Any]) -> None:
+    """Teach every operation and check to open `cls` and its subclasses. The latest registration wins.
+
+    `adapter.flatten(batch)` returns a dict of fields and a context, and `adapter.unflatten(fields, context)`
+    builds a batch. The context is the first non-empty shard's: what shards must agree on belongs in the dict.
+    Optionally, `adapter.rows(batch)` gives the row count, and `adapter.markers` (a dict, or a function of
+    the batch that returns one) gives the fields' default markers.
+    """
+    add_container(RegisteredContainer(cls, adapter))

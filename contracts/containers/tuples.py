@@ -1,0 +1,52 @@
+"""NamedTuples, and tuples whose items are batches."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+from ..hints.records import declares_batch, is_named_tuple
+from .container import Container, Fields, Opened
+
+Batch = TypeVar("Batch")
+
+
+class Unfused(tuple[Batch, ...]):
+    """What `unfuse` returns: a tuple whose items move together, where a plain one in a batch holds a cell per row."""
+
+    __slots__ = ()
+
+
+class NamedTupleContainer(Container):
+    def accepts(self, cls: type) -> bool:
+        return is_named_tuple(cls)
+
+    def open(self, batch: Any) -> Opened:
+        return Opened(dict(zip(batch._fields, batch, strict=True)), type(batch))
+
+    def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
+        return context._make(fields[name] for name in context._fields)
+
+    def nests(self, cls: type) -> bool:
+        return declares_batch(cls)
+
+    def schema(self, cls: type) -> type:
+        return cls
+
+
+class TupleContainer(Container):
+    """Also opens a list, where that holds tracks."""
+
+    is_positional = True
+
+    def accepts(self, cls: type) -> bool:
+        return issubclass(cls, (tuple, list))
+
+    def open(self, batch: Any) -> Opened:
+        return Opened(dict(enumerate(batch)), type(batch))
+
+    def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
+        return context(fields.values())
+
+    def nests(self, cls: type) -> bool:
+        return issubclass(cls, Unfused)

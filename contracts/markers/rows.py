@@ -1,0 +1,101 @@
+"""Rows: one entry per row, in a tensor, an array, a list or a lazy reference."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+import torch
+
+from ..ragged import layout
+from ..values import show
+from .column import Column, Field, Pending
+from .marker import Marker
+from .ragged import RaggedColumn
+from .traits import Traits, traits_of
+
+if TYPE_CHECKING:
+    from ..batch.plan import Plan, Selection
+
+_shape, _dtype, _device = attrgetter("shape"), attrgetter("dtype"), attrgetter("device")
+
+
+class Rows(Marker):
+    """One entry per row. `name` binds the row count, like the name of an axis."""
+
+    def __init__(self, name: str | None = None) -> None:
+        if name is not None and not (isinstance(name, str) and name.strip().isidentifier()):
+            raise ValueError(f"Rows({name!r}): the name must be an identifier, such as 'n'")
+        self.name = name and name.strip()
+
+    def column(self, field: Field) -> Column:
+        if any(map(layout.is_jagged, field.values)):
+            return RaggedColumn(field, None)
+        return RowsColumn(field)
+
+
+class WideningRows(Rows):
+    """A NumPy column whose bools, ints and floats may widen where no value changes."""
+
+    def column(self, field: Field) -> Column:
+        return RowsColumn(field, widens=True)
+
+
+class RowsColumn(Column):
+    def __init__(self, field: Field, *, widens: bool = False) -> None:
+        super().__init__(field)
+        self.widens = widens
+
+    def check(self, shard: int) -> None:
+        value = self.values[shard]
+        if isinstance(value, torch.Tensor) and (value.is_nested or value.layout != torch.strided):
+            found = show(value) if value.is_nested else f"a {value.layout} tensor"
+            raise self.error(
+                "is neither dense nor jagged", shard, found=found, fix="use ragged.pack or to_dense"
+            )
+
+    def traits(self, shard: int) -> Traits:
+        free_axes = None if self.field.parent.joins_itself else ()
+        return traits_of(self.values[shard], free_axes=free_axes, widens=self.widens)
+
+    def join(self, plan: Plan) -> Pending:
+        return plan.concat([self.values[shard] for shard in self.live], self.path)
+
+    def take(self, selection: Selection, plan: Plan) -> Pending:
+        return plan.take(self.values[0], selection, self.path)
+
+
+class DenseColumn(RowsColumn):
+    """The commonest field, a plain tensor in every shard, with no Python loop over the shards."""
+
+    def __init__(self, field: Field, shapes: list[torch.Size]) -> None:
+        super().__init__(field)
+        self.shapes = shapes
+
+    @classmethod
+    def of(cls, field: Field) -> DenseColumn | None:
+        if set(map(type, field.values)) != {torch.Tensor}:
+            return None
+        try:
+            shapes = list(map(_shape, field.values))
+        except RuntimeError:  # a strided nested tensor has no shape
+            return None
+        return cls(field, shapes) if all(shapes) and field.values[0].layout is torch.strided else None
+
+    def counts(self) -> list[int | None]:
+        return [shape[0] for shape in self.shapes]
+
+    def settle(self, rows: Sequence[int]) -> None:
+        if all(rows):
+            self.rows, self.live = rows, range(len(rows))
+        else:
+            super().settle(rows)
+
+    def compare(self) -> None:
+        if not (
+            len({shape[1:] for shape in set(self.shapes)}) == 1
+            and len(set(map(_dtype, self.values))) == 1
+            and len(set(map(_device, self.values))) == 1
+        ):
+            super().compare()

@@ -1,0 +1,101 @@
+"""The traits of a field that shards must share, and their comparison."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..errors import ContractError
+from ..values import is_lazy
+
+Traits = dict[str, Hashable]
+
+_FIXES = {
+    "kind": "emit the same kind of value in every shard",
+    "dtype": "cast it where it is produced; nothing is promoted",
+    "device": "move the shards to one device first",
+    "row shape": "if the width may differ, mark it Padded(dim) or Ragged(dim)",
+    "ragged axis": "build it with ragged.pack(rows, dim=...), or mend it with ragged.repack",
+}
+DENSE_BESIDE_JAGGED = "mark it Ragged(dim), which takes a dense tensor as rows of equal length"
+
+
+@dataclasses.dataclass(frozen=True)
+class Outline:
+    """Stands for a field's data in a Signature."""
+
+    text: str
+    traits: Traits
+    per_row: bool
+    may_be_absent: bool
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+@dataclasses.dataclass(frozen=True)
+class Widening:
+    """The dtype of a bool, int or float column that may widen so long as no value changes."""
+
+    dtype: str
+    exact_as_float: bool
+
+    @classmethod
+    def of(cls, column: np.ndarray[Any, Any]) -> Widening:
+        # Only 64-bit integers can change: NumPy widens every other pair to a type that holds both.
+        large = column[(column > 2**53) | (column < -(2**53))] if column.dtype.str[1:] in ("i8", "u8") else ()
+        return cls(column.dtype.name, all(int(float(number)) == int(number) for number in large))
+
+    def joins(self, other: object) -> bool:
+        if not isinstance(other, Widening):
+            return False
+        exact = self.exact_as_float and other.exact_as_float
+        return exact or np.result_type(self.dtype, other.dtype).kind != "f"
+
+    def __str__(self) -> str:
+        return self.dtype + ("" if self.exact_as_float else " with values that float64 would round")
+
+
+def traits_of(value: Any, *, free_axes: Sequence[int] | None = (), widens: bool = False) -> Traits:
+    """The traits of a per-row value. `free_axes` may differ between shards; None frees them all."""
+    traits: Traits
+    if isinstance(value, torch.Tensor):
+        traits = {"kind": "tensor", "dtype": str(value.dtype).removeprefix("torch."), "device": value.device}
+    elif isinstance(value, np.ndarray):
+        kind = value.dtype.kind
+        dtype = {"U": "str", "S": "bytes"}.get(kind) or str(value.dtype)
+        traits = {"kind": "NumPy array", "dtype": Widening.of(value) if widens and kind in "biuf" else dtype}
+    elif is_lazy(value):
+        return {"kind": f"lazy {type(value).__name__}", "dtype": str(value.dtype).removeprefix("torch.")}
+    else:
+        return {"kind": "list"}
+    if free_axes is not None:
+        sizes = enumerate(value.shape[1:], start=1)
+        traits["row shape"] = tuple(None if axis in free_axes else size for axis, size in sizes)
+    return traits
+
+
+def compare_traits(path: str, shards: Iterable[tuple[int, Traits]]) -> None:
+    # Each new variant meets every earlier one, so the verdict does not depend on the order.
+    variants: list[tuple[int, Traits]] = []
+    for shard, traits in shards:
+        if any(traits == known for _, known in variants):
+            continue
+        for earlier, known in variants:
+            for name, expected in known.items():
+                found = traits.get(name)
+                if found != expected and not (isinstance(expected, Widening) and expected.joins(found)):
+                    mixed = {expected, found} == {"tensor", "jagged tensor"}
+                    raise ContractError(
+                        f"{name} is {found} in shard {shard}, but {expected} in shard {earlier}",
+                        path=path,
+                        shard=shard,
+                        expected=str(expected),
+                        found=str(found),
+                        fix=DENSE_BESIDE_JAGGED if mixed else _FIXES.get(name),
+                    )
+        variants.append((shard, traits))

@@ -1,0 +1,79 @@
+"""What a checker does with a violation: raise it, warn once, or nothing."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any, Literal, Protocol, cast, get_args
+
+from .errors import ContractError, ContractWarning
+
+Mode = Literal["raise", "warn", "off"]
+
+_warned: dict[tuple[Hashable, str], object] = {}
+
+
+def current_mode(chosen: Mode | None = None) -> Mode:
+    """The mode given, else that of BATCHPACT_MODE, else "raise"."""
+    mode = chosen or os.environ.get("BATCHPACT_MODE") or "raise"
+    if mode not in get_args(Mode):
+        raise ValueError(f"{'mode' if chosen else 'BATCHPACT_MODE'} is {mode!r}; use raise, warn or off")
+    return cast(Mode, mode)
+
+
+def _warn_once(error: ContractError, place: Hashable) -> None:
+    """Warn the first time that a field fails at a place. The items of one list count as one field."""
+    token = object()
+    # setdefault is atomic, so only one thread finds its own token.
+    if _warned.setdefault((place, re.sub(r"\[\d+\]", "", error.path)), token) is token:
+        warnings.warn(str(error), ContractWarning, stacklevel=_stack_level())
+
+
+def report_to_caller(checks: Callable[[], object]) -> None:
+    """Run a public checker's work under the current mode. Its place is the line that called it."""
+    mode = current_mode()
+    if mode == "off":
+        return
+    try:
+        checks()
+    except ContractError as error:
+        if mode == "raise":
+            raise
+        caller = sys._getframe(2)
+        _warn_once(error, (caller.f_code.co_filename, caller.f_lineno))
+
+
+def _stack_level() -> int:
+    """The level of the nearest frame outside this package, as `warnings.warn` counts from our caller."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    outside = (not frame.f_code.co_filename.startswith(os.path.dirname(__file__)) for frame in frames)
+    return next((level for level, is_outside in enumerate(outside, start=1) if is_outside), 1)
+
+
+def outside_trace(function: Callable[..., None]) -> Callable[..., None]:
+    """Have torch.compile run a function, not trace it: `assume_constant_result`, without importing dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+class Checker(Protocol):
+    mode: Mode | None
+
+
+def report(checker: Checker, name: str, error: ContractError) -> None:
+    """Raise or warn on behalf of a checked function or class, which is also the place."""
+    _report(checker, f"{error.problem} (in {name})", error.path, error.expected, error.found, error.fix)
+
+
+@outside_trace
+def _report(checker: Checker, problem: str, path: str, expected: Any, found: Any, fix: str | None) -> None:
+    error = ContractError(problem, path=path, expected=expected, found=found, fix=fix)
+    mode = current_mode(checker.mode)
+    if mode == "raise":
+        raise error from None
+    if mode == "warn":
+        _warn_once(error, checker)
