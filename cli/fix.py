@@ -1,0 +1,72 @@
+"""`batchpact fix`: rewrite hazardous batch producers."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import os
+import re
+import sys
+from pathlib import Path
+
+from ..codemods.files import write_atomically
+from ..codemods.source import SourceError, read
+from ..codemods.workspace import Fixed
+from . import linting, reports
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    linting.add_arguments(parser)
+    parser.add_argument("--diff", action="store_true", help="print a patch and change no file")
+    parser.add_argument("--unsafe-fixes", action="store_true", help="also make the fixes that could break other code")
+
+
+def run(args: argparse.Namespace) -> int:
+    return linting.reporting_errors(_fix, args)
+
+
+def _fix(args: argparse.Namespace) -> int:
+    session = linting.Run(args)
+    workspace = session.workspace
+    in_place = not (args.diff or session.from_stdin)
+
+    def fix(path: Path) -> Fixed:
+        fixed = workspace.fix(path, unsafe=args.unsafe_fixes)
+        if fixed.applied and in_place:
+            _write(path, workspace.contents(path), fixed.data)
+        return fixed
+
+    results = dict(session.each(fix))
+    changed = {path: fixed for path, fixed in results.items() if fixed.applied}
+    if args.diff:
+        for path, fixed in changed.items():
+            sys.stdout.buffer.write(_patch(path, workspace.contents(path), fixed.data))
+    elif session.from_stdin:
+        # An editor replaces its buffer with this, so a file that can't be fixed goes back as it came.
+        sys.stdout.buffer.write(next((fixed.data for fixed in results.values()), session.stdin))
+    remaining = [finding for fixed in results.values() for finding in fixed.remaining]
+    sys.stdout.flush()
+    (sys.stdout if in_place else sys.stderr).write(reports.text(remaining))
+    applied = reports.counted(sum(fixed.applied for fixed in changed.values()), "fix")
+    summary = f"{'Would make' if args.diff else 'Made'} {applied} in {reports.counted(len(changed), 'file')}."
+    if remaining:
+        summary += f" {reports.counted(len(remaining), 'finding')} left.{reports.fix_hint(remaining)}"
+    return session.finish(summary, found=bool(remaining or (args.diff and changed)))
+
+
+def _write(path: Path, old: bytes, new: bytes) -> None:
+    if read(path) != old:
+        raise SourceError("changed during the run, so it is left as it is")
+    try:
+        write_atomically(path, new)
+    except OSError as error:
+        raise SourceError(f"can't be written: {error.strerror}") from None
+
+
+def _patch(path: Path, old: bytes, new: bytes) -> bytes:
+    """A unified diff that `git apply` and `patch -p1` accept."""
+    name = os.fsencode(Path(reports.shown(path)).as_posix()).lstrip(b"/")
+    name += b"\t" if b" " in name else b""
+    before, after = (re.findall(rb"[^\n]*\n|[^\n]+", data) for data in (old, new))
+    lines = difflib.diff_bytes(difflib.unified_diff, before, after, b"a/" + name, b"b/" + name)
+    return b"".join(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines)

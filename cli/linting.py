@@ -1,0 +1,115 @@
+"""What `check` and `fix` share: their options, and going through the files."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import io
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from ..codemods.project import ConfigError
+from ..codemods.source import MAX_BYTES, SourceError
+from ..codemods.workspace import Workspace
+from .reports import shown
+
+_Result = TypeVar("_Result")
+_QUIET_SECONDS = 0.5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="files or folders, or - for stdin (default: .)")
+    for name, meaning in (("select", "run only"), ("ignore", "leave out")):
+        parser.add_argument(
+            f"--{name}",
+            metavar="CODES",
+            action="extend",
+            type=lambda codes: codes.replace(",", " ").split(),
+            default=[],
+            help=f"{meaning} these rules, such as BP101,BP2",
+        )
+    parser.add_argument("--stdin-filename", metavar="PATH", help="the file that stdin stands for")
+
+
+def reporting_errors(run: Callable[[argparse.Namespace], int], args: argparse.Namespace) -> int:
+    """Run a command, turning a wrong setting into a message and exit status 2."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # Syntax trees are millions of objects that the collector would walk again and again, to free none.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(2_000_000, *thresholds[1:])
+    try:
+        return run(args)
+    except ConfigError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+class Run:
+    """The files named on the command line, and those that could not be done."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        names = args.paths or ["-" if args.stdin_filename else "."]
+        self.from_stdin = "-" in names
+        if (self.from_stdin or args.stdin_filename) and names != ["-"]:
+            raise ConfigError("stdin can't be combined with other paths")
+        paths = [Path(args.stdin_filename or "-")] if self.from_stdin else list(map(Path, names))
+        self.workspace = Workspace(paths, select=tuple(args.select), ignore=tuple(args.ignore))
+        self.problems = list(self.workspace.problems)
+        self.stdin = sys.stdin.buffer.read() if self.from_stdin else b""
+        if self.from_stdin:
+            self.workspace.supply(Path(os.path.abspath(paths[0])), self.stdin[: MAX_BYTES + 1])
+
+    def each(self, work: Callable[[Path], _Result]) -> Iterator[tuple[Path, _Result]]:
+        """Do the work on every file. One that fails is noted, and the others are still done."""
+        files = self.workspace.files
+        progress = _Progress(len(files))
+        try:
+            for done, path in enumerate(files):
+                progress.show(done)
+                try:
+                    yield path, work(path)
+                except SourceError as error:
+                    self.problems.append((path, str(error)))
+        finally:
+            progress.clear()
+
+    def finish(self, summary: str, *, found: bool) -> int:
+        """Print the problems and the summary, and give the exit status."""
+        sys.stdout.flush()
+        for path, cause in self.problems:
+            print(f"error: {shown(path)}: {cause}", file=sys.stderr)
+        if self.workspace.excluded:
+            summary += f" {len(self.workspace.excluded)} excluded by [tool.batchpact]."
+        if self.problems:
+            summary += f" {len(self.problems)} could not be done."
+        print(summary, file=sys.stderr)
+        return 2 if self.problems else int(found)
+
+
+class _Progress:
+    """A counter on a terminal, once a run has gone on long enough to want one."""
+
+    def __init__(self, total: int) -> None:
+        self.total = total
+        self.due = time.monotonic() + _QUIET_SECONDS if sys.stderr.isatty() else float("inf")
+        self.visible = False
+
+    def show(self, done: int) -> None:
+        if time.monotonic() >= self.due:
+            print(f"\r{done}/{self.total} files", end="", file=sys.stderr, flush=True)
+            self.due, self.visible = time.monotonic() + 0.1, True
+
+    def clear(self) -> None:
+        if self.visible:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

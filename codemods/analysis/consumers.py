@@ -1,0 +1,263 @@
+"""Find the code that could tell a batch after a fix from the batch before it.
+
+Tests of a named key count wherever they stand, since batches travel through queues and remote calls that can't be
+followed. Uses of the whole mapping, such as `**`, are found by following the batch through calls.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from ..findings import Change, Consumer
+from . import vocabulary
+from .flow import ANY, Route, follow, follow_holder, is_constructor
+from .scope import Module, Scope
+from .syntax import Loop, argument, callee, is_none, item_read, last_name, receiver, root, string, text
+
+Search = Callable[[str, "re.Pattern[bytes]"], Iterable[Module]]
+"""Gives the modules whose bytes contain the word and match the pattern."""
+
+_Start = tuple[Scope, ast.expr, Route]
+_KEY_VIEWS = ("keys", "items", "values")
+_KEY_READERS = ("len", "list", "set", "sorted", "tuple", "iter", "enumerate", "zip", "frozenset")
+
+
+class ConsumerSearch:
+    """One search for one change. A `thorough` one goes as far as it takes to call the change safe."""
+
+    def __init__(self, scope: Scope, change: Change, search: Search, *, thorough: bool) -> None:
+        self.producer = scope
+        self.change = change
+        self.search = search
+        self.thorough = thorough
+        self.consumers: set[Consumer] = set()
+        self.doubts: set[str] = set()
+        self._seen: set[tuple[object, ...]] = set()
+        self._trace(scope, follow_holder(scope, change.batch), hops=8 if thorough else 1)
+        if change.value:
+            self._value_used(scope, change.value, hops=2)
+        for key in change.keys:
+            self._find_key(key)
+        if thorough and not self.consumers and not isinstance(change.batch, ast.Call):
+            self._find_untraced()
+
+    def _note(self, scope: Scope, node: ast.expr, how: str | None) -> None:
+        if how:
+            self.consumers.add(Consumer(scope.module.path, node.lineno, how))
+
+    def _scopes(self, word: str, pattern: str) -> Iterator[Scope]:
+        home = self.producer.module
+        others = self.search(word, re.compile(pattern.encode()))
+        for module in (home, *(each for each in others if each.path != home.path)):
+            yield from module.scopes
+
+    def _find_key(self, key: str) -> None:
+        spelled = re.escape(key) if key.isascii() else ""
+        for scope in self._scopes(key if key.isascii() else "", rf"""["'.]{spelled}(?!\w)""" if spelled else ""):
+            if scope is self.producer:
+                continue  # its reads of the batch were traced; the rest are reads of its input
+            for constant in scope.all(ast.Constant):
+                if constant.value == key:
+                    self._key_used(scope, constant)
+            for attribute in scope.all(ast.Attribute):
+                if attribute.attr == key and isinstance(attribute.ctx, ast.Load):
+                    self._value_used(scope, attribute, hops=2)
+
+    def _key_used(self, scope: Scope, start: ast.expr, route: Route = ()) -> None:
+        for node, way in follow(scope, start, route):
+            above = scope.parent[node]
+            if not way:
+                self._keyed(scope, node)
+            elif isinstance(above, ast.BinOp | ast.Compare) and "keys()" in text(above):
+                self._note(scope, node, "compares keys" if self.change.before == "missing" else None)
+            constant = isinstance(above, ast.Assign | ast.AnnAssign) and scope.outer is None
+            if constant and node is getattr(above, "value", None):
+                name = last_name(above.targets[0] if isinstance(above, ast.Assign) else getattr(above, "target", None))
+                self._constant_used(name, way)
+
+    def _constant_used(self, name: str, route: Route) -> None:
+        if name and self._first_time("constant", name, route):
+            for scope in self._scopes(name, ""):
+                attributes = [each for each in scope.all(ast.Attribute) if each.attr == name]
+                for each in (*scope.reads(name), *attributes):
+                    if scope is not self.producer:
+                        self._key_used(scope, each, route)
+
+    def _keyed(self, scope: Scope, key: ast.expr) -> None:
+        """Look at the test or the read in which `key` is the key."""
+        above = scope.parent[key]
+        missing = self.change.before == "missing"
+        if isinstance(above, ast.Compare) and key is above.left and isinstance(above.ops[0], ast.In | ast.NotIn):
+            self._note(scope, key, "tests it with `in`" if missing else None)
+        elif isinstance(above, ast.MatchMapping) or callee(above) in ("hasattr", "setdefault", "__contains__"):
+            self._note(scope, key, "tests whether it is there" if missing else None)
+        elif isinstance(above, ast.Subscript | ast.Call) and (item := item_read(above)) and item[1] is key:
+            if not isinstance(getattr(above, "ctx", ast.Load()), ast.Store):
+                self._read(scope, above)
+
+    def _read(self, scope: Scope, read: ast.Subscript | ast.Call) -> None:
+        default = argument(read, 1 + (callee(read) == "getattr"), "default") if isinstance(read, ast.Call) else None
+        if self.change.before == "missing":
+            if default is not None and not is_none(default):
+                return self._note(scope, read, f"reads it with a default, `{text(default)[:20]}`")
+            if default is None and callee(read) != "get" and _catches_missing(scope, read):
+                return self._note(scope, read, "catches the KeyError")
+        return self._value_used(scope, read, hops=2)
+
+    def _value_used(self, scope: Scope, start: ast.expr, hops: int) -> None:
+        if self.change.after == "none" or not self._first_time("value", start):
+            return
+        for node, route in follow(scope, start):
+            if route:
+                continue
+            self._note(scope, node, _tests_value(scope, node))
+            if not self.thorough or self.consumers:
+                continue
+            for inner, parameter, way in self._onwards(scope, node, ()):
+                if not hops:
+                    self.doubts.add("the value is passed on further than can be followed")
+                elif not way:
+                    self._value_used(inner, parameter, hops - 1)
+
+    def _trace(self, scope: Scope, steps: Iterable[tuple[ast.expr, Route]], hops: int) -> None:
+        for node, route in steps:
+            if not self._first_time("batch", node, route):
+                continue
+            if not route:
+                self._batch_used(scope, node)
+            if self.thorough and self.consumers:
+                return
+            if not hops and not self.thorough:
+                continue
+            for inner, start, way in self._onwards(scope, node, route):
+                if not hops:
+                    self.doubts.add("the batch is passed on further than can be followed")
+                    break
+                self._trace(inner, follow(inner, start, way), hops - 1)
+
+    def _batch_used(self, scope: Scope, node: ast.expr) -> None:
+        above = scope.parent[node]
+        call = scope.parent.get(above)
+        key: ast.expr | None = None
+        if isinstance(above, ast.Compare) and node is not above.left:
+            key = above.left
+        elif isinstance(above, ast.Subscript) and node is above.value and isinstance(above.ctx, ast.Load):
+            key = above.slice
+        elif isinstance(call, ast.Call) and receiver(call, "get", "pop") is node and call.args:
+            key = call.args[0]
+        elif isinstance(above, ast.Attribute) and above.attr in self.change.keys:
+            self._value_used(scope, above, hops=2)
+        if key is not None and (not self.change.keys or string(key) in (None, *self.change.keys)):
+            self._keyed(scope, key)
+        how = _uses_all_keys(scope, node)
+        if self.change.before == "missing" or how in ("passes it on with `**`", "iterates over its items"):
+            self._note(scope, node, how)
+
+    def _onwards(self, scope: Scope, node: ast.expr, route: Route) -> Iterator[_Start]:
+        """Where the value turns up in other functions."""
+        above = scope.parent[node]
+        if isinstance(above, ast.Return | ast.Yield):
+            yield from self._callers(scope, route if isinstance(above, ast.Return) else (ANY, *route))
+        call = scope.parent[above] if isinstance(above, ast.keyword) else above
+        if isinstance(call, ast.Call) and node is not call.func and not is_constructor(call):
+            yield from self._parameters(call, node, route)
+        stored = isinstance(above, ast.Assign) and node is above.value and above.targets[0]
+        if isinstance(stored, ast.Attribute) and text(root(stored)) == "self":
+            for other in scope.module.scopes:
+                yield from ((other, each, route) for each in other.occurrences(stored))
+
+    def _callers(self, function: Scope, route: Route) -> Iterator[_Start]:
+        name = function.name
+        if name.startswith("__"):
+            if self.thorough:
+                self.doubts.add(f"the callers of `{name}` can't be found")
+            return
+        for scope in self._scopes(name, rf"\b{re.escape(name)}\b"):
+            aliases = [local for local, dotted in scope.module.imports.items() if dotted.endswith(f".{name}")]
+            attributes = [each for each in scope.all(ast.Attribute) if each.attr == name]
+            for each in (*(read for local in {name, *aliases} for read in scope.reads(local)), *attributes):
+                above = scope.parent[each]
+                if isinstance(above, ast.Attribute) and above.attr == "remote":
+                    each, above = above, scope.parent[above]  # noqa: PLW2901
+                if isinstance(above, ast.Call) and above.func is each:
+                    yield scope, above, route
+                elif self.thorough:
+                    self.doubts.add(f"`{name}` is handed to other code, so its callers can't be found")
+
+    def _parameters(self, call: ast.Call, node: ast.expr, route: Route) -> Iterator[_Start]:
+        name = callee(call)
+        if name == "remote":
+            name = last_name(receiver(call))
+        if not name or hasattr(dict, name) or hasattr(list, name):
+            return
+        keyword = next((each.arg for each in call.keywords if each.value is node), None)
+        index = call.args.index(node) if node in call.args else None
+        for scope in self._scopes(f"def {name}", rf"def {re.escape(name)}\b"):
+            if scope.name == name:
+                for place, parameter in enumerate(scope.parameters):
+                    if parameter.arg == keyword or place == index:
+                        yield from ((scope, each, route) for each in scope.reads(parameter.arg))
+
+    def _find_untraced(self) -> None:
+        """Functions that are given something called a batch, by a caller that was not found."""
+        for scope in self._scopes("batch", r"\*\*\w*batch|batch\w*\.(keys|items|values)\(|in \w*batch\b"):
+            for parameter in scope.parameters if scope is not self.producer else ():
+                if vocabulary.words(parameter.arg)[-1:] == ("batch",):
+                    for node in scope.reads(parameter.arg):
+                        if not _iterates_rows(scope.parent[node]):
+                            self._batch_used(scope, node)
+
+    def _first_time(self, *step: object) -> bool:
+        new = step not in self._seen
+        self._seen.add(step)
+        return new
+
+
+def _iterates_rows(above: ast.AST) -> bool:
+    """A parameter called `batch` is as often a list of rows."""
+    if isinstance(above, Loop | ast.comprehension):
+        return text(above.target) not in ("k", "key", "name", "field")
+    return isinstance(above, ast.Call | ast.Subscript)
+
+
+def _uses_all_keys(scope: Scope, node: ast.expr) -> str | None:
+    above = scope.parent[node]
+    if isinstance(above, ast.keyword) and above.arg is None:
+        return None if callee(scope.parent[above]) in ("dict", "update") else "passes it on with `**`"
+    if isinstance(above, ast.Attribute) and above.attr in _KEY_VIEWS:
+        return "iterates over its keys" if above.attr == "keys" else "iterates over its items"
+    if isinstance(above, Loop | ast.comprehension) and node is above.iter:
+        return "iterates over its keys"
+    if callee(above) in _KEY_READERS or isinstance(above, ast.Starred):
+        return "iterates over its keys"
+    if isinstance(above, ast.Compare) and isinstance(above.ops[0], ast.Eq | ast.NotEq):
+        return "compares it as a whole"
+    return "tests whether it is empty" if _tests_value(scope, node) == "tests its truth" else None
+
+
+def _tests_value(scope: Scope, node: ast.expr) -> str | None:
+    above = scope.parent[node]
+    if isinstance(above, ast.Compare) and any(map(is_none, (above.left, *above.comparators))):
+        return "compares it with None"
+    negated = isinstance(above, ast.UnaryOp) and isinstance(above.op, ast.Not)
+    shortcut = isinstance(above, ast.BoolOp) and node is not above.values[-1]
+    if negated or shortcut or node is getattr(above, "test", None) or node in getattr(above, "ifs", ()):
+        return "tests its truth"
+    if isinstance(above, ast.Match) or callee(above) in ("isinstance", "is_tensor", "type"):
+        return "tests its type"
+    return "tests its truth" if callee(above) == "bool" else None
+
+
+def _catches_missing(scope: Scope, node: ast.AST) -> bool:
+    for above in scope.ancestors(node):
+        if isinstance(above, ast.Try):
+            caught = [text(handler.type) if handler.type else "Exception" for handler in above.handlers]
+        elif isinstance(above, ast.With):
+            caught = [text(item) for item in above.items if callee(item.context_expr) == "suppress"]
+        else:
+            continue
+        if re.search(r"KeyError|LookupError|AttributeError|Exception", " ".join(caught)):
+            return True
+    return False

@@ -1,0 +1,303 @@
+"""A file as a set of scopes, each with an index of its nodes and the local flow of its names."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from ..edits import Import
+from ..source import MAX_DEPTH, TOO_DEEP, Source, SourceError
+from .syntax import Comprehension, Function, Loop, callee, position, text
+
+_Node = TypeVar("_Node", bound=ast.AST)
+_NO_NODES = {"ctx", "op", "ops", "id", "attr", "arg", "name", "kind", "type_comment", "module", "level"}
+
+
+class Binding(NamedTuple):
+    """How a name got its value: `value` itself, an element of `value`, from the caller, or some other way."""
+
+    kind: Literal["value", "element", "parameter", "other"]
+    value: ast.expr | None
+    node: ast.AST
+
+
+class Module(Source):
+    def __init__(self, path: Path, data: bytes) -> None:
+        super().__init__(path, data)
+        self.scopes: list[Scope] = [Scope(self, self.tree, None, 0)]
+        for scope in self.scopes:
+            self.scopes += [Scope(self, node, scope, depth) for node, depth in scope.functions]
+
+    @cached_property
+    def imports(self) -> dict[str, str]:
+        """Local name to dotted name. A star import is listed under `*` and its module."""
+        found = {}
+        for scope in self.scopes:
+            for plain in scope.all(ast.Import):
+                for alias in plain.names:
+                    top = alias.name.partition(".")[0]
+                    found[alias.asname or top] = alias.name if alias.asname else top
+            for statement in scope.all(ast.ImportFrom):
+                for alias in statement.names:
+                    local = f"*{statement.module}" if alias.name == "*" else alias.asname or alias.name
+                    found[local] = f"{statement.module}.{alias.name}"
+        return found
+
+    def reference(self, module: str, name: str | None, alias: str) -> tuple[str, list[Import]]:
+        """What to call something in new code, and the import that this needs, if any."""
+        dotted = f"{module}.{name}" if name else module
+        for local, bindings in self.scopes[0].bound.items():
+            on_top = any(self.scopes[0].parent[each.node] is self.tree for each in bindings)
+            if self.imports.get(local) == dotted and on_top and not self._binds_otherwise(local, dotted):
+                return local, []
+        while self._binds_otherwise(alias, dotted):
+            alias += "_"
+        return alias, [Import(module, name, alias)]
+
+    def _binds_otherwise(self, name: str, dotted: str) -> bool:
+        bindings = (each for scope in self.scopes for each in scope.bound.get(name, ()))
+        return self.imports.get(name, dotted) != dotted or any(
+            not isinstance(each.node, ast.Import | ast.ImportFrom) for each in bindings
+        )
+
+
+@cache
+def _child_fields(kind: type) -> tuple[str, ...]:
+    if kind in (ast.Constant, ast.MatchSingleton, ast.Import, ast.ImportFrom) or not issubclass(kind, ast.AST):
+        return ()
+    return tuple(field for field in kind._fields if field not in _NO_NODES)
+
+
+class Scope:
+    """A function or the module. Class bodies, lambdas and comprehensions belong to the scope around them."""
+
+    def __init__(self, module: Module, node: Function | ast.Module, outer: Scope | None, depth: int) -> None:
+        self.module = module
+        self.node = node
+        self.outer = outer
+        self.name: str = getattr(node, "name", "")
+        self.declared = False
+        """Whether the user has declared it a producer."""
+        self.parent: dict[ast.AST, ast.AST] = {}
+        self.functions: list[tuple[Function, int]] = []
+        self._by_type: dict[type, list[Any]] = defaultdict(list)
+        self._index(depth)
+
+    def _index(self, depth: int) -> None:
+        # The one pass over every node, and most of the time that a check takes.
+        parent, by_type = self.parent, self._by_type
+        level: list[Any] = [self.node]
+        while level:
+            depth += 1
+            if depth > MAX_DEPTH:
+                raise SourceError(TOO_DEEP)
+            below = []
+            for node in level:
+                for field in _child_fields(type(node)):
+                    value = getattr(node, field)
+                    if not value:
+                        continue
+                    for child in value if type(value) is list else (value,):
+                        kind = type(child)
+                        parent[child] = node
+                        by_type[kind].append(child)
+                        if kind is ast.Name or kind is ast.Constant:
+                            continue
+                        if kind is ast.FunctionDef or kind is ast.AsyncFunctionDef:
+                            self.functions.append((child, depth))
+                        else:
+                            below.append(child)
+            level = below
+
+    def all(self, *kinds: type[_Node]) -> list[_Node]:
+        return [node for kind in kinds for node in self._by_type.get(kind, ())]
+
+    @cached_property
+    def owner(self) -> ast.ClassDef | None:
+        """The class of which this is a method."""
+        above = self.outer and self.outer.parent[self.node]
+        return above if isinstance(above, ast.ClassDef) else None
+
+    @cached_property
+    def qualified_name(self) -> str:
+        if self.outer is None:
+            return ""
+        classes = [each.name for each in self.outer.ancestors(self.node) if isinstance(each, ast.ClassDef)]
+        return ".".join(filter(None, [self.outer.qualified_name, *reversed(classes), self.name]))
+
+    @cached_property
+    def parameters(self) -> list[ast.arg]:
+        """The named ones, without `self` or `cls`."""
+        if isinstance(self.node, ast.Module):
+            return []
+        given = self.node.args
+        named = [*given.posonlyargs, *given.args, *given.kwonlyargs]
+        return [each for each in named if each.arg not in ("self", "cls")]
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self.parent:
+            node = self.parent[node]
+            yield node
+
+    def inside(self, node: ast.AST, outer: ast.AST) -> bool:
+        return node is outer or outer in self.ancestors(node)
+
+    def statement(self, node: ast.AST) -> ast.stmt:
+        return next(each for each in (node, *self.ancestors(node)) if isinstance(each, ast.stmt))
+
+    def block(self, statement: ast.AST) -> list[ast.stmt]:
+        """The list of statements that holds this one."""
+        blocks = (getattr(self.parent.get(statement), field, None) for field in ("body", "orelse", "finalbody"))
+        return next((block for block in blocks if isinstance(block, list) and statement in block), [])
+
+    def is_elif(self, node: ast.If) -> bool:
+        return self.module.lines[node.lineno - 1].lstrip().startswith("elif")
+
+    def preceding(self, node: ast.AST) -> Iterator[ast.stmt]:
+        """The statements that always run before `node`, nearest first."""
+        for each in (node, *self.ancestors(node)):
+            if isinstance(each, ast.stmt) and (block := self.block(each)):
+                yield from reversed(block[: block.index(each)])
+
+    def following(self, statement: ast.stmt) -> list[ast.stmt]:
+        block = self.block(statement)
+        return block[block.index(statement) + 1 :]
+
+    @cached_property
+    def _names(self) -> dict[str, list[ast.Name]]:
+        found = defaultdict(list)
+        for name in self.all(ast.Name):
+            found[name.id].append(name)
+        return found
+
+    def reads(self, name: str) -> list[ast.Name]:
+        return sorted((n for n in self._names.get(name, ()) if isinstance(n.ctx, ast.Load)), key=position)
+
+    def fresh(self, *candidates: str) -> str:
+        """A name that shadows nothing which this scope uses."""
+        options = itertools.chain(candidates, (f"{candidates[0]}_{n}" for n in itertools.count(2)))
+        return next(name for name in options if name not in self._names and name not in self.bound)
+
+    @cached_property
+    def bound(self) -> dict[str, list[Binding]]:
+        found = defaultdict(list)
+        for parameter in self.all(ast.arg):
+            found[parameter.arg].append(Binding("parameter", None, parameter))
+        for name in self.all(ast.Name):
+            if type(name.ctx) is ast.Store and (binding := self._binding(name)):
+                found[name.id].append(binding)
+        for definition in self._definitions():
+            aliases = getattr(definition, "names", [definition])
+            for alias in aliases:
+                local = getattr(alias, "asname", None) or alias.name.partition(".")[0]
+                found[local].append(Binding("other", None, definition))
+        return dict(found)
+
+    def _definitions(self) -> list[Any]:
+        return self.all(ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+    def _binding(self, target: ast.expr) -> Binding | None:
+        above = self.parent[target]
+        if isinstance(above, ast.Assign | ast.AnnAssign | ast.NamedExpr):
+            return above.value and Binding("value", above.value, above)
+        if isinstance(above, Loop | ast.comprehension):
+            return Binding("element", above.iter, above)
+        if isinstance(above, ast.Tuple | ast.List) and (whole := self._binding(above)):
+            index, value = above.elts.index(target), whole.value
+            if whole.kind == "value" and isinstance(value, ast.Tuple) and len(value.elts) == len(above.elts):
+                return whole._replace(value=value.elts[index])
+            if whole.kind == "element" and isinstance(value, ast.Call):
+                if callee(value) == "zip" and len(value.args) == len(above.elts):
+                    return whole._replace(value=value.args[index])
+                if callee(value) == "enumerate" and index == 1 and value.args:
+                    return whole._replace(value=value.args[0])
+            return Binding("other", value, whole.node)
+        return Binding("other", None, above)
+
+    def bindings(self, name: str, at: ast.AST) -> list[Binding]:
+        """The bindings that can reach `at`, leaving out those that come round from a later pass of a loop."""
+        if name not in self.bound:
+            return self.outer.bound.get(name, self.outer.bindings(name, at)) if self.outer else []
+        line = [at, *self.ancestors(at)]
+        reaching: list[Binding] = []
+        for binding in sorted(self.bound[name], key=lambda each: position(each.node)):
+            node = binding.node
+            if isinstance(node, ast.comprehension):
+                if self.parent[node] in line and node.iter not in line:
+                    return [binding]
+            elif isinstance(node, ast.arg):
+                if self.parent[self.parent[node]] in line:
+                    reaching = [binding]
+            elif isinstance(node, Loop) and node in line:
+                if node.iter not in line:
+                    reaching = [binding]
+            elif node not in line and position(node) < position(at):
+                if any(each in line for each in self.block(node)):
+                    reaching = [binding]
+                elif not self.exclusive(node, at):
+                    reaching.append(binding)
+        return reaching
+
+    def exclusive(self, first: ast.AST, second: ast.AST) -> bool:
+        """Whether `first` is in the body of an `if` that keeps control from `second`."""
+        line = {second, *self.ancestors(second)}
+        for child, above in itertools.pairwise([first, *self.ancestors(first)]):
+            if isinstance(above, ast.If) and child in above.body and line.isdisjoint(above.body):
+                if not line.isdisjoint(above.orelse) or isinstance(above.body[-1], ast.Return | ast.Raise):
+                    return True
+            if above in line:
+                break
+        return False
+
+    def definition(self, node: ast.expr) -> Binding | None:
+        """The binding of a name that can have only one."""
+        found = self.bindings(node.id, node) if isinstance(node, ast.Name) else []
+        return found[0] if len(found) == 1 else None
+
+    def resolve(self, node: ast.expr) -> ast.expr:
+        """Follow plain assignments for as long as there is only one to follow."""
+        seen = {node}
+        while (binding := self.definition(node)) and binding.kind == "value" and binding.value not in seen:
+            assert binding.value is not None
+            node = binding.value
+            seen.add(node)
+        return node
+
+    def unchanged(self, node: ast.expr, at: ast.AST) -> bool:
+        """Whether each name in `node` means at `at` what it means where it stands."""
+        used = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+        return all(self.bindings(each.id, each) == self.bindings(each.id, at) for each in used)
+
+    def dotted(self, node: ast.expr, hops: int = 8) -> str:
+        """The imported name behind an expression, such as `torch.nested.as_nested_tensor`."""
+        node = self.resolve(node)
+        if isinstance(node, ast.Attribute):
+            return f"{self.dotted(node.value, hops - 1)}.{node.attr}" if hops else ""
+        return self.module.imports.get(node.id, node.id) if isinstance(node, ast.Name) else ""
+
+    def occurrences(self, path: ast.expr) -> list[ast.expr]:
+        """Every read of a name, attribute or item that is spelled like `path`."""
+        if isinstance(path, ast.Name):
+            return list(self.reads(path.id))
+        if not isinstance(path, ast.Attribute | ast.Subscript):
+            return []
+        above = (self.parent[each] for each in self.occurrences(path.value))
+        alike = (each for each in above if isinstance(each, ast.Attribute | ast.Subscript))
+        return [each for each in alike if isinstance(each.ctx, ast.Load) and text(each) == text(path)]
+
+    def calls_on(self, path: ast.expr, *methods: str) -> list[ast.Call]:
+        """Every `path.method(...)`."""
+        attributes = (self.parent[each] for each in self.occurrences(path))
+        named = (each for each in attributes if isinstance(each, ast.Attribute) and each.attr in methods)
+        return [call for each in named if isinstance(call := self.parent[each], ast.Call) and call.func is each]
+
+    def annotation(self, node: ast.expr) -> str:
+        """What a name is annotated with, as text."""
+        binding = self.definition(node)
+        annotation = getattr(binding and binding.node, "annotation", None)
+        return text(annotation) if annotation else ""

@@ -1,0 +1,58 @@
+"""The words of the field. They are all that the rules know about names: none is one trainer's own."""
+
+from __future__ import annotations
+
+from .syntax import words
+
+
+def _set(listing: str) -> frozenset[str]:
+    """Each word, and its plural."""
+    return frozenset(word + ending for word in listing.split() for ending in ("", "s", "es"))
+
+
+NOT_DATA = _set(
+    "kwarg kw kwd arg argument param parameter option opt config configuration cfg conf setting env header "
+    "metric stat statistic log logging logger summary report timing counter status meta metadata "
+    "payload request req body query message schema spec checkpoint ckpt error exception"
+)
+"""A mapping or a class with a name that ends in one of these is no batch."""
+
+REPORTING = _set("metric stat statistic log logging logger wandb summary summarize report config kwarg payload")
+"""Nor is what a function with one of these in its name makes."""
+
+SENDING = _set("post put patch send urlopen dump print info debug warning add_scalar log publish")
+
+BATCH = _set("batch collate collator proto tensordict experience rollout trajectory trajectorie conditions")
+
+ROW = _set("sample example row item record transition episode trajectory rollout experience output datum")
+
+FIELDS = _set(
+    "token mask label prompt response completion reward logprob logp prob advantage pixel image video audio "
+    "latent embed obs observation action input"
+)
+"""Words in the keys of training data."""
+
+ALONG_TOKENS = _set(
+    "token mask label response completion prompt reward score logprob logp prob logit entropy advantage "
+    "return embed embedding hidden route router routed"
+)
+"""Tensors with these names have one entry, or one vector, for each token."""
+
+SWITCHES = _set("config cfg conf args opt option setting flag use enable enabled mode training")
+
+
+def has(name: str, vocabulary: frozenset[str]) -> bool:
+    return not vocabulary.isdisjoint(words(name))
+
+
+def is_not_data(name: str) -> bool:
+    """True for `gen_kwargs`, `metrics_dict` and `state_dict`, but not for `log_probs` or `meta_batch`."""
+    parts = [word for word in words(name) if word not in ("dict", "list", "info", "data", "map", "all")]
+    return name.endswith(("state_dict", "state_dicts")) or (
+        bool(parts) and (parts[-1] in NOT_DATA or "metrics" in parts or "metric" in parts)
+    )
+
+
+def is_reporting(function: str) -> bool:
+    """True for `compute_metrics` and `log_step`, but not for `compute_log_probs`."""
+    return has(function.replace("log_prob", "").replace("log_p", ""), REPORTING) or "state_dict" in function

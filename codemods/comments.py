@@ -1,0 +1,57 @@
+"""The two comments that the rules obey: `noqa` and `batchpact: producer`."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from .analysis.scope import Module, Scope
+from .analysis.syntax import Function
+from .findings import Hazard
+
+_NOQA = re.compile(r"#\s*noqa(?!\w)(?:\s*:\s*(?P<codes>[A-Z]+\d+(?:[,\s]+[A-Z]+\d+)*))?", re.IGNORECASE)
+_PRODUCER = re.compile(r"#\s*batchpact\s*:\s*producer\b")
+
+
+def is_suppressed(module: Module, code: str, hazard: Hazard) -> bool:
+    if "noqa" not in module.text.lower():
+        return False
+    lines = {line for node in (hazard.node, *hazard.also) for line in _own_lines(node)}
+    for line in lines & module.comments.keys():
+        for found in _NOQA.finditer(module.comments[line]):
+            if found["codes"] is None or code in re.split(r"[,\s]+", found["codes"].upper()):
+                return True
+    return False
+
+
+def _own_lines(node: ast.expr | ast.stmt) -> range:
+    """For a compound statement, only its header."""
+    header = getattr(node, "test", None) or getattr(node, "iter", None) if isinstance(node, ast.stmt) else None
+    first = getattr(node, "lineno", 0)
+    last = first if isinstance(node, ast.Try) else getattr(header or node, "end_lineno", first)
+    return range(first, last + 1)
+
+
+def declared_producers(module: Module) -> set[Scope]:
+    """The comment declares the function or class that it is in or just above; anywhere else, the whole file."""
+    if not _PRODUCER.search(module.text):
+        return set()
+    definitions: list[Function | ast.ClassDef] = [
+        each for scope in module.scopes for each in scope.all(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)  # type: ignore[misc]
+    ]
+    declared: set[Scope] = set()
+    for line in (line for line, comment in module.comments.items() if _PRODUCER.search(comment)):
+        around = [each for each in definitions if _first_line(module, each) <= line <= (each.end_lineno or 0)]
+        if not around:
+            return set(module.scopes)
+        inner = max(around, key=lambda each: each.lineno)
+        within = range(inner.lineno, (inner.end_lineno or 0) + 1)
+        declared.update(scope for scope in module.scopes if getattr(scope.node, "lineno", 0) in within)
+    return declared
+
+
+def _first_line(module: Module, definition: Function | ast.ClassDef) -> int:
+    line = min(each.lineno for each in (definition, *definition.decorator_list))
+    while line > 1 and module.lines[line - 2].lstrip().startswith("#"):
+        line -= 1
+    return line

@@ -1,0 +1,81 @@
+"""The changes that a rule can ask for. They name `ast` nodes, and `rewrite` makes them with libcst.
+
+In `code`, the name KEPT stands for the node `keep`, which moves with its own formatting and comments.
+"""
+
+from __future__ import annotations
+
+import ast
+from typing import NamedTuple
+
+KEPT = "__kept__"
+
+
+class Replace(NamedTuple):
+    node: ast.expr
+    code: str
+    keep: ast.expr | None = None
+
+
+class ReplaceStatement(NamedTuple):
+    """Empty `code` removes the statement."""
+
+    node: ast.stmt
+    code: str
+    keep: ast.expr | None = None
+
+
+class Insert(NamedTuple):
+    """Add statements beside `node`."""
+
+    node: ast.stmt
+    code: str
+    after: bool = True
+
+
+class AddElse(NamedTuple):
+    node: ast.If
+    code: str
+
+
+class Unwrap(NamedTuple):
+    """Replace an `if` by its body."""
+
+    node: ast.If
+
+
+class ChangeArguments(NamedTuple):
+    """Append arguments, after dropping the keywords named and any positional ones past `positional`."""
+
+    node: ast.Call
+    add: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    positional: int | None = None
+
+
+class AddItems(NamedTuple):
+    node: ast.Dict
+    items: tuple[str, ...]
+
+
+class DropFilters(NamedTuple):
+    """Remove the `if` clauses of a comprehension's first `for`."""
+
+    node: ast.ListComp | ast.DictComp
+
+
+class Import(NamedTuple):
+    """`from module import name as alias`, or `import module as alias` if there is no name."""
+
+    module: str
+    name: str | None
+    alias: str
+
+    @property
+    def code(self) -> str:
+        statement = f"from {self.module} import {self.name}" if self.name else f"import {self.module}"
+        return statement if self.alias == (self.name or self.module) else f"{statement} as {self.alias}"
+
+
+NodeEdit = Replace | ReplaceStatement | Insert | AddElse | Unwrap | ChangeArguments | AddItems | DropFilters
+Edit = NodeEdit | Import

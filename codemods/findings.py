@@ -1,0 +1,93 @@
+"""What a rule is, what it returns, and what the user is shown."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from .analysis.scope import Scope
+from .edits import Edit
+
+
+class Change(NamedTuple):
+    """What a fix does to a batch, so that code which could notice it can be looked for.
+
+    `before` is what used to be at `keys` and `after` what is there now. No keys means any key.
+    `value` is the new value, if it passes through a variable on its way into the batch.
+    """
+
+    batch: ast.expr
+    keys: tuple[str, ...]
+    before: Literal["missing", "none"]
+    after: Literal["none", "rows"]
+    value: ast.expr | None = None
+
+
+class Fix(NamedTuple):
+    """`risks` are the reasons, evident on the spot, why the edits could break working code."""
+
+    edits: Sequence[Edit]
+    risks: Sequence[str] = ()
+    changes: Sequence[Change] = ()
+
+
+class Hazard(NamedTuple):
+    """One place that a rule objects to. A `# noqa` counts on `node` and on each of `also`."""
+
+    node: ast.expr | ast.stmt
+    message: str
+    advice: str
+    fix: Fix | None = None
+    also: Sequence[ast.expr | ast.stmt] = ()
+
+
+class Example(NamedTuple):
+    """Code that a rule reports, with the result of `fix --unsafe-fixes` if there is a fix."""
+
+    title: str
+    before: str
+    after: str | None = None
+    safe: bool = False
+
+
+class Rule(NamedTuple):
+    code: str
+    name: str
+    summary: str
+    explanation: str
+    find: Callable[[Scope], Iterable[Hazard]]
+    failing: Sequence[Example]
+    passing: Sequence[Example]
+
+
+class Consumer(NamedTuple):
+    """A line that could tell a batch after a fix from the batch before it."""
+
+    path: Path
+    line: int
+    how: str
+
+
+class Finding(NamedTuple):
+    """A hazard, with the verdict on its fix. Lines and columns count from 1; `end_column` is exclusive."""
+
+    path: Path
+    line: int
+    column: int
+    end_column: int
+    code: str
+    message: str
+    advice: str
+    function: str
+    source_line: str
+    edits: Sequence[Edit] = ()
+    risks: Sequence[str] = ()
+    consumers: Sequence[Consumer] = ()
+
+    @property
+    def fix(self) -> Literal["safe", "unsafe"] | None:
+        if not self.edits:
+            return None
+        return "unsafe" if self.risks or self.consumers else "safe"

@@ -1,0 +1,267 @@
+"""Work out, from how each row is made, the axis on which rows differ in length."""
+
+from __future__ import annotations
+
+import ast
+from typing import Literal, NamedTuple
+
+from ...analysis import vocabulary
+from ...analysis.rows import additions
+from ...analysis.scope import Scope
+from ...analysis.syntax import argument, callee, integer, is_none, last_name, names, receiver, text, words
+
+_MAX_HOPS = 12
+_SAME_SHAPE = {
+    *("to", "cpu", "cuda", "clone", "detach", "contiguous", "long", "int", "float", "bool", "half", "double"),
+    *("bfloat16", "type", "type_as", "abs", "exp", "log", "clamp", "masked_fill", "copy", "pin_memory", "roll"),
+    *("ones_like", "zeros_like", "full_like", "empty_like", "rand_like", "randn_like", "from_numpy", "softmax"),
+}
+_SIZED = ("zeros", "ones", "empty", "rand", "randn", "full", "new_zeros", "new_ones", "new_empty", "new_full")
+_FLAT = ("arange", "flatten", "ravel", "randperm", "linspace", "masked_select")
+
+
+class Axis(NamedTuple):
+    """Rows are 1-D, cut at `dim` (the batch being 0), cut on their last axis, unbound from `source`, or unknown."""
+
+    kind: Literal["flat", "cut", "last", "unbound", "unknown"]
+    dim: int = 0
+    source: ast.expr | None = None
+
+
+_FIRST, _UNKNOWN = Axis("cut", 1), Axis("unknown")
+
+
+def axes_of_rows(scope: Scope, rows: ast.expr, hops: int = _MAX_HOPS) -> set[Axis]:
+    """One axis for each way in which a row of this list can be made."""
+    if _asserted_flat(scope, rows, rows):
+        return {Axis("flat")}
+    found = _rows(scope, rows, hops - 1) if hops else {_UNKNOWN}
+    # The rows of one tensor share their ragged axis, so a cut in any of them speaks for the rest.
+    cuts = {axis for axis in found if axis.kind in ("cut", "last")}
+    return by_name(cuts | (found & {Axis("flat")}) if cuts else found, last_name(rows))
+
+
+def _rows(scope: Scope, rows: ast.expr, hops: int) -> set[Axis]:
+    if isinstance(rows, ast.ListComp | ast.GeneratorExp):
+        return _row(scope, rows.elt, hops)
+    if isinstance(rows, ast.List | ast.Tuple):
+        if literal := _differing_axis(rows):
+            return {literal}
+        each_row = (
+            axes_of_rows(scope, each.value, hops) if isinstance(each, ast.Starred) else _row(scope, each, hops)
+            for each in rows.elts
+        )
+        return set().union(*each_row)
+    if isinstance(rows, ast.Name):
+        found: set[Axis] = set()
+        for binding in scope.bindings(rows.id, rows):
+            known = binding.kind == "value" and binding.value
+            found |= axes_of_rows(scope, known, hops) if known else {_from_annotation(scope, rows)}
+        for call in additions(scope, rows):
+            found |= (axes_of_rows if callee(call) == "extend" else _row)(scope, call.args[-1], hops)
+        return found or {_UNKNOWN}
+    if isinstance(rows, ast.Subscript) and isinstance(rows.slice, ast.Slice):
+        return axes_of_rows(scope, rows.value, hops)
+    if isinstance(rows, ast.BinOp):
+        sides = [rows.left, rows.right] if isinstance(rows.op, ast.Add) else [rows.left]
+        return set().union(*(axes_of_rows(scope, side, hops) for side in sides))
+    return _returned_rows(scope, rows, hops) if isinstance(rows, ast.Call) else {_UNKNOWN}
+
+
+def _returned_rows(scope: Scope, call: ast.Call, hops: int) -> set[Axis]:
+    name = callee(call)
+    tensor, given = _operands(scope, call)
+    if name == "unbind" and tensor:
+        return by_name({Axis("unbound", source=tensor)}, last_name(tensor))
+    if name in ("split", "chunk", "tensor_split", "split_with_sizes"):
+        return {_along(argument(given, 1, "dim"))}
+    if name in ("list", "tuple", "sorted", "reversed") and call.args:
+        return axes_of_rows(scope, call.args[0], hops)
+    return {_UNKNOWN}
+
+
+def _row(scope: Scope, row: ast.expr, hops: int) -> set[Axis]:
+    if not hops:
+        return {_UNKNOWN}
+    if isinstance(row, ast.Name):
+        found: set[Axis] = set()
+        for binding in scope.bindings(row.id, row):
+            if binding.kind == "value" and binding.value:
+                found |= _row(scope, binding.value, hops - 1)
+            elif binding.kind == "element" and binding.value:
+                found |= axes_of_rows(scope, binding.value, hops - 1)
+            else:
+                found.add(_UNKNOWN)
+        return by_name(found or {_UNKNOWN}, row.id)
+    if isinstance(row, ast.IfExp):
+        return _row(scope, row.body, hops - 1) | _row(scope, row.orelse, hops - 1)
+    if isinstance(row, ast.BinOp):
+        sides = (_row(scope, side, hops - 1) for side in (row.left, row.right))
+        return set().union(*sides) - {_UNKNOWN} or {_UNKNOWN}
+    if isinstance(row, ast.Subscript):
+        return _indexed(scope, row, hops - 1)
+    if isinstance(row, ast.Call):
+        return _computed(scope, row, hops - 1)
+    if isinstance(row, ast.Attribute) and row.attr == "T":
+        return {_UNKNOWN}
+    return by_name({_UNKNOWN}, last_name(row))
+
+
+def _indexed(scope: Scope, row: ast.Subscript, hops: int) -> set[Axis]:
+    if _asserted_flat(scope, row.value, row):
+        return {Axis("flat")}
+    indices = row.slice.elts if isinstance(row.slice, ast.Tuple) else [row.slice]
+    kept = [each for each in indices if is_none(each) or not _is_scalar(scope, each)]
+    cuts = [place for place, each in enumerate(kept) if _is_cut(scope, each)]
+    if not cuts:
+        if len(kept) > 2 and text(kept[0]) == text(kept[-1]) == ":":
+            return {_FIRST}  # `row[:, heads, :]` picks features of each token
+        if kept:
+            return _row(scope, row.value, hops)
+        return by_name(axes_of_rows(scope, row.value, hops), last_name(row))
+    if any(_is_ellipsis(each) for each in kept[: cuts[0]]):
+        return {Axis("last") if cuts[0] == len(kept) - 1 else _UNKNOWN}
+    return {Axis("cut", cuts[0] + 1)}
+
+
+def _is_ellipsis(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and node.value is Ellipsis
+
+
+def _is_scalar(scope: Scope, index: ast.expr) -> bool:
+    """Whether an index picks one entry, and so removes an axis."""
+    value = scope.resolve(index)
+    if isinstance(value, ast.Slice | ast.Compare) or _is_ellipsis(value) or callee(value) in ("slice", "bool"):
+        return False
+    if isinstance(value, ast.UnaryOp) and isinstance(value.op, ast.Invert):
+        return False
+    spelled = {*words(last_name(index)), *words(last_name(value))}
+    if binding := scope.definition(index):
+        spelled.update(words(last_name(binding.value)) if "indices" not in last_name(binding.value) else ())
+        spelled -= {"indices"} if binding.kind == "element" else set()
+    return callee(value) == "range" or not spelled & {"mask", "masks", "keep", "valid", "indices", "nonzero"}
+
+
+def _is_cut(scope: Scope, index: ast.expr) -> bool:
+    """Whether an index takes a part whose size can change from one row to the next."""
+    if is_none(index) or _is_ellipsis(index):
+        return False
+    value = scope.resolve(index)
+    if isinstance(value, ast.Slice) and not names(value):
+        return False
+    loops = [each for each in scope.ancestors(index) if isinstance(each, ast.ListComp | ast.GeneratorExp)]
+    # In a comprehension, a slice that ignores the loop variables is the same for every row.
+    return not loops or any(names(index) & names(each.target) for each in loops[0].generators)
+
+
+def _computed(scope: Scope, call: ast.Call, hops: int) -> set[Axis]:
+    name = callee(call)
+    tensor, given = _operands(scope, call)
+    if name in _FLAT or (name in ("view", "reshape") and [integer(each) for each in given.args] == [-1]):
+        return {Axis("flat")}
+    if name in _SAME_SHAPE and tensor:
+        return _row(scope, tensor, hops)
+    if name in ("cat", "concat", "concatenate"):
+        return {_along(argument(call, 1, "dim", "axis"))}
+    if name == "narrow":
+        return {_along(argument(given, 0, "dim"))}
+    if name in _SIZED or name in ("view", "reshape", "expand", "randint"):
+        sizes = _sizes(given if name in ("view", "reshape", "expand") else call)
+        varying = [place for place, size in enumerate(sizes) if _varies(scope, size)]
+        if len(sizes) == 1 and not isinstance(sizes[0], ast.Starred):
+            return {_FIRST if not isinstance(scope.resolve(sizes[0]), ast.Attribute) else _UNKNOWN}
+        return {Axis("cut", varying[0] + 1) if varying else _UNKNOWN}
+    if name in ("tensor", "as_tensor", "LongTensor", "FloatTensor") and call.args:
+        data = scope.resolve(call.args[0])
+        inner = data.left if isinstance(data, ast.BinOp) else data
+        nested = isinstance(inner, ast.List) and any(not isinstance(e, ast.Constant | ast.Name) for e in inner.elts)
+        return {_UNKNOWN if nested or "position" in text(call.args[0]) else Axis("flat")}
+    if name == "stack" and call.args and not argument(call, 1, "dim"):
+        parts = axes_of_rows(scope, call.args[0], hops)
+        return {Axis("cut", max(each.dim, 1) + 1) if each.kind in ("flat", "cut") else _UNKNOWN for each in parts}
+    return {_UNKNOWN} if name in ("transpose", "permute", "t", "unsqueeze") else by_name({_UNKNOWN}, name)
+
+
+def _operands(scope: Scope, call: ast.Call) -> tuple[ast.expr | None, ast.Call]:
+    """The tensor and the other arguments, alike for `x.f(a)` and `torch.f(x, a)`."""
+    holder = receiver(call)
+    if holder and scope.dotted(holder) != "torch":
+        return holder, call
+    return argument(call, 0), ast.Call(call.func, call.args[1:], call.keywords)
+
+
+def _along(dim: ast.expr | None) -> Axis:
+    place = 0 if dim is None else integer(dim)
+    if place is None or place < -1:
+        return _UNKNOWN
+    return Axis("last") if place == -1 else Axis("cut", place + 1)
+
+
+def _sizes(call: ast.Call) -> list[ast.expr]:
+    shapes = [each for each in (*call.args, argument(call, None, "size")) if isinstance(each, ast.Tuple | ast.List)]
+    return shapes[0].elts if shapes else call.args
+
+
+def _varies(scope: Scope, size: ast.expr) -> bool:
+    loops = [each for each in scope.ancestors(size) if isinstance(each, ast.ListComp | ast.GeneratorExp | ast.For)]
+    if not loops:
+        return integer(size) in (None, -1)
+    inside = (each for name in names(size) for each in scope.bindings(name, size))
+    return integer(size) == -1 or any(scope.inside(each.node, loops[0]) for each in inside)
+
+
+def _differing_axis(rows: ast.List | ast.Tuple) -> Axis | None:
+    """For `[torch.ones(4, 5), torch.ones(4, 7)]`."""
+    calls = [each for each in rows.elts if isinstance(each, ast.Call) and callee(each) in _SIZED]
+    if len(calls) < max(2, len(rows.elts)):
+        return None
+    shapes = zip(*([text(size) for size in _sizes(call)] for call in calls), strict=False)
+    return next((Axis("cut", place) for place, sizes in enumerate(shapes, 1) if len(set(sizes)) > 1), None)
+
+
+def _from_annotation(scope: Scope, rows: ast.Name) -> Axis:
+    """A jaxtyping shape with one axis, as in `list[Int[Tensor, "seq"]]`."""
+    annotation = getattr(getattr(scope.definition(rows), "node", None), "annotation", None)
+    shapes = [each.value for each in ast.walk(annotation or rows) if isinstance(each, ast.Constant)]
+    single = len(shapes) == 1 and isinstance(shapes[0], str) and shapes[0].strip().isidentifier()
+    return Axis("flat") if single and "Tensor, " in text(annotation or rows) else _UNKNOWN
+
+
+def by_name(found: set[Axis], name: str) -> set[Axis]:
+    """Where the code does not say, a name such as `input_ids` or `log_probs` does."""
+    spelled = words(name)
+    if "position" in spelled or "pos" in spelled:
+        return found
+    if vocabulary.has(name, vocabulary.ALONG_TOKENS) or "ids" in spelled or "model_output" in name:
+        return {_FIRST if axis.kind in ("unknown", "unbound") else axis for axis in found}
+    return found
+
+
+def _asserted_flat(scope: Scope, subject: ast.expr, at: ast.expr) -> bool:
+    """Whether an `if` or an `assert` on the way to `at` has shown the subject, or its rows, to be 1-D."""
+    line = [at, *scope.ancestors(at)]
+    tests = [(each.test, True) for each in scope.preceding(at) if isinstance(each, ast.Assert)]
+    for each in scope.preceding(at):
+        if isinstance(each, ast.If) and isinstance(each.body[-1], ast.Return | ast.Raise):
+            tests.append((each.test, False))
+    for child, above in zip(line, line[1:], strict=False):  # noqa: RUF007
+        if isinstance(above, ast.If | ast.IfExp) and child is not above.test:
+            tests.append((above.test, child is above.body or (isinstance(above, ast.If) and child in above.body)))
+    return any(_says_flat(scope, test, holds, subject) for test, holds in tests)
+
+
+def _says_flat(scope: Scope, test: ast.expr, holds: bool, subject: ast.expr) -> bool:
+    if isinstance(test, ast.Call) and callee(test) == "all" and holds and test.args:
+        over = test.args[0]
+        if isinstance(over, ast.GeneratorExp) and text(over.generators[0].iter) == text(subject):
+            return _says_flat(scope, over.elt, True, over.generators[0].target)
+    if not isinstance(test, ast.Compare):
+        return False
+    rank = text(scope.resolve(test.left))
+    owners = (text(subject), f"{text(subject)}[0]")
+    if rank not in {form.format(each) for each in owners for form in ("{}.dim()", "{}.ndim", "len({}.shape)")}:
+        return False
+    claim = (type(test.ops[0]), integer(test.comparators[0]))
+    if holds:
+        return claim in ((ast.Eq, 1), (ast.Lt, 2), (ast.LtE, 1))
+    return claim in ((ast.NotEq, 1), (ast.GtE, 2), (ast.Gt, 1))

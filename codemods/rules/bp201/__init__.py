@@ -1,0 +1,25 @@
+"""BP201: a producer whose key set, or whose None-or-rows value, depends on the data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ...analysis.scope import Scope
+from ...findings import Hazard, Rule
+from . import branches, displays, dropped, examples, optional_values
+
+
+def find(scope: Scope) -> Iterator[Hazard]:
+    for form in (branches, displays, dropped, optional_values):
+        yield from form.find(scope)
+
+
+RULE = Rule(
+    code="BP201",
+    name="data-dependent-keys",
+    summary="a producer whose key set, or whose None-or-rows value, depends on the data",
+    explanation=examples.EXPLANATION,
+    find=find,
+    failing=examples.FAILING,
+    passing=examples.PASSING,
+)

@@ -1,0 +1,193 @@
+"""The two repairs: make a value hold for every input, or put a fill where it was missing."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Sequence
+
+from ...analysis import rows as row_lists
+from ...analysis.guards import Guard, Presence, presence
+from ...analysis.scope import Scope
+from ...analysis.syntax import (
+    assignment,
+    callee,
+    contains,
+    is_none,
+    is_path,
+    item_read,
+    listed,
+    substituted,
+    text,
+)
+from ...edits import KEPT, DropFilters, Edit, Replace, ReplaceStatement
+from ...findings import Change, Fix, Hazard
+from .entries import Entry
+from .producers import Producer
+
+
+def combined(fixes: Iterable[Fix | None]) -> Fix | None:
+    """All of them, or None if any one is not possible."""
+    edits: list[Edit] = []
+    risks: list[str] = []
+    changes: list[Change] = []
+    for fix in fixes:
+        if fix is None:
+            return None
+        edits += fix.edits
+        risks += [risk for risk in fix.risks if risk not in risks]
+        changes += [change for change in fix.changes if change not in changes]
+    return Fix(edits, risks, changes)
+
+
+def change(producer: Producer, mapping: ast.expr, entry: Entry, *, was_none: bool = False) -> Fix:
+    return Fix([], changes=[Change(mapping, entry.names, "none" if was_none else "missing", "none" if producer.is_row else "rows")])
+
+
+def hazard(
+    node: ast.expr | ast.stmt,
+    producer: Producer,
+    entries: Sequence[Entry],
+    fix: Fix | None,
+    *,
+    was_none: bool = False,
+) -> Hazard:
+    names = list(dict.fromkeys(f"`{name}`" for each in entries for name in each.names))
+    keys, are = listed(names or ["a key"]), "are" if len(names) > 1 else "is"
+    also = [each.value for each in entries]
+    if producer.is_row:
+        message = f"{keys} {are} in some rows and not in others, so the keys of a batch depend on its rows"
+        return Hazard(node, message, "give every row the same keys, with None where it lacks a value", fix, also)
+    deciders = {"some": "whether any row has data", "every": "whether every row has data", "first": "its first row"}
+    decider = deciders[producer.guard.kind] if producer.guard else "a condition"
+    state = "None or one value per row" if was_none else "in a shard or not"
+    message = f"{keys} {are} {state}, depending on {decider}, so shards disagree and rows slip when they merge"
+    advice = "always give one entry per row, with None where a row lacks the value"
+    if producer.destination.tensors_only:
+        advice = "a TensorDict can't hold None: fill in a default tensor, or declare the field with `Fill`"
+    return Hazard(node, message, advice, fix, also)
+
+
+def fill(scope: Scope, producer: Producer, entry: Entry) -> tuple[str, Fix | None]:
+    """Code for the value of a key that no row has, and what using it entails."""
+    if not entry.names or producer.destination.tensors_only:
+        return "", None
+    if producer.is_row or isinstance(entry.value, ast.Constant):
+        return "None", Fix([])
+    step = row_lists.built(scope, entry.value)
+    if producer.count is None or (step and not step.aligned):
+        return "", None
+    risks = []
+    if not step and not _is_guarded_list(scope, producer.guard, entry.value):
+        risks.append(
+            f"`{entry.names[0]}` is not evidently a list with one entry per row, so its fill may not merge with it"
+        )
+    if producer.destination.object_arrays or row_lists.object_array_items(scope.resolve(entry.value)):
+        numpy, imports = scope.module.reference("numpy", None, "np")
+        return f"{numpy}.full({producer.count}, None, dtype=object)", Fix(imports, risks)
+    return f"[None] * {producer.count}", Fix([], risks)
+
+
+def _is_guarded_list(scope: Scope, guard: Guard | None, value: ast.expr) -> bool:
+    items = row_lists.iterated(row_lists.object_array_items(value) or value)
+    return text(items) == text(guard.rows) if guard else scope.annotation(items).lower().startswith("list")
+
+
+def unconditional(
+    scope: Scope, producer: Producer, test: ast.expr, value: ast.expr, *, taken_when: bool
+) -> Fix | None:
+    """What it takes for `value`, now used when `test` is `taken_when`, to be right for every input."""
+    if producer.is_row:
+        own = presence(test)
+        return _tolerant(scope, value, own) if own and own.wanted == taken_when and own.how != "truthy" else None
+    guard = producer.guard
+    if guard is None or not guard.alone or guard.wanted != taken_when or producer.destination.tensors_only:
+        return None
+    items = row_lists.object_array_items(value) or value
+    if items is not value and (guard.test is None or guard.test.how == "truthy"):
+        return None  # an array of empty lists would get a second axis
+    made = scope.resolve(items)
+    if items is value and producer.destination.object_arrays and not row_lists.object_array_items(made):
+        return None
+    if isinstance(made, ast.ListComp) and len(made.generators) == 1 and made.generators[0].ifs:
+        own = made is items or _is_only_read_by(scope, items, test)
+        return _unfiltered(scope, made) if own else None
+    if isinstance(items, ast.ListComp):
+        return _for_every_row(scope, guard, items)
+    step = row_lists.built(scope, items)
+    is_list = step.aligned if step else _is_guarded_list(scope, guard, items)
+    ready = isinstance(items, ast.Name) and _is_always_bound(scope, items, test)
+    return Fix([]) if is_list and ready else None
+
+
+def _is_always_bound(scope: Scope, name: ast.Name, at: ast.expr) -> bool:
+    binding = scope.definition(name)
+    if binding is None:
+        return False
+    return binding.kind == "parameter" or binding.node in scope.preceding(at)
+
+
+def _is_only_read_by(scope: Scope, name: ast.expr, test: ast.expr) -> bool:
+    others = (each for each in scope.occurrences(name) if each is not name)
+    return all(scope.inside(each, test) for each in others)
+
+
+def _tolerant(scope: Scope, value: ast.expr, test: Presence) -> Fix | None:
+    """Edits after which `value` gives None where `test` fails, if it is just the thing tested."""
+    tested = (test.subject, test.key) if test.key else item_read(test.subject)
+    read = item_read(value)
+    if text(value) == text(test.subject) and not test.key:
+        return Fix([])
+    if not (tested and read and [*map(text, tested)] == [*map(text, read)]):
+        return None
+    if isinstance(value, ast.Subscript):
+        return Fix([Replace(value, f"{scope.module.operand(read[0])}.get({scope.module.code(read[1])})")])
+    return Fix([]) if callee(value) == "get" else None
+
+
+def _for_every_row(scope: Scope, guard: Guard, values: ast.ListComp) -> Fix | None:
+    loop, cell = values.generators[0], values.elt
+    if len(values.generators) > 1 or not isinstance(loop.target, ast.Name):
+        return None
+    row = loop.target.id
+    if text(cell) == row or (isinstance(cell, ast.IfExp) and (is_none(cell.orelse) or is_none(cell.body))):
+        return Fix([]) if text(loop.iter) == text(guard.rows) and guard.kind == "some" else None
+    if not (guard.test and guard.row) or text(loop.iter) != text(guard.rows):
+        return None
+    test = guard.test._replace(subject=substituted(guard.test.subject, ast.Name(guard.row), row))
+    if fix := _tolerant(scope, cell, test):
+        return fix
+    needed = ast.Subscript(test.subject, test.key) if test.key else test.subject
+    # Where only some rows had to have the value, the cell has been computed for the others too: keep that.
+    if not contains(cell, needed) or (guard.kind == "some" and not test.key):
+        return None
+    subject = ast.unparse(test.subject)
+    condition = {"not none": f"{subject} is not None", "truthy": subject}.get(test.how)
+    condition = condition or f"{scope.module.code(test.key or cell)} in {subject}"
+    return Fix([_or_none(cell, condition)])
+
+
+def _or_none(cell: ast.expr, condition: str) -> Replace:
+    kept = f"({KEPT})" if isinstance(cell, ast.IfExp | ast.Lambda) else KEPT
+    return Replace(cell, f"{kept} if {condition} else None", keep=cell)
+
+
+def _unfiltered(scope: Scope, values: ast.ListComp) -> Fix:
+    """Keep a place for the rows that the filter left out."""
+    filters = values.generators[0].ifs
+    test = presence(filters[0]) if len(filters) == 1 else None
+    simple = _tolerant(scope, values.elt, test) if test and test.wanted and test.how != "truthy" else None
+    condition = " and ".join(map(scope.module.operand if len(filters) > 1 else scope.module.code, filters))
+    edits = simple.edits if simple else [_or_none(values.elt, condition)]
+    return Fix([*edits, DropFilters(values)], ["the list gets a None for each row that it used to skip"])
+
+
+def without_flag(scope: Scope, test: ast.expr) -> Fix:
+    """Remove a flag that nothing will read once its one test is gone."""
+    flag = test.operand if isinstance(test, ast.UnaryOp) else test
+    binding = scope.definition(flag)
+    if binding is None or not is_path(flag) or scope.outer is None or callee(binding.value) not in ("any", "all"):
+        return Fix([])
+    inner = (each for each in scope.module.scopes if each.outer is scope)
+    unread = len(scope.occurrences(flag)) == 1 and not any(each.occurrences(flag) for each in inner)
+    own = assignment(binding.node)
+    return Fix([ReplaceStatement(scope.statement(binding.node), "")] if unread and own and own[1] is binding.value else [])

@@ -1,0 +1,159 @@
+"""A field that is one value per row in some shards and a bare None in others."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...analysis import vocabulary
+from ...analysis.flow import follow, is_constructor
+from ...analysis.guards import over_rows
+from ...analysis.scope import Scope
+from ...analysis.syntax import assignment, callee, is_none, is_path, last_name, position, text, words
+from ...edits import KEPT, AddElse, Replace, ReplaceStatement, Unwrap
+from ...findings import Change, Fix, Hazard
+from .entries import Entry, key_names
+from .filling import combined, fill, hazard, unconditional, without_flag
+from .producers import Producer, judge
+
+_MAKERS = ("make", "build", "create", "new", "pack", "update", "dict")
+
+
+class Choice(NamedTuple):
+    """`node` yields `value` when its test is `taken_when`, and otherwise `none`. The result is read from `result`."""
+
+    node: ast.If | ast.IfExp
+    value: ast.expr
+    none: ast.expr
+    taken_when: bool
+    result: ast.expr
+
+
+class Slot(NamedTuple):
+    """The place in a mapping, or in an object, where the value lands."""
+
+    holder: ast.expr
+    names: tuple[str, ...]
+    read: ast.expr
+
+
+def find(scope: Scope) -> Iterator[Hazard]:
+    for choice in _choices(scope):
+        if not scope.declared and not over_rows(scope, choice.node.test):
+            continue
+        for slot in _slots(scope, choice.result):
+            entry = Entry("", slot.names, choice.value)
+            producer = judge(scope, choice.node.test, slot.holder, [entry])
+            if producer and not producer.is_row and not isinstance(choice.value, ast.Constant):
+                change = Change(slot.holder, slot.names, "none", "rows", choice.result)
+                repair = _drop_condition(scope, choice, producer) or _fill_in(scope, choice, producer, entry)
+                fix = combined([repair, Fix([], list(_risks(scope, choice, slot)), [change])])
+                found = hazard(choice.node, producer, [entry], fix, was_none=True)
+                yield found._replace(also=[choice.none, choice.value, slot.read])
+                break
+
+
+def _choices(scope: Scope) -> Iterator[Choice]:
+    for node in scope.all(ast.IfExp):
+        if is_none(node.orelse) != is_none(node.body):
+            value, none = (node.body, node.orelse) if is_none(node.orelse) else (node.orelse, node.body)
+            yield Choice(node, value, none, value is node.body, node)
+    for branch in scope.all(ast.If):
+        sides = [_assigned(side) for side in (branch.body, branch.orelse)]
+        for name, (target, _) in (sides[1] | sides[0]).items():
+            earlier = scope.bindings(name, branch)[-1:]
+            values = [side[name][1] if name in side else earlier and earlier[0].value for side in sides]
+            if not (values[0] and values[1]) or is_none(values[0]) == is_none(values[1]):
+                continue
+            if all(name in side for side in sides) or earlier[0].kind == "value":
+                taken_when = is_none(values[1])
+                yield Choice(branch, values[not taken_when], values[taken_when], taken_when, target)
+
+
+def _assigned(block: list[ast.stmt]) -> dict[str, tuple[ast.expr, ast.expr]]:
+    """The last assignment to each name in a block, or in the first branch of an `elif`."""
+    if len(block) == 1 and isinstance(block[0], ast.If):
+        block = block[0].body
+    return {pair[0].id: pair for pair in map(assignment, block) if pair and isinstance(pair[0], ast.Name)}
+
+
+def _slots(scope: Scope, result: ast.expr) -> Iterator[Slot]:
+    for node, route in follow(scope, result):
+        above = scope.parent[node]
+        call = scope.parent[above] if isinstance(above, ast.keyword) else above
+        target, value = assignment(above) or (None, None)
+        if route:
+            continue
+        if isinstance(above, ast.Dict) and node in above.values and (key := above.keys[above.values.index(node)]):
+            yield Slot(above, key_names(scope, key) or (text(key),), node)
+        elif value is node and isinstance(target, ast.Subscript) and is_path(target.value):
+            yield Slot(target.value, key_names(scope, target.slice) or (text(target.slice),), node)
+        elif value is node and isinstance(target, ast.Attribute) and is_path(target.value):
+            yield Slot(target.value, (target.attr,), node)
+        elif isinstance(call, ast.Call) and node is not call.func and _makes_a_batch(scope, call):
+            name = getattr(above, "arg", None) or _field_at(scope, call, node)
+            updated = call.func.value if callee(call) == "update" and isinstance(call.func, ast.Attribute) else call
+            yield Slot(updated, (name or last_name(node) or "a field",), node)
+
+
+def _makes_a_batch(scope: Scope, call: ast.Call) -> bool:
+    name = callee(call)
+    if scope.declared and isinstance(scope.parent[call], ast.Return):
+        return True
+    if vocabulary.is_not_data(name) or vocabulary.has(name, frozenset({"generate", "process", "processor"})):
+        return False
+    return is_constructor(call) or vocabulary.has(name, vocabulary.BATCH) or words(name)[:1] in [(w,) for w in _MAKERS]
+
+
+def _field_at(scope: Scope, call: ast.Call, given: ast.expr) -> str | None:
+    """The field that a positional argument fills, if the class is defined in this file."""
+    for definition in scope.module.scopes[0].all(ast.ClassDef):
+        if definition.name == callee(call) and given in call.args:
+            fields = [text(each.target) for each in definition.body if isinstance(each, ast.AnnAssign)]
+            return next(iter(fields[call.args.index(given) :]), None)
+    return None
+
+
+def _risks(scope: Scope, choice: Choice, slot: Slot) -> Iterator[str]:
+    call = scope.parent[slot.read]
+    if isinstance(call, ast.Call) and not _field_at(scope, call, slot.read):
+        yield "the field is passed by position, so the code that reads it can't be found"
+    for node, route in follow(scope, choice.result):
+        if not route and node is not slot.read and isinstance(scope.parent[node], ast.Call | ast.keyword):
+            yield f"the value is also passed to a call on line {node.lineno}"
+
+
+def _drop_condition(scope: Scope, choice: Choice, producer: Producer) -> Fix | None:
+    node = choice.node
+    tidy = without_flag(scope, node.test)
+    if isinstance(node, ast.IfExp):
+        repair = unconditional(scope, producer, node.test, choice.value, taken_when=choice.taken_when)
+        return combined([repair, Fix([Replace(node, KEPT, keep=choice.value)]), tidy])
+    if len(node.body) > 1 or len(node.orelse) > 1 or scope.is_elif(node):
+        return None
+    if not all(assignment(each) and text(choice.result) in _assigned([each]) for each in (*node.body, *node.orelse)):
+        return None
+    if position(choice.value) < position(node):
+        # `if not any(rows): rows = None`: the list was whole already.
+        own = next((each for each in scope.occurrences(choice.result) if scope.inside(each, node.test)), None)
+        repair = own and unconditional(scope, producer, node.test, own, taken_when=choice.taken_when)
+        return combined([repair, Fix([ReplaceStatement(node, "")]), tidy])
+    repair = unconditional(scope, producer, node.test, choice.value, taken_when=choice.taken_when)
+    if node.orelse:
+        only = ReplaceStatement(node, f"{text(choice.result)} = {KEPT}", keep=choice.value)
+        return combined([repair, Fix([only]), tidy])
+    default = scope.statement(choice.none)
+    unread = isinstance(default, ast.Assign) and assignment(default) and next(scope.preceding(node), None) is default
+    return combined([repair, Fix([Unwrap(node), *([ReplaceStatement(default, "")] if unread else [])]), tidy])
+
+
+def _fill_in(scope: Scope, choice: Choice, producer: Producer, entry: Entry) -> Fix | None:
+    if entry.names == ("batch",):
+        return None  # a whole batch of tensors, for which no list can stand
+    code, entails = fill(scope, producer, entry)
+    if scope.inside(choice.none, choice.node):
+        return combined([entails, Fix([Replace(choice.none, code)])])
+    if isinstance(choice.node, ast.If) and not choice.node.orelse:
+        return combined([entails, Fix([AddElse(choice.node, f"{text(choice.result)} = {code}")])])
+    return None

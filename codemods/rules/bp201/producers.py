@@ -1,0 +1,170 @@
+"""Tell a producer of training data from the many other places where a key is conditional."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ...analysis import rows as row_lists
+from ...analysis import vocabulary
+from ...analysis.flow import Destination, destination
+from ...analysis.guards import Guard, over_rows
+from ...analysis.scope import Scope
+from ...analysis.syntax import Loop, assignment, callee, is_path, last_name, names, root, text, words
+from .entries import Entry, display_entries, entries_before
+
+_TO_DICT = ("to_dict", "as_dict", "asdict", "todict", "to_row", "as_row", "to_record", "to_sample", "to_batch")
+_ID_LISTS = ("ids", "uid", "uids", "uuids", "sample_ids", "row_ids", "request_ids", "prompts")
+
+
+class Producer(NamedTuple):
+    """A mapping that is one row, or a batch whose `count` of rows is given as code where it is evident."""
+
+    is_row: bool
+    guard: Guard | None
+    count: str | None
+    destination: Destination
+
+
+def may_matter(scope: Scope, test: ast.expr) -> bool:
+    """A quick test that lets most conditions be passed over."""
+    return scope.declared or bool(over_rows(scope, test) or _row_names(scope, test))
+
+
+def judge(scope: Scope, test: ast.expr, mapping: ast.expr, entries: Sequence[Entry]) -> Producer | None:
+    """The producer, if `test` decides on data whether `mapping` gets these entries."""
+    guard = over_rows(scope, test)
+    row_names = _row_names(scope, test)
+    if not (scope.declared or guard or row_names):
+        return None
+    siblings = display_entries(scope, mapping) or entries_before(scope, mapping, test)
+    keys = [name for each in (*siblings.values(), *entries) for name in each.names]
+    from_rows = guard is not None and _draws_on(scope, guard, entries)
+    if not (scope.declared or from_rows or row_names):
+        return None
+    where = destination(scope, mapping)
+    is_row = bool(row_names) and _is_row(scope, mapping, keys, where, from_rows)
+    if scope.declared:
+        count = None if is_row else _count(scope, test, guard, mapping, [*entries, *siblings.values()])
+        return Producer(count is None and not from_rows, guard, count, where)
+    if not where.is_data or all(vocabulary.is_not_data(name) for each in entries for name in each.names):
+        return None
+    if is_row:
+        varies = _depends_on(scope, test, row_names) and isinstance(mapping, ast.Name | ast.Dict | ast.Call)
+        return Producer(True, None, None, where) if varies and where.whole else None
+    in_a_cell = not where.whole and (_is_per_row_function(scope) or _loop_around(scope, mapping) is not None)
+    if guard and from_rows and not (in_a_cell and not vocabulary.has(text(mapping), vocabulary.BATCH)):
+        return Producer(False, guard, row_lists.count(scope, guard.rows, test), where)
+    return None
+
+
+def _draws_on(scope: Scope, guard: Guard, entries: Iterable[Entry]) -> bool:
+    rows = {text(step.rows) for step in row_lists.lineage(scope, guard.rows)}
+    drawn = {source for each in entries for source in row_lists.sources(scope, each.value)}
+    # `x[0]` is a first row only if something goes through `x`.
+    return not rows.isdisjoint(drawn) and (guard.kind != "first" or _is_iterated(scope, guard.rows))
+
+
+def _is_iterated(scope: Scope, rows: ast.expr) -> bool:
+    above = (scope.parent[each] for each in scope.occurrences(rows))
+    goes_through = ("zip", "enumerate", "len", "stack", "cat", "array")
+    return bool(row_lists.built(scope, rows)) or any(
+        isinstance(each, Loop | ast.comprehension) or callee(each) in goes_through for each in above
+    )
+
+
+def is_row_class(scope: Scope) -> bool:
+    """Whether this is the `to_dict` of a class that holds training data."""
+    owner = scope.owner
+    if owner is None or scope.name.strip("_") not in _TO_DICT or vocabulary.is_not_data(owner.name):
+        return False
+    fields = [text(each.target) for each in owner.body if isinstance(each, ast.AnnAssign)]
+    for method in scope.module.scopes:
+        if method.owner is owner and method.name == "__init__":
+            fields += [each.arg for each in method.parameters]
+    known = sum(vocabulary.has(field, vocabulary.FIELDS) for field in fields)
+    named = vocabulary.has(owner.name, vocabulary.ROW | vocabulary.BATCH)
+    return (named and known > 0) or words(owner.name)[-1:] in (("sample",), ("experience",), ("trajectory",))
+
+
+def _is_per_row_function(scope: Scope) -> bool:
+    if scope.name == "__getitem__":
+        return True
+    first = scope.parameters[0].arg if scope.parameters else ""
+    return first in ("sample", "example", "row", "item", "record", "ex", "episode", "trajectory", "transition")
+
+
+def _loop_around(scope: Scope, node: ast.expr) -> Loop | ast.ListComp | None:
+    """The loop in each pass of which this mapping is made afresh."""
+    binding = scope.definition(node)
+    around = scope.ancestors(binding.node if binding else node)
+    made = isinstance(node, ast.Dict | ast.Call) or (binding and binding.kind == "value")
+    return next((each for each in around if isinstance(each, Loop | ast.ListComp)), None) if made else None
+
+
+def _row_names(scope: Scope, test: ast.expr) -> set[str]:
+    """The names that would stand for one row here, if a row is what is being made."""
+    if scope.name.strip("_") in _TO_DICT:
+        return {"self"}
+    found = {scope.parameters[0].arg} if _is_per_row_function(scope) and scope.parameters else set()
+    for above in scope.ancestors(test):
+        if isinstance(above, Loop) and not isinstance(above.iter, ast.Tuple | ast.List):
+            found |= names(above.target)
+        elif isinstance(above, ast.ListComp):
+            found |= names(above.generators[0].target)
+    return found
+
+
+def _is_row(scope: Scope, mapping: ast.expr, keys: list[str], where: Destination, from_rows: bool) -> bool:
+    if scope.name.strip("_") in _TO_DICT:
+        return scope.declared or is_row_class(scope)
+    fields = len({key for key in keys if vocabulary.has(key, vocabulary.FIELDS)})
+    if scope.name == "__getitem__":
+        kinds = [scope.owner.name, *map(text, scope.owner.bases)] if scope.owner else []
+        return scope.declared or fields > 1 or any("Dataset" in each for each in kinds)
+    if _is_per_row_function(scope):
+        return scope.declared or fields > 1
+    if from_rows or _loop_around(scope, mapping) is None:
+        return False
+    return scope.declared or fields > 1 or (where.collated and fields > 0)
+
+
+def _depends_on(scope: Scope, test: ast.expr, rows: set[str]) -> bool:
+    """Whether anything that goes into the test comes from the row, other than by way of a setting."""
+    queue = [test]
+    for node in queue:
+        if vocabulary.has(last_name(node), vocabulary.SWITCHES):
+            continue
+        for name in (each for each in ast.walk(node) if isinstance(each, ast.Name)):
+            if name.id in rows and not vocabulary.has(getattr(scope.parent[name], "attr", ""), vocabulary.SWITCHES):
+                return True
+            values = [each.value for each in scope.bindings(name.id, name) if each.value]
+            values += [each for call in scope.calls_on(name, "append", "setdefault", "update") for each in call.args]
+            queue += [value for value in values if value not in queue and value in scope.parent]
+    return False
+
+
+def _count(
+    scope: Scope, at: ast.expr, guard: Guard | None, mapping: ast.expr, entries: Sequence[Entry]
+) -> str | None:
+    """For a declared producer, best first: the rows themselves, a per-row list, a batch size, a list of ids."""
+    candidates = [guard.rows] if guard else []
+    candidates += [step.rows for each in entries if (step := row_lists.built(scope, each.value)) and step.aligned]
+    if isinstance(mapping, ast.Attribute) and mapping.attr in ("batch", "non_tensor_batch"):
+        candidates.append(root(mapping))
+    for candidate in candidates:
+        if count := row_lists.count(scope, candidate, at):
+            return count
+    for each in entries:
+        if each.names == ("batch_size",) and is_path(each.value):
+            return scope.module.code(each.value)
+    local = [target for target, _ in filter(None, map(assignment, scope.preceding(at)))]
+    available = {*(each.arg for each in scope.parameters), *map(text, local)}
+    if size := next((name for name in ("batch_size", "bsz", "num_rows") if name in available), None):
+        return size
+    for each in entries:
+        if each.names and each.names[0] in _ID_LISTS and (count := row_lists.count(scope, each.value, at)):
+            return count
+    lists = ("rows", "samples", "examples", "features", "items", *_ID_LISTS)
+    return next((f"len({name})" for name in lists if name in available), None)
