@@ -12,7 +12,7 @@ from torch import Tensor
 from ..contracts import ragged
 from ..contracts.replay import PrioritizedSampler
 from ..triton_kernels import copies
-from ..triton_kernels.backend import Backend
+from ..triton_kernels.backend import Backend, interpreting
 
 Trial = Callable[[torch.device], list[Tensor]]
 
@@ -91,6 +91,13 @@ def _pad_and_unpad(rows: list[Tensor]) -> list[Tensor]:
     return [padded, ragged.from_padded(padded, padded[:, 0] != 9, dim=2).values()]
 
 
+def _large_select(device: torch.device) -> list[Tensor]:
+    """Large enough for the CPU kernel's threads and streaming stores."""
+    length = 1001 if interpreting() else 1_000_001
+    rows = torch.arange(2 * length).view(2, length).to(device)
+    return [ragged.select(ragged.repack(rows, dim=1), [1, 0]).values()]
+
+
 def _replay(device: torch.device) -> list[Tensor]:
     sampler = PrioritizedSampler(300, seed=1, device=device)
     sampler.add(200, (torch.arange(200) % 17 / 4).to(device))
@@ -103,6 +110,7 @@ def _replay(device: torch.device) -> list[Tensor]:
 TRIALS: dict[str, Trial] = {
     "concat": _for_each_dtype(_concat),
     "select": _for_each_dtype(_select),
+    "large select": _large_select,
     "repack": _for_each_dtype(_repack),
     "pad and unpad": _for_each_dtype(_pad_and_unpad),
     "replay": _replay,

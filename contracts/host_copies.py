@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import ctypes
+import sys
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -23,6 +24,9 @@ INTEGER_DTYPES = frozenset(
     getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
 )
 
+# A window on memory that does not own it. ctypes would be slow to make a new class for each length.
+_Memory = ctypes.c_char * (sys.maxsize // 2)
+
 
 class HostCopy:
     """A tensor's numbers, and what it takes to tell that they are still current."""
@@ -33,7 +37,7 @@ class HostCopy:
     shape: torch.Size
     dtype: torch.dtype
     version: int
-    memory: ctypes.Array[ctypes.c_char]
+    memory: memoryview
     snapshot: bytes | None
 
     def __init__(self, array: Ints) -> None:
@@ -85,8 +89,8 @@ def remember(tensor: Tensor, array: Ints) -> HostCopy:
         return copy
     copy.address, copy.shape, copy.dtype = tensor.data_ptr(), tensor.shape, tensor.dtype
     if on_host:
-        copy.memory = (ctypes.c_char * tensor.nbytes).from_address(copy.address)
-        copy.snapshot = bytes(copy.memory)
+        copy.memory = memoryview(_Memory.from_address(copy.address))[: tensor.nbytes]
+        copy.snapshot = copy.memory.tobytes()
     else:
         copy.snapshot, copy.version = None, tensor._version
     forget = _copies.pop

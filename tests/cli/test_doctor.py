@@ -8,7 +8,7 @@ from launches import triton_launches
 from batchpact.cli.main import main
 from batchpact.triton_kernels.copies import cpu, segments
 
-TRIALS = ("concat", "select", "repack", "pad and unpad", "replay")
+TRIALS = ("concat", "select", "large select", "repack", "pad and unpad", "replay")
 
 
 def test_versions_and_every_trial_are_shown(monkeypatch, capsys):
@@ -17,7 +17,7 @@ def test_versions_and_every_trial_are_shown(monkeypatch, capsys):
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert any(line.startswith(f"torch {torch.__version__.split('+')[0]}") for line in lines)
     start = lines.index(f"cpu ({torch.get_num_threads()} threads): cpu backend")
-    assert lines[start + 1 : start + 6] == [f"{trial} ok" for trial in TRIALS]
+    assert lines[start + 1 : start + 7] == [f"{trial} ok" for trial in TRIALS]
     assert "BATCHPACT_BACKEND" not in os.environ
 
 
@@ -42,9 +42,9 @@ def test_every_triton_kernel_is_run(monkeypatch):
 def test_a_kernel_that_copies_wrongly_is_reported(monkeypatch, capsys):
     kernel = cpu._copy_bytes_kernel
 
-    def repeats_the_first_line(table, begin, end):
+    def repeats_the_first_line(table, *share):
         table[segments.SOURCE_PITCH] = 0
-        kernel(table, begin, end)
+        kernel(table, *share)
 
     monkeypatch.setenv("BATCHPACT_BACKEND", "cpu")
     monkeypatch.setattr(cpu, "_copy_bytes_kernel", repeats_the_first_line)

@@ -15,7 +15,7 @@ from .memory import HUGE_BYTES, upload
 from .segments import Ints, Table, check_runs, run_positions, run_starts
 
 # The least that one run, and one index of many, must hold for a segment to be worth planning.
-RUN_BYTES = 256 << 10
+RUN_BYTES = 1 << 20
 INDEX_BYTES = 1 << 10
 
 # index_select lacks these dtypes for some shapes.

@@ -42,6 +42,15 @@ def test_torch_sets_the_thread_count_and_threads_meet_exactly(monkeypatch, threa
         assert len(workers) == threads
 
 
+def test_streaming_copies_every_byte_at_every_alignment(monkeypatch):
+    monkeypatch.setenv("BATCHPACT_BACKEND", "cpu")
+    monkeypatch.setattr(cpu, "STREAMING_BYTES", 0)
+    lengths = np.arange(250, 390)
+    x = noise(3, int(lengths.sum()), dtype=torch.uint8)
+    jobs = [Take(x, np.arange(len(lengths)), lengths, 1), Pad(x, lengths, 1, 401, 7, "left")]
+    assert [bits(out) for out in run(jobs)] == [bits(job.reference()) for job in jobs]
+
+
 def test_numba_loads_only_for_a_large_call_and_works_after_fork_with_nowhere_to_cache(tmp_path):
     script = """
 import os, sys
