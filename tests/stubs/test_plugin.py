@@ -5,9 +5,9 @@ from mypy_runs import MYPY_VERSIONS, PLUGIN, WRITES, errors, following_torch_and
 
 STRICT = f"[tool.mypy]\n{PLUGIN}\nstrict = true\nignore_missing_imports = true\n"
 WITHOUT_TORCH = STRICT + "no_site_packages = true\n"
-WITH_TORCH = STRICT + following_torch_and(
-    "tensordict", "tensordict._td", "tensordict.base", "tensordict._tensorcollection"
-)
+TENSORDICT = ["tensordict", "tensordict._td", "tensordict.base", "tensordict._tensorcollection"]
+# tensordict has annotations but no py.typed.
+WITH_TORCH = STRICT + following_torch_and(*TENSORDICT) + "follow_untyped_imports = true\n"
 
 TYPED = """\
 import torch

@@ -160,7 +160,7 @@ def following_torch_and(*modules):
     return (
         'follow_imports = "skip"\n[[tool.mypy.overrides]]\n'
         f"module = {json.dumps([*torch, *modules])}\n"
-        'follow_imports = "normal"\nfollow_untyped_imports = true\n'
+        'follow_imports = "normal"\n'
     )
 
 
