@@ -5,7 +5,12 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
 from overlays import REPO
+from replay_model import history
+
+from batchpact.contracts.replay import PrioritizedSampler
+from batchpact.triton_kernels.sum_tree import cpu
 
 
 def run(script, **variables):
@@ -60,3 +65,12 @@ def test_the_kernels_compile_where_no_cache_can_be_written():
         """,
         NUMBA_OPT="0",
     )
+
+
+def test_torch_takes_over_where_numba_does_not_load(monkeypatch):
+    expected = history(PrioritizedSampler(100), rounds=2, batch_size=8)
+    monkeypatch.setattr(cpu, "_compiled", {})
+    monkeypatch.setattr(cpu, "_plain_entries_left", 0)
+    monkeypatch.setitem(sys.modules, "numba.extending", None)
+    with pytest.warns(UserWarning, match="numba does not load"):
+        assert history(PrioritizedSampler(100), rounds=2, batch_size=8) == expected
