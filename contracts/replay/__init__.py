@@ -1,5 +1,6 @@
 """Prioritized replay that gives the same draws on every run, backend and device."""
 
+from .buffer import PrioritizedBuffer
 from .sampler import Draw, PrioritizedSampler
 
-__all__ = ["Draw", "PrioritizedSampler"]
+__all__ = ["Draw", "PrioritizedBuffer", "PrioritizedSampler"]

@@ -58,11 +58,12 @@ _INTEGERS = _Vector("integers", "iu", np.int64, torch.int64)
 _REALS = _Vector("real numbers", "fiu", np.float64, torch.float64)
 
 
-def integers(name: str, value: Any, device: torch.device, length: int | None = None) -> Tensor:
+def integers(name: str, value: Integers, device: torch.device, length: int | None = None) -> Tensor:
     # A draw's own tensors, the usual case, need no conversion.
-    is_ready = type(value) is Tensor and value.dtype is torch.int64 and value.device == device
-    if is_ready and value.ndim == 1 and value.is_contiguous() and length in (None, value.numel()):
-        return value
+    if type(value) is Tensor and value.dtype is torch.int64 and value.device == device:
+        is_vector = value.ndim == 1 and value.is_contiguous()
+        if is_vector and length in (None, value.numel()):
+            return value
     return _as_words(name, value, _INTEGERS, device, length)
 
 

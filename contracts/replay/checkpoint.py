@@ -112,6 +112,10 @@ def unpack(
         raise ContractError(
             "is damaged", path="state.masses", expected=f"{filled} entries", found=len(state.masses)
         )
-    if type(stored["checksum"]) is not int or stored["checksum"] != _checksum(state):
-        raise ContractError("is damaged: it has changed since it was saved", path="state.checksum")
+    require_unchanged(stored, _checksum(state))
     return state
+
+
+def require_unchanged(stored: Mapping[str, Any], checksum: int) -> None:
+    if type(stored["checksum"]) is not int or stored["checksum"] != checksum:
+        raise ContractError("is damaged: it has changed since it was saved", path="state.checksum")

@@ -3,10 +3,11 @@ import math
 import pytest
 import torch
 from launches import triton_launches
+from replay_batches import contents, reloaded
 from replay_model import history, plain
 
-from batchpact.contracts import ContractError
-from batchpact.contracts.replay import PrioritizedSampler
+from batchpact.contracts import ContractError, Ragged
+from batchpact.contracts.replay import PrioritizedBuffer, PrioritizedSampler
 
 pytestmark = pytest.mark.gpu
 
@@ -73,3 +74,19 @@ def test_a_state_moves_between_devices(gpu):
         state = source.state_dict()
         target.load_state_dict({**state, "masses": state["masses"].to(gpu)})
         assert history(target, rounds=2, batch_size=64) == history(source, rounds=2, batch_size=64)
+
+
+def test_a_buffers_rows_follow_its_state_to_another_device(gpu):
+    fields, rows = {"tokens": Ragged(1)}, torch.arange(12.0, device=gpu).view(4, 3)
+    on_gpu = PrioritizedBuffer(6, fields=fields, device=gpu)
+    for _ in range(2):
+        on_gpu.add({"x": rows, "tokens": rows, "on_host": rows.cpu()}, [1, 2, 3, 4])
+    on_cpu = reloaded(on_gpu, PrioritizedBuffer(6, fields=fields))
+    back = reloaded(on_gpu, PrioritizedBuffer(6, fields=fields, device=gpu))
+    batches = [buffer.sample(5)[0] for buffer in (on_gpu, on_cpu, back)]
+    assert contents(batches[0]) == contents(batches[1]) == contents(batches[2])
+    assert [[value.is_cuda for value in batch.values()] for batch in batches] == [
+        [True, True, False],
+        [False, False, False],
+        [True, True, False],
+    ]
