@@ -14,8 +14,9 @@ from .job import Backward, Job, check_axis, resized
 from .memory import HUGE_BYTES, upload
 from .segments import Ints, Table, check_runs, run_positions, run_starts
 
-# The least that one run, and one index of many, must hold for a segment to be worth planning.
-RUN_BYTES = 1 << 20
+# From this size on, torch copies a run on its OpenMP pool, which stalls for milliseconds on a busy machine.
+RUN_ELEMENTS = 1 << 15
+# The least that each index must hold for its segment to be worth planning.
 INDEX_BYTES = 1 << 10
 
 # index_select lacks these dtypes for some shapes.
@@ -46,7 +47,7 @@ class Take(Job):
         tensor = self.tensor
         size = math.prod(self.checked_shape()) * tensor.itemsize
         if self.lengths is not None:
-            worth_a_table = size >= RUN_BYTES
+            worth_a_table = size >= RUN_ELEMENTS * tensor.itemsize
         else:
             # All that the kernel has over index_select is huge pages.
             worth_a_table = tensor.is_cpu and size >= max(HUGE_BYTES, len(self.starts) * INDEX_BYTES)
