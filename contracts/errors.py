@@ -22,7 +22,7 @@ class ContractError(ValueError):
         found: object = None,
         fix: str | None = None,
     ) -> None:
-        super().__init__(problem)
+        # No super().__init__, which torch.compile cannot trace: __new__ has set `args` already.
         self.problem = problem
         self.path = path
         self.shard = shard

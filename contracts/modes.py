@@ -10,6 +10,8 @@ import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, Literal, Protocol, cast, get_args
 
+import torch
+
 from .errors import ContractError, ContractWarning
 
 Mode = Literal["raise", "warn", "off"]
@@ -60,6 +62,10 @@ def outside_trace(function: Callable[..., None]) -> Callable[..., None]:
     return function
 
 
+class _TracedContractError(ContractError, AssertionError):
+    """torch.compile lets an AssertionError through, and wraps other errors as internal ones of its own."""
+
+
 class Checker(Protocol):
     mode: Mode | None
 
@@ -71,7 +77,8 @@ def report(checker: Checker, name: str, error: ContractError) -> None:
 
 @outside_trace
 def _report(checker: Checker, problem: str, path: str, expected: Any, found: Any, fix: str | None) -> None:
-    error = ContractError(problem, path=path, expected=expected, found=found, fix=fix)
+    kind = _TracedContractError if torch.compiler.is_compiling() else ContractError
+    error = kind(problem, path=path, expected=expected, found=found, fix=fix)
     mode = current_mode(checker.mode)
     if mode == "raise":
         raise error from None

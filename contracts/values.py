@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -58,7 +57,9 @@ def dtype_name(dtype: Any) -> str:
 
 def show_array(dtype: Any, shape: Iterable[object]) -> str:
     """As in `f32[2,3]`."""
-    name = re.sub(r"^(bf|[fiuc])(?:loat|int|nt|omplex)(?=\d)", r"\1", dtype_name(dtype))
+    name = dtype_name(dtype)
+    for word in ("float", "uint", "int", "complex"):
+        name = name.replace(word, word[0])
     return f"{name}[{','.join(map(str, shape))}]"
 
 

@@ -40,7 +40,7 @@ def _join(node: Node, plan: Plan) -> Pending:
         return lambda: _counted(
             node.own_concat([node.batches[shard] for shard in shards]), node, sum(node.rows)
         )
-    return _assemble(node, shards, sum(node.rows), lambda n: _join(n, plan), lambda column: column.join(plan))
+    return assemble(node, shards, sum(node.rows), lambda n: _join(n, plan), lambda column: column.join(plan))
 
 
 def _take(node: Node, selection: Selection, plan: Plan) -> Pending:
@@ -58,10 +58,10 @@ def _take(node: Node, selection: Selection, plan: Plan) -> Pending:
                     found=track.rows[0],
                     fix="select or split each track by itself",
                 )
-    return _assemble(node, [0], rows, lambda n: _take(n, selection, plan), lambda c: c.take(selection, plan))
+    return assemble(node, [0], rows, lambda n: _take(n, selection, plan), lambda c: c.take(selection, plan))
 
 
-def _assemble(
+def assemble(
     node: Node,
     shards: list[int],
     rows: int,

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..containers import add_container
+from ..containers.container import Container, Fields, Opened
 from ..errors import ContractError
 from ..hints.records import Declared, fields_of
 from ..markers.column import absence_error
 from ..markers.offsets import Offsets
 from ..markers.packed import Packed
+from ..markers.padded import Padded
+from ..markers.ragged import Ragged
 from ..markers.rows import Rows
 from ..values import MAX_DEPTH, join_path, leading_size, show
 from .assemble import join
@@ -37,8 +41,27 @@ def collate(
             raise ContractError(
                 f"row {index} is not a mapping", shard=index, expected="a dict", found=show(row)
             )
-    batch: dict[Any, Any] = join(parse(_Lifter(rules).mappings(rows, "", schema, UNMARKED, 0), rules))
+    lifted = [_OneRow(row) for row in _Lifter(rules).mappings(rows, "", schema, UNMARKED, 0)]
+    batch: dict[Any, Any] = join(parse(lifted, rules))
     return batch
+
+
+class _OneRow(dict[Any, Any]):
+    """A batch that has one row even if all its values are None."""
+
+
+class _OneRowContainer(Container):
+    def accepts(self, cls: type) -> bool:
+        return cls is _OneRow
+
+    def open(self, batch: _OneRow) -> Opened:
+        return Opened(batch, rows=1)
+
+    def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Fields:
+        return fields
+
+
+add_container(_OneRowContainer())
 
 
 class _Lifter:
@@ -86,46 +109,49 @@ class _Lifter:
     def _column(
         self, cells: list[Any], path: str, marking: Marking, declared: Declared | None, depth: int
     ) -> list[Any]:
+        """Each row's value as a field of one row."""
         role, fill = marking
         present = [cell for cell in cells if cell is not None and cell is not _MISSING]
-        plain = role is None or type(role) is Rows
-        is_list = plain and bool((declared and declared.is_list) or (fill and fill.value is None))
-        if present and all(isinstance(cell, Mapping) for cell in present) and not is_list:
-            if (
-                role is None
-                or (not plain and role.reaches_into_mappings())
-                or self.rules.reach_below(path, path)
-            ):
-                if not (fill or (role and not role.per_row)):
-                    _require_present(cells, path, (None, _MISSING))
-                rows = [cell if isinstance(cell, Mapping) else {} for cell in cells]
-                return self.mappings(rows, path, declared and declared.record, marking, depth + 1)
-        cells = [fill.cells(1)[0] if fill and cell is _MISSING and plain else cell for cell in cells]
-        spec = declared and declared.spec
+        is_plain = role is None or type(role) is Rows
+        is_list = is_plain and bool((declared and declared.is_list) or (fill and fill.value is None))
+        opens = (
+            role is None
+            or (not is_plain and role.reaches_into_mappings())
+            or self.rules.reach_below(path, path)
+        )
+        if opens and not is_list and present and all(isinstance(cell, Mapping) for cell in present):
+            if not (fill or (role and not role.per_row)):
+                _require_present(cells, path, (None, _MISSING))
+            rows = [cell if isinstance(cell, Mapping) else {} for cell in cells]
+            return self.mappings(rows, path, declared.record if declared else None, marking, depth + 1)
         if role is not None and not role.per_row:
             return [None if cell is _MISSING else cell for cell in cells]
-        is_array = spec or any(isinstance(cell, _ARRAYS) for cell in present)
-        if is_list or not (is_array or isinstance(role, Packed) or (not plain and _needs_arrays(role))):
-            _require_present(cells, path, (_MISSING,))
-            return [[cell] for cell in cells]
-        as_array = np.asarray if spec and spec.array_type is np.ndarray else torch.as_tensor
+        spec = declared.spec if declared else None
+        is_declared_array = spec is not None or isinstance(role, (Packed, Padded, Ragged))
+        if is_list or not (is_declared_array or any(isinstance(cell, _ARRAYS) for cell in present)):
+            if fill is None:
+                _require_present(cells, path, (_MISSING,))
+            return [
+                fill.cells(1) if fill and (cell is None or cell is _MISSING) else [cell] for cell in cells
+            ]
+        convert = np.asarray if spec and spec.array_type is np.ndarray else torch.as_tensor
         lifted: list[Any] = []
         for index, cell in enumerate(cells):
-            if cell is None or cell is _MISSING or (fill and present and cell is fill.value):
+            if cell is None or cell is _MISSING:
                 lifted.append(None)
-                continue
-            try:
-                array = cell if isinstance(cell, _ARRAYS) else as_array(cell)
-            except (TypeError, ValueError, RuntimeError) as cause:
-                raise ContractError(
-                    f"is no array: {cause}", path=path, shard=index, found=show(cell)
-                ) from cause
-            lifted.append(array if isinstance(role, Packed) else array[None])
+            elif isinstance(cell, _ARRAYS) or is_declared_array:
+                array = cell if isinstance(cell, _ARRAYS) else _as_array(convert, cell, path, index)
+                lifted.append(array if isinstance(role, Packed) else array[None])
+            else:
+                lifted.append([cell])  # beside arrays, which the join reports
         return lifted
 
 
-def _needs_arrays(role: Any) -> bool:
-    return hasattr(role, "dim")
+def _as_array(convert: Callable[[Any], Any], cell: Any, path: str, index: int) -> Any:
+    try:
+        return convert(cell)
+    except (TypeError, ValueError, RuntimeError) as cause:
+        raise ContractError(f"is no array: {cause}", path=path, shard=index, found=show(cell)) from cause
 
 
 def _ordered_keys(rows: Sequence[Mapping[Any, Any]]) -> list[Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import traceback
+import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -45,6 +46,8 @@ class Node:
     rows: Sequence[int]
 
     def __init__(self, batches: Sequence[Any], container: Container, rules: Rules, place: Place) -> None:
+        # Children point back weakly: a cycle would keep the batch's memory until the next collection.
+        self._weak_self: Node = weakref.proxy(self)
         self.batches = batches
         self.container = container
         self.rules = rules
@@ -181,7 +184,7 @@ class Node:
     def _child(self, key: Hashable, values: list[Any], marking: Marking) -> Node | Column:
         path, short_path = self._paths(key)
         declared = self.declared.get(short_key(key)) if self.declared else None
-        field = Field(self, key, path, values, marking.fill, declared)
+        field = Field(self._weak_self, key, path, values, marking.fill, declared)
         role = marking.role
         if (role is None or type(role) is Rows) and (dense := DenseColumn.of(field)):
             return dense
@@ -189,7 +192,7 @@ class Node:
             self._spread_broadcasts(key, values)
         present = [value for value in values if value is not None]
         schema = self.place.schema if self.container.is_positional else declared and declared.record
-        place = Place(path, short_path, self, marking, schema)
+        place = Place(path, short_path, self._weak_self, marking, schema)
         for value in {type(value): value for value in present}.values():
             container = None if is_lazy(value) else container_for(type(value))
             if container and self._opens(container, value, place, declared):

@@ -14,6 +14,7 @@ from ..rows import Indices, Parts, part_sizes, row_indices, whole_number
 from ..values import is_lazy
 from .assemble import join, take
 from .node import Node
+from .plain import concat_plain
 from .plan import Selection
 from .rules import FieldMarkers, Rules
 from .tree import as_shard_list, parse, parse_one
@@ -25,7 +26,9 @@ def concat(
     shards: Iterable[Batch], *, schema: type | None = None, fields: FieldMarkers | None = None
 ) -> Batch:
     """Join shards row-wise, after checking that they agree."""
-    return _concat(shards, Rules(schema, fields))
+    shards = as_shard_list(shards)
+    merged: Batch | None = concat_plain(shards) if schema is None and fields is None else None
+    return _concat(shards, Rules(schema, fields)) if merged is None else merged
 
 
 def split(
@@ -83,8 +86,7 @@ def fuse(parts: Iterable[Batch], *, schema: type | None = None, fields: FieldMar
     return _concat(parts, Rules(schema, fields, ids_may_repeat=True))
 
 
-def _concat(shards: Iterable[Batch], rules: Rules) -> Batch:
-    shards = as_shard_list(shards)
+def _concat(shards: Sequence[Batch], rules: Rules) -> Batch:
     is_bare = _is_bare(shards[0])
     result = join(parse([{"": shard} for shard in shards] if is_bare else shards, rules))
     merged: Batch = result[""] if is_bare else result

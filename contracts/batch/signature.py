@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from ..containers import add_container
 from ..containers.container import Container, Opened
 from ..digests import digest
+from ..errors import ContractError
 from ..markers.column import Column, Field
 from ..markers.marker import Marker
 from ..markers.row_ids import RowIds
@@ -90,7 +91,7 @@ def _portable(value: Any) -> Any:
 
 def fingerprint(signature: Signature) -> bytes:
     """Sixteen bytes. Where two are equal the batches can be joined, row ids apart; where not, they still may."""
-    parts: list[Any] = [signature._type_name, signature.rows > 0]
+    parts: list[Any] = [signature._type_name]
     for key in sorted(signature._fields, key=str):
         value, marker = signature._fields[key], signature._markers[key]
         if isinstance(value, Signature):
@@ -101,6 +102,10 @@ def fingerprint(signature: Signature) -> bytes:
             value = type(value).__name__
         parts.append([str(key), type(marker).__name__, value])
     return digest(parts)
+
+
+def _holds_no_rows(*args: Any, **kwargs: Any) -> NoReturn:
+    raise ContractError("a Signature holds no rows: only check_shards accepts one")
 
 
 class _Outlined(Marker):
@@ -129,6 +134,8 @@ class _OutlineColumn(Column):
         self.check_presence()
         compare_traits(self.path, ((shard, self.traits(shard)) for shard in self.live))
 
+    join = take = _holds_no_rows
+
     def traits(self, shard: int) -> Traits:
         value = self.values[shard]
         return value.traits if isinstance(value, Outline) else {"kind": "a shared value or row ids"}
@@ -141,8 +148,7 @@ class _SignatureContainer(Container):
     def open(self, batch: Signature) -> Opened:
         return Opened(batch._fields, None, batch.rows, batch._markers)
 
-    def rebuild(self, *args: Any) -> Any:
-        raise TypeError("a Signature holds no rows: only check_shards accepts one")
+    rebuild = _holds_no_rows
 
     def type_name(self, batch: Any) -> str:
         return str(getattr(batch, "_type_name", ""))

@@ -51,6 +51,8 @@ def parse_one(batch: Any, rules: Rules, shard: int | None = None) -> Node:
 
 
 def as_shard_list(shards: Iterable[Any]) -> Sequence[Any]:
+    if type(shards) is list and shards:
+        return shards
     is_batch = container_for(type(shards)) and not isinstance(shards, (list, tuple))
     if is_batch or isinstance(shards, (torch.Tensor, str)) or not isinstance(shards, Iterable):
         raise ContractError(

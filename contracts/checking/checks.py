@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -63,11 +65,16 @@ class BeartypeCheck(Check):
     def __init__(self, hint: Any, text: str) -> None:
         from beartype import BeartypeConf
         from beartype.door import is_bearable
+        from beartype.roar import BeartypeDecorHintPep585DeprecationWarning
 
         self.hint = hint
         self.text = text
         self._is_bearable, self._conf = is_bearable, BeartypeConf(is_pep484_tower=True)
-        self._is_bearable(None, hint, conf=self._conf)  # an unsupported hint fails now
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", BeartypeDecorHintPep585DeprecationWarning)
+            # beartype compiles a hint on first use, and one that it does not support should fail now.
+            with contextlib.suppress(TypeError, AttributeError):  # from a validator that was given None
+                self._is_bearable(None, hint, conf=self._conf)
 
     def fits(self, value: Any) -> bool:
         return torch.compiler.is_compiling() or bool(self._is_bearable(value, self.hint, conf=self._conf))

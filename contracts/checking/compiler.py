@@ -16,7 +16,7 @@ from ..containers import container_for
 from ..hints.records import as_record, declares_batch, fields_of, markers_among
 from ..hints.resolve import Recursive, Resolved, is_union, resolve
 from ..hints.shapes import ArraySpec, is_array_annotation
-from ..markers.marker import Marker
+from ..markers.marker import Marker, Validator
 from ..markers.offsets import Offsets
 from ..markers.ragged import Ragged
 from .batches import MarkedCheck, RecordCheck
@@ -125,8 +125,8 @@ class Compiler:
             elif isinstance(item, Ragged) and item in markers:
                 check = AllCheck([check, ArrayCheck(_any_tensor(), item.dim)])
                 markers.remove(item)
-            elif isinstance(item, Marker.__mro__[1]) and not isinstance(item, Marker):
-                check = AllCheck([check, BeartypeCheck(Annotated[object, item], repr(item))])
+            elif isinstance(item, Validator) and not isinstance(item, Marker):
+                check = AllCheck([check, BeartypeCheck(Annotated[object, item], _show_hint(item))])
         return MarkedCheck(check, markers, self.offsets_arguments) if markers else check
 
     def _has_checked_fields(self, cls: type) -> bool:

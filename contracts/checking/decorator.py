@@ -155,7 +155,8 @@ def _decorate_class(cls: type, mode: Mode | None, frames: Frames) -> type:
 
 def _check_instances(cls: type, constructor: str, mode: Mode | None, frames: Frames) -> None:
     """Check an instance once it is built, `__post_init__` included."""
-    contract = InstanceContract(cls, mode, frames)
+    # On the class, not in the closure, where torch.compile could not reach it.
+    setattr(cls, IS_CHECKED, InstanceContract(cls, mode, frames))
     if is_typeddict(cls):
         return  # its instances are plain dicts, checked where a hint names the class
     build = getattr(cls, constructor)
@@ -165,11 +166,11 @@ def _check_instances(cls: type, constructor: str, mode: Mode | None, frames: Fra
         build(self, *args, **kwargs)
         # A subclass's own constructor may not have finished.
         if type(self).__init__ is init:
-            contract.check(self)
+            getattr(self, IS_CHECKED).check(self)
 
     @functools.wraps(build)
     def new(kind: type, /, *args: Any, **kwargs: Any) -> Any:
-        contract.check(instance := build(kind, *args, **kwargs))
+        getattr(kind, IS_CHECKED).check(instance := build(kind, *args, **kwargs))
         return instance
 
     setattr(cls, constructor, init if constructor == "__init__" else staticmethod(new))

@@ -64,7 +64,7 @@ class Code:
 
     def __init__(self, known: Sequence[str] = ()) -> None:
         self.lines: list[str] = []
-        self.constants: dict[str, Any] = {"__name__": __name__}
+        self.constants: dict[str, Any] = {}
         self.variables = {name: f"_bpn{index}" for index, name in enumerate(known)}
         self.given = len(known)
         self.surely_bound: set[str] = set()

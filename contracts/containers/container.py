@@ -40,6 +40,9 @@ class Container:
     is_positional: ClassVar[bool] = False
     """Whether its items are batches that each get the whole of `schema` and `fields`."""
 
+    is_unannotated: ClassVar[bool] = False
+    """Whether it has no schema and no methods of its own, so that only its values say how it joins."""
+
     def accepts(self, cls: type) -> bool:
         raise NotImplementedError
 

@@ -13,6 +13,8 @@ from .patches import patch_markers
 
 
 class MappingContainer(Container):
+    is_unannotated = True
+
     def accepts(self, cls: type) -> bool:
         return issubclass(cls, Mapping)
 

@@ -18,6 +18,8 @@ _PLAIN = {torch.Tensor}
 
 
 class TensorDictContainer(Container):
+    is_unannotated = True
+
     def accepts(self, cls: type) -> bool:
         return comes_from(cls, "tensordict", "TensorDictBase") and not getattr(cls, "_is_non_tensor", False)
 
@@ -72,6 +74,8 @@ def _entry(value: Any, size: torch.Size, is_unrowed: bool, device: torch.device 
 
 
 class TensorClassContainer(TensorDictContainer):
+    is_unannotated = False
+
     def accepts(self, cls: type) -> bool:
         return getattr(cls, "_is_tensorclass", False) and not getattr(cls, "_is_non_tensor", False)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -39,8 +40,11 @@ class Lengths:
 
 
 def _show_size(size: Any) -> str:
+    if isinstance(size, tuple):
+        return f"({', '.join([_show_size(item) for item in size])})"
     if not isinstance(size, np.ndarray):
-        return str(size)
+        # Under torch.compile a size may be symbolic, and `index` gives its number.
+        return str(operator.index(size) if isinstance(size, int) else size)
     return f"ragged({','.join(map(str, size[:4].tolist()))}{',...' if len(size) > 4 else ''})"
 
 
@@ -101,10 +105,10 @@ class Scope:
         size = array.shape[position]
         if axis.kind == "fixed":
             if size != axis.value:
-                raise self._error(array, f"axis {position} is {size}, but must be {axis.value}")
+                raise self._error(array, f"axis {position} is {_show_size(size)}, but must be {axis.value}")
         elif axis.kind == "named":
             if conflict := self.bind(axis.value, size, array.path):
-                raise self._error(array, f"axis {position} is {size}, but {conflict}")
+                raise self._error(array, f"axis {position} is {_show_size(size)}, but {conflict}")
         else:
             names = axis.value.names
             if is_offsets and len(names) == 1 and axis.value.text == f"{names[0]}+1":
@@ -120,7 +124,7 @@ class Scope:
         known = home[name]
         if known.size == size:
             return None
-        return f"{name} is {known.size} in {known.path}{_first_unequal_row(known.size, size)}"
+        return f"{name} is {_show_size(known.size)} in {known.path}{_first_unequal_row(known.size, size)}"
 
     def _match_many(self, array: Array, axis: Axis, sizes: tuple[Any, ...]) -> None:
         home = self.home(axis.value)
@@ -132,7 +136,10 @@ class Scope:
                 or not (axis.broadcasts or common == sizes)
                 or not (known.broadcasts or common == known.size)
             ):
-                raise self._error(array, f"{axis.value} is {sizes} here, but {known.size} in {known.path}")
+                raise self._error(
+                    array,
+                    f"{axis.value} is {_show_size(sizes)} here, but {_show_size(known.size)} in {known.path}",
+                )
             if not known.broadcasts:
                 return
             sizes = common
@@ -170,7 +177,7 @@ class Scope:
     def _error(self, array: Array, problem: str) -> ContractError:
         homes = [(name, self.home(name)) for name in sorted(array.spec.names)]
         bound = [
-            f"{name}={home[name].size}"
+            f"{name}={_show_size(home[name].size)}"
             for name, home in homes
             if name in home and home[name].path != array.path
         ]
@@ -179,7 +186,7 @@ class Scope:
             problem,
             path=array.path,
             expected=array.spec.text + (f" with {', '.join(bound)}" if bound else ""),
-            found=show_array(array.dtype, array.shape),
+            found=show_array(array.dtype, [_show_size(size) for size in array.shape]),
             fix="if its tag was overwritten, ragged.repack(t, dim=..., row_shape=...) mends it"
             if is_ragged and "must be" in problem
             else None,

@@ -31,7 +31,7 @@ class Expression:
         self.uses_arguments = rewriter.uses_arguments
         # A function, since torch.compile cannot trace eval.
         self.evaluate: Callable[[Mapping[str, Any], Mapping[str, Any]], Any]
-        self.evaluate = eval(f"lambda sizes, arguments: {body}", {"__name__": __name__})
+        self.evaluate = eval(f"lambda sizes, arguments: {body}", {})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Expression, (self.text,)

@@ -9,12 +9,12 @@ from beartype.vale import Is
 if TYPE_CHECKING:
     from .column import Column, Field
 
-    _Validator = object
+    Validator = object
 else:
-    _Validator = type(Is[lambda value: True])
+    Validator = type(Is[lambda value: True])
 
 
-class Marker(_Validator):
+class Marker(Validator):
     """Says how a field relates to the rows of its batch. A subclass keeps its arguments as attributes.
 
     Every marker is a beartype validator, since beartype ignores a validator that follows anything else.
@@ -45,10 +45,10 @@ class Marker(_Validator):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            if name not in _Validator.__slots__:
+            if name not in Validator.__slots__:
                 raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
             validator = Is[lambda value: self.holds_for(value)]  # noqa: PLW0108
-            for slot in _Validator.__slots__:
+            for slot in Validator.__slots__:
                 setattr(self, slot, getattr(validator, slot))
             return getattr(self, name)
 

@@ -18,7 +18,7 @@ from .traits import Traits, traits_of
 if TYPE_CHECKING:
     from ..batch.plan import Plan, Selection
 
-_shape, _dtype, _device = attrgetter("shape"), attrgetter("dtype"), attrgetter("device")
+_shape, _storage = attrgetter("shape"), attrgetter("layout", "dtype", "device")
 
 
 class Rows(Marker):
@@ -75,13 +75,20 @@ class DenseColumn(RowsColumn):
 
     @classmethod
     def of(cls, field: Field) -> DenseColumn | None:
-        if set(map(type, field.values)) != {torch.Tensor}:
+        """The column, if the shards differ in nothing but their row counts."""
+        values = field.values
+        count = len(values)
+        if list(map(type, values)).count(torch.Tensor) != count:
+            return None
+        storages = list(map(_storage, values))
+        if storages.count(storages[0]) != count or storages[0][0] is not torch.strided:
             return None
         try:
-            shapes = list(map(_shape, field.values))
+            shapes = list(map(_shape, values))
         except RuntimeError:  # a strided nested tensor has no shape
             return None
-        return cls(field, shapes) if all(shapes) and field.values[0].layout is torch.strided else None
+        agree = shapes.count(shapes[0]) == count or len({shape[1:] for shape in set(shapes)}) == 1
+        return cls(field, shapes) if agree and all(shapes) else None
 
     def counts(self) -> list[int | None]:
         return [shape[0] for shape in self.shapes]
@@ -93,9 +100,4 @@ class DenseColumn(RowsColumn):
             super().settle(rows)
 
     def compare(self) -> None:
-        if not (
-            len({shape[1:] for shape in set(self.shapes)}) == 1
-            and len(set(map(_dtype, self.values))) == 1
-            and len(set(map(_device, self.values))) == 1
-        ):
-            super().compare()
+        """`of` has compared them."""

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ...triton_kernels.copies import Ints
-from ..batch.assemble import _assemble, join, take
+from ..batch.assemble import assemble, join, take
 from ..batch.node import Node, open_root
 from ..batch.plan import Plan, Selection
 from ..batch.rules import Rules
@@ -68,7 +68,7 @@ def _pending(part: Any, rows: int, source: _Source, plan: Plan) -> Pending:
     if isinstance(part, Column) and not part.per_row:
         return lambda: copied_shared(part.values[0])
     of_child = functools.partial(_pending, rows=rows, source=source, plan=plan)
-    return source(part, plan) or _assemble(part, [0], rows, of_child, of_child)
+    return source(part, plan) or assemble(part, [0], rows, of_child, of_child)
 
 
 def _build(root: Node, rows: int, source: _Source) -> Any:

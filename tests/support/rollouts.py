@@ -59,6 +59,8 @@ def plain(value):
     if isinstance(value, Tensor) and value.is_nested:
         values, offsets, dim = value._values, value._offsets, value._ragged_idx
         return "jagged", dim, plain(values), offsets.tolist()
+    if isinstance(value, Tensor) and value.is_meta:
+        return repr(value)
     if isinstance(value, Tensor | np.ndarray):
         cells = [plain(cell) for cell in value] if value.dtype == object else value.tolist()
         return str(value.dtype), tuple(value.shape), cells

@@ -1,0 +1,92 @@
+"""Checked `concat` against TensorDict's unchecked one, and how the batch operations scale."""
+
+import tracemalloc
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from harness import Result, duration, race, speedup
+from tensordict import TensorDict
+
+from batchpact.contracts import Packed, Ragged, RowIds, concat, ragged, select, split
+
+DTYPES = [torch.float32] * 7 + [torch.int64] * 4 + [torch.bool]
+CONCAT_CASES = [(8, (16, 128), 1), (64, (16, 128), 1), (8, (128, 4096), 1), (64, (128, 4096), 2)]
+FIELDS = {"ids": RowIds(), "positions": Ragged(2), "flat": Packed("cuts")}
+
+
+def dense_shards(count: int, shape: tuple[int, int], device: str = "cpu") -> list[TensorDict]:
+    return [
+        TensorDict(
+            {f"f{i}": torch.randint(2, shape, device=device).to(d) for i, d in enumerate(DTYPES)}, shape[:1]
+        )
+        for _ in range(count)
+    ]
+
+
+def against_tensordict(count: int, shape: tuple[int, int], target: float) -> Result:
+    shards = dense_shards(count, shape)
+    assert (concat(shards) == torch.cat(shards)).all()
+    times = race({"ours": lambda: concat(shards), "theirs": lambda: torch.cat(shards)})
+    work = f"`concat`, 12 fields: {count} shards of {shape}"
+    return speedup(work, "`torch.cat` of TensorDicts", **times, at_least=target)
+
+
+def mixed_batch(rows: int) -> dict[str, Any]:
+    cuts = torch.from_numpy(np.cumsum([0, *np.random.default_rng(0).integers(1, 32, rows)]))
+    total = int(cuts[-1])
+    return {
+        "ids": [f"row {row}" for row in range(rows)],
+        "reward": torch.rand(rows),
+        "positions": ragged.from_parts(torch.randint(100, (4, total)), cuts, 2),
+        "flat": torch.rand(total),
+        "cuts": cuts,
+        "prompts": np.array(["prompt"] * rows, dtype=object),
+        "temperature": 1.0,
+    }
+
+
+def peak_bytes(call: Callable[[], object]) -> int:
+    """Python's and NumPy's peak, plus all that torch allocates, which bounds torch's peak."""
+    tracemalloc.start()
+    call()
+    host = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        call()
+    return host + sum(max(event.self_cpu_memory_usage, 0) for event in profile.function_events)
+
+
+def growth(work: str, small: Callable[[], object], large: Callable[[], object]) -> Iterator[Result]:
+    """Ten times the input should cost about ten times as much, where quadratic work would cost a hundred."""
+    times = race({"small": small, "large": large}, rounds=7)
+    detail = f"{duration(times['small'])} to {duration(times['large'])}"
+    yield Result(
+        f"{work}: time", "a tenth of the input", times["large"] / times["small"], at_most=20, detail=detail
+    )
+    low, high = peak_bytes(small), peak_bytes(large)
+    detail = f"{low / 1e6:.3g} MB to {high / 1e6:.3g} MB"
+    yield Result(f"{work}: memory", "a tenth of the input", high / low, at_most=12, detail=detail)
+
+
+def operations(rows: int, shards: int) -> dict[str, Callable[[], object]]:
+    batch, order = mixed_batch(rows), torch.randperm(rows)
+    parts = split(batch, shards, fields=FIELDS)
+    assert concat(parts, fields=FIELDS)["ids"] == batch["ids"]
+    return {
+        "concat": lambda: concat(parts, fields=FIELDS),
+        "split": lambda: split(batch, shards, fields=FIELDS),
+        "select": lambda: select(batch, order, fields=FIELDS),
+    }
+
+
+def run() -> Iterator[Result]:
+    for case in CONCAT_CASES:
+        yield against_tensordict(*case)
+    small, large = operations(10_000, 8), operations(100_000, 8)
+    for name in small:
+        yield from growth(f"`{name}`, 10^4 to 10^5 rows", small[name], large[name])
+    small, large = operations(1000, 100), operations(10_000, 1000)
+    for name in ("concat", "split"):
+        yield from growth(f"`{name}`, 100 to 1,000 shards", small[name], large[name])

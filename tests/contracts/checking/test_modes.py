@@ -1,0 +1,61 @@
+import warnings
+
+import pytest
+from jaxtyping import Float
+from torch import Tensor, ones
+
+from batchpact.contracts import ContractError, ContractWarning, check, check_shards, checked, concat
+
+MISMATCHED = [{"x": ones(1)}, {"x": ones(1).long()}]
+
+
+def add(x: Float[Tensor, " b"], ys: list[Float[Tensor, " b"]]) -> int:
+    return len(ys)
+
+
+def warned(*calls):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for call in calls:
+            call()
+    assert all(warning.category is ContractWarning and warning.filename == __file__ for warning in caught)
+    return [str(warning.message).partition(":")[0] for warning in caught]
+
+
+def test_warn_mode_runs_the_function_and_warns_once_per_place():
+    f, g = checked(mode="warn")(add), checked(add, mode="warn")
+    results = []
+    assert warned(
+        lambda: results.append(f(ones(2), [ones(3)])),
+        lambda: results.append(f(ones(2), [ones(2), ones(4)])),
+        lambda: f(ones(2, 2), []),
+        lambda: g(ones(2), [ones(3)]),
+    ) == ["ys[0]", "x", "ys[0]"]
+    assert results == [1, 2]
+
+
+def test_the_environment_sets_the_mode_of_checkers_but_not_of_operations(monkeypatch):
+    monkeypatch.setenv("BATCHPACT_MODE", "warn")
+    f = checked(add)
+    calls = [lambda: f(1, []), lambda: check({"a": ones(1), "b": ones(3)}), lambda: check_shards(MISMATCHED)]
+    assert warned(*calls, *calls) == ["x", "b", "x"]
+    with pytest.raises(ContractError):
+        concat(MISMATCHED)
+    with pytest.raises(ContractError):
+        checked(add, mode="raise")(1, [])
+
+
+def test_off_returns_the_function_itself(monkeypatch):
+    assert checked(mode="off")(add) is add
+    monkeypatch.setenv("BATCHPACT_MODE", "off")
+    assert checked(add) is add
+    assert check("text", int) == "text"
+    assert check_shards(MISMATCHED) is None
+
+
+def test_an_unknown_mode_is_named(monkeypatch):
+    with pytest.raises(ValueError, match="mode is 'loud'"):
+        checked(mode="loud")
+    monkeypatch.setenv("BATCHPACT_MODE", "1")
+    with pytest.raises(ValueError, match="BATCHPACT_MODE is '1'"):
+        checked(add)

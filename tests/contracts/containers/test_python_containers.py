@@ -1,0 +1,216 @@
+import collections
+import dataclasses
+import functools
+import types
+from typing import Annotated, NamedTuple
+
+import pytest
+from rollouts import plain, refused
+from torch import Tensor, ones, tensor
+from verdicts import merges, rejects
+
+from batchpact.contracts import Reduced, Shared, Tracks, check, check_shards, concat, register, select, split
+
+
+class Pair(NamedTuple):
+    x: Tensor
+    name: str = "pair"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        collections.OrderedDict,
+        collections.UserDict,
+        types.MappingProxyType,
+        functools.partial(collections.defaultdict, list),
+        lambda fields: Pair(**fields),
+        lambda fields: {"outer": Pair(**fields)},
+    ],
+)
+def test_what_goes_in_comes_out(make):
+    whole = make({"x": tensor([1, 2, 3])})
+    parts = split(whole, 2)
+    assert plain(parts[1]) == plain(make({"x": tensor([3])}))
+    assert plain(merges(parts)) == plain(whole)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"frozen": True}, {"slots": True}, {"frozen": True, "slots": True}, {"kw_only": True}]
+)
+def test_dataclass_flavours(options):
+    @dataclasses.dataclass(**options)
+    class Batch:
+        x: Tensor
+        scale: dataclasses.InitVar[int] = 2
+        size: int = dataclasses.field(init=False)
+        late: Tensor | None = dataclasses.field(init=False, default=None)
+        step: int = dataclasses.field(init=False, default=0)
+
+        def __post_init__(self, scale):
+            object.__setattr__(self, "x", self.x * scale)
+            object.__setattr__(self, "size", len(self.x))
+
+    shards = [Batch(x=tensor([1])), Batch(x=tensor([2, 3]))]
+    for shard in shards:
+        object.__setattr__(shard, "late", -shard.x)
+        object.__setattr__(shard, "step", 7)
+    merged = merges(shards)
+    assert (merged.x.tolist(), merged.size, merged.late.tolist(), merged.step) == (
+        [2, 4, 6],
+        3,
+        [-2, -4, -6],
+        7,
+    )
+    assert select(merged, [2]).size == 1
+    object.__setattr__(shards[1], "step", 8)
+    rejects(shards, "7 != 8", "step", 1)
+
+
+def test_attributes_beside_the_fields():
+    @dataclasses.dataclass
+    class Batch:
+        x: Tensor
+
+        def __post_init__(self):
+            self._size = len(self.x)
+
+        @functools.cached_property
+        def total(self):
+            return int(self.x.sum())
+
+    batch = Batch(tensor([1, 2]))
+    batch.notes = ["a", "b"]
+    assert batch.total == 3
+    selected = select(batch, [1])
+    assert (selected.notes, selected._size, selected.total) == (["b"], 1, 2)
+
+
+def test_a_post_init_that_cannot_run_twice_is_refused():
+    @dataclasses.dataclass
+    class Batch:
+        x: Tensor
+
+        def __post_init__(self):
+            self.x -= 1
+            self.size = len(self.x)
+
+    with refused("changes it in place", "x"):
+        concat([Batch(ones(1))])
+
+
+@dataclasses.dataclass
+class Text:
+    tokens: Tensor
+    pad: int = 0
+
+    @classmethod
+    def concat(cls, items):
+        width = max(item.tokens.shape[1] for item in items)
+        rows = [row + [-1] * (width - len(row)) for item in items for row in item.tokens.tolist()]
+        return cls(tensor(rows), items[0].pad)
+
+
+def test_a_nested_class_merges_by_its_own_concat_once_checked():
+    def shard(tokens, pad=0):
+        return {"x": ones(1), "text": tokens and Text(tensor(tokens), pad)}
+
+    assert merges([shard([[1]]), {}, shard([[2, 3]])])["text"].tokens.tolist() == [[1, -1], [2, 3]]
+    rejects([shard([[1]]), shard([[2]], pad=5)], "0 != 5", "text.pad", 1)
+    rejects([shard([[1]]), shard(None)], "absent", "text", 1)
+    with refused("has 2 rows", "text.tokens", 1):
+        concat([shard([[1]]), shard([[2], [3]])])
+
+
+def test_a_class_whose_own_concat_calls_ours():
+    calls = []
+
+    @dataclasses.dataclass
+    class Batch:
+        x: Tensor
+
+        @staticmethod
+        def concat(items):
+            calls.append(len(items))
+            check_shards(items)
+            return concat(items)
+
+    assert Batch.concat([Batch(ones(1))] * 2).x.shape == (2,)
+    assert concat([{"inner": Batch(ones(1))}] * 3)["inner"].x.shape == (3,)
+    assert calls == [2, 3]
+
+
+def test_tracks_join_one_by_one():
+    def shard(n):
+        return {"tracks": {"prompt": {"x": ones(n)}, "image": {"x": ones(4 * n)}}}
+
+    fields = {"tracks": Tracks()}
+    assert plain(merges([shard(1), shard(2)], fields=fields)) == plain(shard(3))
+    rejects([shard(1), {"tracks": {"image": {"x": ones(4)}}}], "absent", "tracks.prompt", 1, fields=fields)
+    with refused("one index cannot serve both", "tracks.prompt"):
+        select(shard(1), [0], fields=fields)
+
+
+class Episode:
+    def __init__(self, steps, seconds, tag):
+        self.steps, self.seconds, self.tag = steps, seconds, tag
+
+
+class EpisodeAdapter:
+    def flatten(self, episode):
+        return {"steps": episode.steps, "seconds": episode.seconds}, episode.tag
+
+    def unflatten(self, fields, tag):
+        return Episode(**fields, tag=tag)
+
+    def rows(self, episode):
+        return 2 if episode.tag == "two" else None
+
+    def markers(self, episode):
+        return {"seconds": Reduced("sum")}
+
+
+def test_an_unknown_container_is_refused_until_registered():
+    shards = [Episode(tensor([1]), 1, "a"), Episode(tensor([2]), 2, "a")]
+    with refused(r"Episode is not a known kind of batch(?s:.*)register", "", 0):
+        concat(shards)
+    with pytest.raises(TypeError, match="no method flatten"):
+        register(Episode, object())
+    register(Episode, EpisodeAdapter())
+    merged = merges([{"episode": shard} for shard in shards])["episode"]
+    assert (merged.steps.tolist(), merged.seconds, merged.tag) == ([1, 2], 3, "a")
+    with refused("the batch has 2", "steps"):
+        check(Episode(tensor([1]), 1, "two"))
+
+
+def test_a_cycle_is_named():
+    batch = {"x": ones(1), "inner": {}}
+    batch["inner"]["back"] = batch
+    with refused("cycle: it is the same object as the batch itself", "inner.back", 0):
+        concat([batch])
+
+
+def nested(depth):
+    return {"x": ones(1)} if depth == 0 else {"a": nested(depth - 1)}
+
+
+def test_nesting_has_a_stated_limit():
+    assert plain(concat([nested(32)])) == plain(nested(32))
+    with refused("more than 32 levels", ".".join("a" * 33), None):
+        concat([nested(33)])
+    with refused("more than 32 levels", "a", 1):
+        concat([nested(40), nested(40)], fields={"a": Shared()})
+
+
+def test_a_marked_class_nests_and_a_plain_one_is_shared():
+    @dataclasses.dataclass
+    class Marked:
+        names: list[str]
+        seconds: Annotated[int, Reduced("max")]
+
+    @dataclasses.dataclass
+    class Unmarked:
+        names: list[str]
+
+    merged = concat([{"m": Marked(["a"], n), "u": Unmarked(["a"])} for n in (1, 2)])
+    assert merged == {"m": Marked(["a", "a"], 2), "u": Unmarked(["a"])}

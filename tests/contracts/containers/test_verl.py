@@ -1,0 +1,175 @@
+"""Against verl's own DataProto and helpers: equal results on healthy shards, errors on faulty ones."""
+
+import pickle
+from typing import Annotated, TypedDict
+
+import numpy as np
+import pytest
+import torch
+from jaxtyping import Float, Int
+from rollouts import plain, refused
+from torch import Tensor
+from verdicts import merges, rejects
+from verl import DataProto
+from verl.utils import tensordict_utils
+
+from batchpact.contracts import (
+    Fill,
+    Ragged,
+    Reduced,
+    RowIds,
+    Schema,
+    check,
+    checked,
+    concat,
+    pad_to_multiple,
+    select,
+    split,
+)
+from batchpact.contracts.values import object_array
+
+
+def worker_shard(worker, rows=2, tensors=(), columns=(), meta=()):
+    generator = torch.Generator().manual_seed(worker)
+    present = {
+        "tensors": {
+            "input_ids": torch.randint(100, (rows, 8), generator=generator),
+            "position_ids": torch.arange(8).expand(rows, 4, 8),
+            "rewards": torch.rand(rows, generator=generator),
+            **dict(tensors),
+        },
+        "non_tensors": {
+            "uid": object_array([f"w{worker}r{row}" for row in range(rows)]),
+            "source": np.array(["ab" if worker else "abcdefghi"] * rows),
+            "score": np.array([[True, 1, 0.5][worker % 3]] * rows),
+            "raw_prompt": object_array([[{"role": "user"}] * (1 + worker)] * rows),
+            "multi_modal_inputs": object_array([{"pixels": torch.ones(worker, 3)}] * rows),
+            **dict(columns),
+        },
+        "meta_info": {"temperature": 1.0, "eos": [1, 2], "metrics": {"seconds": worker}, **dict(meta)},
+    }
+    kept = {part: {k: v for k, v in values.items() if v is not None} for part, values in present.items()}
+    return pickle.loads(pickle.dumps(DataProto.from_dict(**kept)))
+
+
+@pytest.mark.parametrize(
+    "metrics", [lambda n: {"seconds": n}, lambda n: [{"a": n, "b": 0}, {"a": -n, "b": 1}]]
+)
+def test_concat_equals_verls(metrics):
+    shards = [worker_shard(n, rows, meta={"metrics": metrics(n)}) for n, rows in enumerate((2, 1, 3))]
+    assert plain(merges(shards)) == plain(DataProto.concat(shards))
+
+
+def test_select_and_split_equal_verls():
+    data = worker_shard(0, 6, meta={"metrics": None})
+    assert plain(select(data, [5, 0, 0])) == plain(data.select_idxs([5, 0, 0]))
+    assert plain(split(data, 3)) == plain(data.chunk(3))
+    padded, is_real = pad_to_multiple(data, 4, fields={"uid": RowIds()})
+    assert (len(padded), int(is_real.sum()), padded.non_tensor_batch["uid"][-1]) == (8, 6, "w0r1#1")
+
+
+def test_without_tensors_or_without_anything():
+    columns = DataProto(non_tensor_batch={"a": np.arange(2)})
+    assert plain(merges([columns, columns])) == plain(DataProto.concat([columns, columns]))
+    shard = worker_shard(0, meta={"metrics": None})
+    assert plain(merges([DataProto(), shard])) == plain(shard)
+
+
+@pytest.mark.parametrize(
+    ("changes", "match", "path"),
+    [
+        ({"meta": {"eos": [1, 3]}}, "2 != 3", "meta_info.eos[1]"),
+        ({"meta": {"temperature": None}}, "1.0 != None", "meta_info.temperature"),
+        ({"tensors": {"rewards": None}}, "absent", "batch.rewards"),
+        ({"tensors": {"input_ids": torch.ones(2, 8)}}, "float32 in shard 1, but int64", "batch.input_ids"),
+        ({"columns": {"multi_modal_inputs": None}}, "absent", "non_tensor_batch.multi_modal_inputs"),
+        ({"columns": {"score": np.array(["1", "0"])}}, "dtype is str", "non_tensor_batch.score"),
+        ({"columns": {"score": np.array([2**53 + 1, 0])}}, "would round", "non_tensor_batch.score"),
+        ({"columns": {"uid": object_array(["x", "w2r0"])}}, "'w2r0' repeats", "non_tensor_batch.uid[1]"),
+    ],
+)
+def test_faulty_shards(changes, match, path):
+    rejects([worker_shard(2), worker_shard(1, **changes)], match, path, 1, fields={"uid": RowIds()})
+
+
+def test_a_column_with_twice_the_rows():
+    shard = worker_shard(0)
+    shard.non_tensor_batch["score"] = np.ones(4)
+    with refused("has 4 rows, but the batch has 2", "non_tensor_batch.score", 0):
+        concat([shard])
+
+
+def test_fields_may_name_the_section_or_not():
+    shards = [
+        worker_shard(0, meta={"timing": {"gen": 1.0}}),
+        worker_shard(1, columns={"multi_modal_inputs": None}, meta={"timing": {"gen": 3.0}}),
+    ]
+    for fields in (
+        {"timing.*": Reduced("max"), "multi_modal_inputs": Fill(None)},
+        {"meta_info.timing": Reduced("max"), "non_tensor_batch.multi_*": Fill(None)},
+    ):
+        merged = merges(shards, fields=fields)
+        assert merged.meta_info["timing"] == {"gen": 3.0}
+        assert merged.non_tensor_batch["multi_modal_inputs"][2:].tolist() == [None, None]
+
+
+def test_metrics_are_counted_once_after_a_split():
+    merged = concat([worker_shard(n) for n in range(3)])
+    assert (
+        concat(split(merged, 4)).meta_info["metrics"] == merged.meta_info["metrics"] == {"seconds": [0, 1, 2]}
+    )
+
+
+class Columns(TypedDict):
+    input_ids: Int[Tensor, "b seq"]
+    position_ids: Int[Tensor, "b 4 seq"]
+    uid: Annotated[np.ndarray, RowIds()]
+    temperature: float
+
+
+def test_schema_holds_a_data_proto_to_a_contract():
+    @checked
+    def score(data: Annotated[DataProto, Schema(Columns)]) -> Float[Tensor, " b"]:
+        return data.batch["rewards"][:2]
+
+    score(check(worker_shard(0)))
+    with refused("b is 3", "return"):
+        score(worker_shard(0, 3))
+    with refused("seq is 8", "data.position_ids"):
+        score(worker_shard(0, tensors={"position_ids": torch.ones(2, 4, 9).long()}))
+
+
+def jagged_shard(lengths):
+    rows = [torch.arange(4 * n).reshape(4, n) for n in lengths]
+    tensors = {
+        "input_ids": torch.nested.as_nested_tensor([row[0] for row in rows], layout=torch.jagged),
+        "position_ids": tensordict_utils.nested_tensor_from_tensor_list(rows, ragged_idx=2),
+        "rewards": torch.tensor(lengths).float(),
+        "uid": [f"u{n}" for n in lengths],
+    }
+    return tensordict_utils.get_tensordict(tensors, {"pad_token_id": 0})
+
+
+def rows_of(td):
+    jagged = [[row.tolist() for row in td[key].unbind()] for key in ("input_ids", "position_ids")]
+    return td.batch_size, jagged, td["rewards"].tolist(), td.get("uid").tolist(), td["pad_token_id"]
+
+
+@pytest.mark.tensordict
+def test_bare_tensordicts_equal_verls_helpers():
+    shards = [jagged_shard(lengths) for lengths in ([3, 3], [5], [2, 7, 4])]
+    merged = concat(shards, fields={"position_ids": Ragged(2)})
+    assert rows_of(merged) == rows_of(tensordict_utils.concat_tensordict(shards))
+    assert rows_of(select(merged, [4, 0])) == rows_of(
+        tensordict_utils.index_select_tensor_dict(merged, [4, 0])
+    )
+
+
+@pytest.mark.tensordict
+def test_a_shard_whose_axis_torch_guessed():
+    guessed = jagged_shard([3, 3])
+    guessed["position_ids"] = torch.nested.as_nested_tensor(
+        guessed["position_ids"].unbind(), layout=torch.jagged
+    )
+    with refused("ragged axis is 1", "position_ids", 1):
+        concat([jagged_shard([2, 5]), guessed])
