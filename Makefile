@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --no-compile
 PINNED := $(PIP) --constraint requirements/constraints.txt
 OVERLAYS := $(patsubst requirements/overlay-%.txt,$(VENV)/overlays/%/.installed,$(wildcard requirements/overlay-*.txt))
-PYTEST := $(BIN)/pytest -q -n 2
+PYTEST := $(BIN)/pytest -q -n 2 --dist loadgroup
 
 .PHONY: demo test lint bench
 

@@ -18,7 +18,8 @@ def table_row(result: Result) -> str:
     bounds = (("≥", result.at_least), ("≤", result.at_most))
     target = ", ".join(f"{sign} {bound:g}{unit}" for sign, bound in bounds if bound is not None)
     verdict = "" if result.met else " **missed**"
-    return f"| {result.work} | {result.against} | {result.value:.3g}{unit} | {target}{verdict} | {result.detail} |"
+    cells = (result.work, result.against, f"{result.value:.3g}{unit}", target + verdict, result.detail)
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:

@@ -17,6 +17,7 @@ from .ragged import layout
 from .values import MAX_DEPTH, dtype_name, is_lazy, show, show_array
 
 SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic)
+_ATOMS = {bool, int, float, str}
 
 
 class Difference(NamedTuple):
@@ -81,10 +82,14 @@ def take_apart(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [field.name for field in dataclasses.fields(value) if field.compare]
         return Parts(kind, {name: getattr(value, name, None) for name in names})
-    has_own_equality = type(value).__eq__ is not object.__eq__ and type(value) is not types.SimpleNamespace
-    if has_own_equality or isinstance(value, (type, types.ModuleType)) or inspect.isroutine(value):
+    if _has_own_equality(value) or isinstance(value, (type, types.ModuleType)) or inspect.isroutine(value):
         return value
     return Parts(kind, state) if (state := _attributes(value)) else value
+
+
+def _has_own_equality(value: object) -> bool:
+    owner = next(cls for cls in type(value).__mro__ if "__eq__" in vars(cls))
+    return owner not in (object, types.SimpleNamespace)
 
 
 def _attributes(value: object) -> dict[str, Any]:
@@ -101,6 +106,8 @@ def first_difference(left: Any, right: Any) -> Difference | None:
 
 
 def _compare(left: Any, right: Any, open_pairs: tuple[tuple[int, int], ...]) -> Difference | None:
+    if type(left) in _ATOMS and type(left) is type(right) and left == right:
+        return None
     pair = (id(left), id(right))
     if left is right or pair in open_pairs:
         return None
@@ -170,7 +177,7 @@ def _atoms_equal(a: Any, b: Any) -> bool:
     except (TypeError, ValueError, RuntimeError):
         pass  # an __eq__ that trips over the arrays it holds
     else:
-        if type(a).__eq__ is not object.__eq__:
+        if _has_own_equality(a):
             return False
     # What is left has no usable equality (a generator of random numbers, say), but may have equal state.
     with contextlib.suppress(pickle.PickleError, TypeError, AttributeError):

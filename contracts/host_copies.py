@@ -80,6 +80,11 @@ def current_copy(tensor: Tensor) -> HostCopy | None:
     return copy if tensor.is_contiguous() and copy.snapshot.startswith(copy.memory) else None
 
 
+def is_at_hand(tensor: Tensor) -> bool:
+    """Whether reading the tensor's numbers would wait for no device."""
+    return _on_host(tensor) or current_copy(tensor) is not None
+
+
 def remember(tensor: Tensor, array: Ints) -> HostCopy:
     """Note that `tensor` holds `array`, which becomes read-only."""
     copy, key = HostCopy(array), id(tensor)

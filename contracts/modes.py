@@ -83,4 +83,4 @@ def _report(checker: Checker, problem: str, path: str, expected: Any, found: Any
     if mode == "raise":
         raise error from None
     if mode == "warn":
-        _warn_once(error, checker)
+        _warn_once(error, cast(Hashable, checker))

@@ -37,9 +37,7 @@ def _join(node: Node, plan: Plan) -> Pending:
         return lambda: None
     shards = with_rows or present
     if node.own_concat is not None:
-        return lambda: _counted(
-            node.own_concat([node.batches[shard] for shard in shards]), node, sum(node.rows)
-        )
+        return lambda: _of_same_type(node.own_concat([node.batches[shard] for shard in shards]), node)
     return assemble(node, shards, sum(node.rows), lambda n: _join(n, plan), lambda column: column.join(plan))
 
 
@@ -47,12 +45,12 @@ def _take(node: Node, selection: Selection, plan: Plan) -> Pending:
     rows = len(selection.indices)
     own_select = node.own_method("select")
     if own_select is not None:
-        return lambda: _counted(own_select(node.first, torch.from_numpy(selection.indices)), node, rows)
+        return lambda: _of_same_type(own_select(node.first, torch.from_numpy(selection.indices)), node)
     if node.holds_tracks:
         for track in node.children.values():
             if isinstance(track, Node) and track.rows != node.rows:
                 raise ContractError(
-                    f"has {track.rows[0]} rows where the batch has {node.rows[0]}, so one index cannot serve both",
+                    f"has {track.rows[0]} rows and its batch {node.rows[0]}: one index cannot serve both",
                     path=track.path,
                     expected=node.rows[0],
                     found=track.rows[0],
@@ -89,11 +87,9 @@ def _holds_data(child: Node | Column) -> bool:
     return isinstance(child, Node) and any(column.live for column in child.columns())
 
 
-def _counted(result: Any, node: Node, rows: int) -> Any:
+def _of_same_type(result: Any, node: Node) -> Any:
     """What a class's own method returned, held to the type that went in."""
     if not isinstance(result, type(node.first)):
-        problem = (
-            f"a method of {type(node.first).__name__} returned a {type(result).__name__} for {rows} rows"
-        )
+        problem = f"a method of {type(node.first).__name__} returned a {type(result).__name__}"
         raise ContractError(problem, path=node.path)
     return result

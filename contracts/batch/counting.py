@@ -93,7 +93,7 @@ def _agreed_count(claims: list[_Claim], shard: int, tracks: list[Node]) -> int:
     if isinstance(odd.source, OffsetsColumn):
         fix = "offsets have one entry more than there are rows"
     elif count == 2 * rows:
-        fix = "twice the rows looks like [cond; uncond]: store unfuse(value); if it is not per-row, mark it Shared()"
+        fix = "if this is [cond; uncond], store unfuse(value); if it is not per-row, mark it Shared()"
     else:
         fix = "if it is not per-row, mark it Shared(), or Packed(...) if its rows lie end to end"
     problem = f"has {count} rows, but {reason}"

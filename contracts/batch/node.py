@@ -191,7 +191,8 @@ class Node:
         if marking.fill or (role and role.per_row):
             self._spread_broadcasts(key, values)
         present = [value for value in values if value is not None]
-        schema = self.place.schema if self.container.is_positional else declared and declared.record
+        record = declared.record if declared else None
+        schema = self.place.schema if self.container.is_positional else record
         place = Place(path, short_path, self._weak_self, marking, schema)
         for value in {type(value): value for value in present}.values():
             container = None if is_lazy(value) else container_for(type(value))

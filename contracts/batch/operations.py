@@ -52,7 +52,7 @@ def select(
 def pad_to_multiple(
     batch: Batch, n: int, *, schema: type | None = None, fields: FieldMarkers | None = None
 ) -> tuple[Batch, torch.Tensor]:
-    """Repeat rows from the start, under fresh ids, up to a multiple of `n`. Also returns which rows are real."""
+    """Repeat the first rows, under fresh ids, up to a multiple of `n`. Also returns which are real."""
     n = _positive("n", n)
     one = _One(batch, Rules(schema, fields))
     positions = np.arange(one.rows + -one.rows % n)
@@ -63,7 +63,7 @@ def pad_to_multiple(
 def unfuse(
     batch: Batch, copies: int = 2, *, schema: type | None = None, fields: FieldMarkers | None = None
 ) -> tuple[Batch, ...]:
-    """Turn `[cond; uncond]` into `(cond, uncond)`. Stored in a batch, the tuple's items move row by row together."""
+    """Turn `[cond; uncond]` into `(cond, uncond)`, a tuple whose items move together in a batch."""
     copies = _positive("copies", copies)
     one = _One(batch, Rules(schema, fields, ids_may_repeat=True))
     if one.rows % copies:
@@ -83,7 +83,8 @@ def fuse(parts: Iterable[Batch], *, schema: type | None = None, fields: FieldMar
         if count != rows[0]:
             problem = f"part {shard} has {count} rows, but part 0 has {rows[0]}"
             raise ContractError(problem, shard=shard, expected=rows[0], found=count)
-    return _concat(parts, Rules(schema, fields, ids_may_repeat=True))
+    fused: Batch = _concat(parts, Rules(schema, fields, ids_may_repeat=True))
+    return fused
 
 
 def _concat(shards: Sequence[Batch], rules: Rules) -> Batch:

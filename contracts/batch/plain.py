@@ -1,21 +1,17 @@
-"""Concat's short cut for flat batches of dense tensors, where building the tree would cost more than the copy.
+"""Concat's short cut for flat batches of dense tensors, where the tree would cost more than the copy.
 
 It never rejects: where it returns None, the tree explains the fault or does the work.
 """
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
-from operator import attrgetter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 
 from ...triton_kernels import copies
 from ..containers import container_for
-
-_dtype, _shape = attrgetter("dtype"), attrgetter("shape")
 
 
 def concat_plain(shards: Sequence[Any]) -> Any:
@@ -24,30 +20,32 @@ def concat_plain(shards: Sequence[Any]) -> Any:
     if container is None or not container.is_unannotated or set(map(type, shards)) != {cls}:
         return None
     opened = list(map(container.open, shards))
-    keys = list(opened[0].fields)
-    table = [
-        list(shard.fields.values()) for shard in opened if not shard.markers and list(shard.fields) == keys
-    ]
-    if len(table) < len(shards) or set(map(type, itertools.chain(*table))) != {torch.Tensor}:
+    keys, width = list(opened[0].fields), len(opened[0].fields)
+    tensors: list[Any] = []
+    for shard in opened:
+        if shard.markers or list(shard.fields) != keys:
+            return None
+        tensors += shard.fields.values()
+    if not tensors or list(map(type, tensors)).count(torch.Tensor) != len(tensors):
         return None
-    dtypes = list(map(_dtype, itertools.chain(*table)))
-    if dtypes != dtypes[: len(keys)] * len(shards):
+    dtypes = [tensor.dtype for tensor in tensors]
+    if dtypes != dtypes[:width] * len(shards):
         return None
     try:
-        rows = [shard.rows or _common_rows(tensors) for shard, tensors in zip(opened, table, strict=True)]
-        # torch.cat compares devices and row shapes itself, but passes over a tensor of no rows.
-        outputs = copies.run(list(map(copies.Concat, zip(*table, strict=True)))) if all(rows) else []
+        rows = [shard.rows or _common_rows(shard.fields.values()) for shard in opened]
+        if not all(rows):
+            return None
+        # torch.cat compares devices and row shapes itself, given that no tensor is without rows.
+        outputs = copies.run([copies.Concat(tensors[column::width]) for column in range(width)])
         total = sum(rows)
-        is_sound = all(
-            out.shape[0] == total and out.layout is torch.strided and not out.is_meta for out in outputs
-        )
+        for output in outputs:
+            if output.shape[0] != total or output.layout is not torch.strided or output.is_meta:
+                return None
     except (RuntimeError, ValueError, IndexError):
-        return None
-    if not (outputs and is_sound):
         return None
     return container.rebuild(dict(zip(keys, outputs, strict=True)), opened[0].context, total, ())
 
 
-def _common_rows(tensors: list[torch.Tensor]) -> int:
-    counts = {shape[0] for shape in map(_shape, tensors)}
+def _common_rows(tensors: Iterable[torch.Tensor]) -> int:
+    counts = {tensor.shape[0] for tensor in tensors}
     return counts.pop() if len(counts) == 1 else 0

@@ -83,7 +83,7 @@ def _marking(path: object, given: object) -> Marking:
         raise TypeError(
             f"fields must map paths to markers, as in {{'sigmas': Shared()}}, not {path!r} to {show(given)}"
         )
-    return Marking.of(items, path)
+    return Marking.of(markers_among(items), path)
 
 
 @functools.lru_cache(maxsize=1024)

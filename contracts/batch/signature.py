@@ -90,7 +90,7 @@ def _portable(value: Any) -> Any:
 
 
 def fingerprint(signature: Signature) -> bytes:
-    """Sixteen bytes. Where two are equal the batches can be joined, row ids apart; where not, they still may."""
+    """Sixteen bytes. Equal ones mean that batches join, row ids apart; unequal ones prove nothing."""
     parts: list[Any] = [signature._type_name]
     for key in sorted(signature._fields, key=str):
         value, marker = signature._fields[key], signature._markers[key]

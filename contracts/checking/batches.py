@@ -87,7 +87,7 @@ class RecordCheck(Check):
 
     def check(self, value: Any, path: str, at: Context) -> None:
         if self.container is not ANYTHING:
-            self.container.check(value, path, at._replace(in_batch=True))
+            self.container.check(value, path, at._replace(in_tree=True))
         super().check(value, path, at)
         require_shallow(path, at)
         if (
@@ -99,8 +99,10 @@ class RecordCheck(Check):
         fields = self._read(value)
         scope = Scope(self.own_names, {"self": value, **fields}, at.scope, at.linkable)
         at.run.scopes.append(scope)
-        is_batch = self.rules is not None
-        inside = Context(at.run, scope, self.own_names | at.linkable, at.in_batch or is_batch, at.depth + 1)
+        is_cell = at.in_batch and not any(declared.markers for _, _, declared in self.fields)
+        rules = None if at.in_tree or is_cell else self.rules
+        in_batch, in_tree = at.in_batch or rules is not None, at.in_tree or rules is not None
+        inside = Context(at.run, scope, self.own_names | at.linkable, in_batch, in_tree, at.depth + 1)
         for name, check, declared in self.fields:
             field = fields.get(name)
             if name not in fields and not declared.may_be_absent:
@@ -113,8 +115,8 @@ class RecordCheck(Check):
                 or (name in fields and not declared.may_be_none)
             ):
                 check.check(field, join_path(path, name), inside)
-        if self.rules is not None and not at.in_batch:
-            check_rows(value, self.rules, path, inside, has_hints=bool(self.fields))
+        if rules is not None:
+            check_rows(value, rules, path, inside, has_hints=bool(self.fields))
 
     def _passes_quickly(self, value: Any, path: str, at: Context) -> bool:
         assert self.quick is not None
@@ -152,8 +154,8 @@ class MarkedCheck(Check):
 
     def check(self, value: Any, path: str, at: Context) -> None:
         is_rows = all(marker.per_row for marker in self.markers)
-        self.inner.check(value, path, at if is_rows else at._replace(in_batch=True))
-        if value is None or (at.in_batch and not self.row_names):
+        self.inner.check(value, path, at if is_rows else at._replace(in_batch=True, in_tree=False))
+        if value is None or (at.in_tree and not self.row_names):
             return
         if len(self.markers) == 1 and self.row_names and isinstance(value, (list, torch.Tensor)):
             rows = leading_size(value)
@@ -177,10 +179,8 @@ class MarkedCheck(Check):
             return batch, markers
         cutter: Any = self.packed.offsets or self.packed.lengths
         if cutter is None:
-            names, marker = self.offsets_arguments, Offsets()
-            return batch | {name: arguments.get(name) for name in names}, markers | dict.fromkeys(
-                names, [marker]
-            )
+            offsets = {name: arguments.get(name) for name in self.offsets_arguments}
+            return batch | offsets, markers | {name: [Offsets()] for name in offsets}
         if isinstance(cutter, str):
             return batch | {cutter: arguments.get(cutter)}, markers
         return batch | {"lengths": cutter(arguments)}, {path: [Packed(lengths="lengths")]}

@@ -60,7 +60,7 @@ class InstanceCheck(Check):
 
 
 class BeartypeCheck(Check):
-    """Any hint that is no array, batch or collection. torch.compile cannot trace beartype, and passes these."""
+    """A hint that is no array, batch or collection. It passes under torch.compile, which cannot trace it."""
 
     def __init__(self, hint: Any, text: str) -> None:
         from beartype import BeartypeConf
@@ -263,7 +263,7 @@ class MappingCheck(Check):
 
     def check(self, value: Mapping[Any, Any], path: str, at: Context) -> None:
         super().check(value, path, at)
-        inside = at.inside()
+        inside = at.inside(is_mapping=True)
         for key, item in value.items():
             self.key.check(key, join_path(path, key) + " (the key)", inside)
             self.item.check(item, join_path(path, key), inside)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import collections.abc
 import re
+import sys
 import typing
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
+import torch
 import typing_extensions
 from beartype.roar import BeartypeException
 
@@ -72,7 +74,7 @@ class Compiler:
         if isinstance(hint, Recursive):
             return LateCheck(lambda: self.annotation(hint(), "a recursive alias"))
         if isinstance(hint, TypeVar) and hint.__bound__ is not None:
-            namespace = vars(__import__(hint.__module__, fromlist=["_"]))
+            namespace = getattr(sys.modules.get(hint.__module__), "__dict__", {})
             return self.annotation(resolve(hint.__bound__, namespace), hint.__name__)
         if isinstance(hint, typing.NewType):
             return self.hint(hint.__supertype__)
@@ -189,7 +191,6 @@ def _union(options: list[Check]) -> Check:
 
 
 def _any_tensor() -> ArraySpec:
-    import torch
     from jaxtyping import Shaped
 
     return ArraySpec(Shaped[torch.Tensor, "..."])

@@ -12,7 +12,7 @@ from ..offsets import prefetch
 
 
 class Run:
-    """Work that needs offsets waits here until the end, so that one transfer from the device serves it all."""
+    """Work that needs offsets waits here, so that one transfer from the device serves it all."""
 
     def __init__(self) -> None:
         self.scopes: list[Scope] = []
@@ -43,10 +43,13 @@ class Context(NamedTuple):
     scope: Scope
     # The names that a batch here shares with `scope`: none for a result, or inside a list.
     linkable: frozenset[str] = frozenset()
-    # Inside a batch whose row counts and markers are checked as a whole.
+    # Inside a batch a lazy reference may stand for a tensor, and an unmarked record may be one row's cell.
     in_batch: bool = False
+    # Whether the tree of an enclosing batch reaches here, and so checks the rows and markers.
+    in_tree: bool = False
     depth: int = 0
 
-    def inside(self) -> Context:
-        """The context of a collection's items."""
-        return Context(self.run, self.scope, frozenset(), self.in_batch, self.depth + 1)
+    def inside(self, *, is_mapping: bool = False) -> Context:
+        """The context of a collection's items. The tree opens mappings, but not lists."""
+        in_tree = self.in_tree and is_mapping
+        return Context(self.run, self.scope, frozenset(), self.in_batch, in_tree, self.depth + 1)

@@ -128,7 +128,7 @@ class Contract:
         return scope
 
     def check_result(self, value: Any, bound: Bound, kind: str = "return") -> None:
-        """Each result starts from what the arguments bound, so a generator's items need not match each other."""
+        """Each result starts from what the arguments bound: a generator's items may differ."""
         compiled = self.compiled
         assert compiled is not None
         if (check := compiled.results.get(kind)) is None:

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import host_copies
 from ..containers import container_for
 from ..containers.data_classes import DataclassContainer
 from ..containers.tuples import NamedTupleContainer
 from ..hints.records import Declared
 from ..hints.scope import Lengths
 from ..hints.shapes import Axis, Expression
+from ..host_copies import is_at_hand
 from ..markers.offsets import Offsets
 from ..markers.packed import Packed
 from ..markers.ragged import Ragged
@@ -41,12 +41,12 @@ class NotQuickError(Exception):
 
 def _require_at_hand(offsets: torch.Tensor) -> None:
     """Offsets still on a device are left to the exact checks, which fetch all of a call's at once."""
-    if not (host_copies._on_host(offsets) or host_copies.current_copy(offsets)):
+    if torch.compiler.is_compiling() or not is_at_hand(offsets):
         raise ValueError
 
 
 def _jagged_shape(value: Any, dim: int) -> tuple[Any, ...]:
-    if torch.compiler.is_compiling() or not layout.is_jagged(value):
+    if not layout.is_jagged(value):
         raise ValueError
     for offsets in layout.offsets_tensors(value):
         _require_at_hand(offsets)
@@ -69,6 +69,7 @@ class Code:
         self.given = len(known)
         self.surely_bound: set[str] = set()
         self.expressions: list[tuple[str, Expression]] = []
+        self._start_unset: set[str] = set()
         self._depth = 0
         self._count = 0
 
@@ -106,6 +107,7 @@ class Code:
         elif is_new:
             self.line(f"{variable} = {size}")
         else:
+            self._start_unset.add(variable)
             self.line(f"if {variable} is None: {variable} = {size}")
             self.require(f"{size} == {variable}")
         self.surely_bound.add(name)
@@ -185,7 +187,7 @@ class Code:
             sizes = ", ".join(f"{name!r}: {self.variables[name]}" for name in expression.names)
             self.require(f"{size} == {self.constant(expression.evaluate)}({{{sizes}}}, None)")
         variables = list(self.variables.values())
-        unsure = [v for n, v in list(self.variables.items())[self.given :] if self._may_be_unset(n)]
+        unsure = [variable for variable in variables[self.given :] if variable in self._start_unset]
         failures = self.constant((ValueError, TypeError, ArithmeticError, AttributeError, RuntimeError))
         body = [
             *(f"{variable} = None" for variable in unsure),
@@ -195,9 +197,6 @@ class Code:
             f"return ({''.join(f'{variable}, ' for variable in variables)})",
         ]
         return define(name, parameters, body, self.constants)
-
-    def _may_be_unset(self, name: str) -> bool:
-        return any(f"if {self.variables[name]} is None" in line for line in self.lines)
 
 
 def define(name: str, parameters: str, body: Sequence[str], constants: dict[str, Any]) -> Callable[..., Any]:
@@ -259,8 +258,6 @@ def _field(
         if marker is not None:
             code.require(f"{code.constant(are_row_ids)}({value})")
     elif first_size and (marker is None or isinstance(marker, Ragged)):
-        if is_dense and isinstance(check, ArrayCheck) and check.spec.array_type is torch.Tensor:
-            code.require(f"{value}.layout is {code.constant(torch.strided)}")
         code.bind(_ROWS, first_size)
     elif is_dense and table and not declared.may_be_none:
         code.line(f"{table} = {code.constant(_offsets_table)}({value})")

@@ -8,8 +8,6 @@ import types
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-import torch
-
 from ..batch.rules import FieldMarkers
 from ..containers import container_for
 from ..errors import ContractError
@@ -51,11 +49,11 @@ def _check_for(value: Any, hint: Any, fields: FieldMarkers | None, caller: types
         return compiler.schema(Schema(hint, fields))
     if is_schema and not as_record(hint) and not isinstance(value, hint):
         return compiler.schema(Schema(hint))
-    if as_record(hint) is hint:
-        result = compiler.record(hint)
+    if isinstance(hint, type) and as_record(hint):
+        record = compiler.record(hint)
         if compiler.is_complete:
-            _checks_by_class[hint] = result
-        return result
+            _checks_by_class[hint] = record
+        return record
     resolved = resolve(hint, collections.ChainMap(local_names, caller.f_globals))
     result = compiler.annotation(resolved, "the call to check")
     return result if fields is None else compiler.schema(Schema(None, fields), result)
@@ -103,10 +101,9 @@ class InstanceContract:
                 self.is_complete, self.frames = True, ()
 
     def check(self, instance: Any) -> None:
-        if not torch.compiler.is_compiling() and self.is_complete:
-            quick = self.record.quick
-            if quick is not None and quick(instance) is not None:
-                return
+        quick = self.record.quick if self.is_complete else None
+        if quick is not None and quick(instance) is not None:
+            return
         _compile(self)
         try:
             check_value(self.record, instance)

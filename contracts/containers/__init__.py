@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from .container import Container
@@ -32,13 +33,16 @@ _CONTAINERS: list[Container] = [
 
 
 @functools.lru_cache(maxsize=1024)
-def container_for(cls: type) -> Container | None:
+def _find(cls: Any) -> Container | None:
     return next((container for container in _CONTAINERS if container.accepts(cls)), None)
+
+
+container_for: Callable[[type], Container | None] = _find
 
 
 def add_container(container: Container) -> None:
     _CONTAINERS.insert(0, container)
-    container_for.cache_clear()
+    _find.cache_clear()
 
 
 def register(cls: type, adapter: Adapter[Any]) -> None:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+import functools
+from collections.abc import Callable, Collection, Hashable, Mapping
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from ..markers.marker import Marker
 from ..markers.shared import Shared
 
+T = TypeVar("T")
 Fields = dict[Any, Any]
 
 BROADCAST = Shared()
-"""Marks one value that the container holds for all its rows: shared, unless a per-row marker says otherwise."""
+"""Marks one value that a container holds for all its rows: shared, unless it is marked per-row."""
 
 
 class Opened(NamedTuple):
@@ -25,7 +27,7 @@ class Opened(NamedTuple):
 
 
 class Sectioned(NamedTuple):
-    """The key of a field in a container with several compartments. `fields` and `schema` may omit the section."""
+    """A key in a container with several compartments. `fields` and `schema` may omit the section."""
 
     section: str
     name: Hashable
@@ -67,6 +69,11 @@ class Container:
 
     def type_name(self, batch: Any) -> str:
         return type(batch).__qualname__
+
+
+def per_class(function: Callable[[Any], T]) -> Callable[[type], T]:
+    """Cache what depends on a class alone."""
+    return functools.lru_cache(maxsize=1024)(function)
 
 
 def comes_from(cls: type, package: str, name: str) -> bool:

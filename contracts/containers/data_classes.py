@@ -14,7 +14,7 @@ import torch
 from ..errors import ContractError
 from ..hints.records import declares_batch, fields_of
 from ..values import is_lazy, leading_size
-from .container import Container, Fields, Opened
+from .container import Container, Fields, Opened, per_class
 
 
 class _Layout(NamedTuple):
@@ -24,7 +24,7 @@ class _Layout(NamedTuple):
     post_init_arguments: tuple[Any, ...]
 
 
-@functools.lru_cache(maxsize=1024)
+@per_class
 def _layout(cls: Any) -> _Layout:
     fields = dataclasses.fields(cls)
     names = tuple(field.name for field in fields)

@@ -1,8 +1,9 @@
-"""verl's DataProto: a TensorDict, per-row NumPy columns, and a `meta_info` that is shared but for `metrics`."""
+"""verl's DataProto: a TensorDict, per-row NumPy columns, and a `meta_info` shared but for `metrics`."""
 
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Collection
 from typing import Any
 
@@ -17,6 +18,7 @@ _SECTIONS = ("batch", "non_tensor_batch", "meta_info")
 _METRICS = Sectioned("meta_info", "metrics")
 _COLUMN, _COLLECTED = WideningRows(), Reduced("collect")
 _TENSORS = TensorDictContainer()
+_key = functools.lru_cache(maxsize=4096, typed=True)(Sectioned)
 
 
 class DataProtoContainer(Container):
@@ -27,13 +29,11 @@ class DataProtoContainer(Container):
 
     def open(self, batch: Any) -> Opened:
         tensors = Opened({}) if batch.batch is None else _TENSORS.open(batch.batch)
-        fields = {Sectioned("batch", name): value for name, value in tensors.fields.items()}
-        markers: dict[Any, Marker] = {
-            Sectioned("batch", name): value for name, value in tensors.markers.items()
-        }
+        fields = {_key("batch", name): value for name, value in tensors.fields.items()}
+        markers: dict[Any, Marker] = {_key("batch", name): value for name, value in tensors.markers.items()}
         for section, marker in (("non_tensor_batch", _COLUMN), ("meta_info", BROADCAST)):
             for name, value in (getattr(batch, section) or {}).items():
-                key = Sectioned(section, name)
+                key = _key(section, name)
                 fields[key], markers[key] = value, marker
         if _METRICS in fields:
             fields[_METRICS], markers[_METRICS] = _by_name(fields[_METRICS]), _COLLECTED

@@ -1,4 +1,4 @@
-"""Hugging Face's BatchEncoding, whose per-row encodings sit outside its dict. BatchFeature is a plain mapping."""
+"""Hugging Face's BatchEncoding, whose per-row encodings sit outside its dict."""
 
 from __future__ import annotations
 

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from typing import Any
 
 from ..markers.marker import Marker
 from ..markers.padded import Padded
 from ..markers.rows import Rows
-from .container import Opened
+from .container import Opened, per_class
 from .data_classes import DataclassContainer
 
 _BY_ROLE: dict[str, Marker] = {"step": Padded(1), "episode": Rows()}
 
 
-@functools.lru_cache(maxsize=1024)
+@per_class
 def _markers(cls: Any) -> dict[str, Marker]:
     roles = {field.name: field.metadata.get("tensor_role", "") for field in dataclasses.fields(cls)}
     return {name: _BY_ROLE[role] for name, role in roles.items() if role in _BY_ROLE}

@@ -31,7 +31,8 @@ class _PatchesPerRow:
         counts = host_ints(as_integer_tensor(batch[self.counts], self.counts))
         # Counts that overrun the grid are reported by the grid's own check.
         ends = np.concatenate([[0], counts.cumsum()]).clip(0, len(patches))
-        return np.diff(np.concatenate([[0], patches.cumsum()])[ends])
+        lengths: np.ndarray[Any, Any] = np.diff(np.concatenate([[0], patches.cumsum()])[ends])
+        return lengths
 
 
 def _markers(pixels: str, grid: str, counts: str) -> dict[str, Marker]:

@@ -24,17 +24,24 @@ class TensorDictContainer(Container):
         return comes_from(cls, "tensordict", "TensorDictBase") and not getattr(cls, "_is_non_tensor", False)
 
     def open(self, batch: Any) -> Opened:
-        fields, size = dict(batch.items()), batch.batch_size
+        fields, size = getattr(batch, "_tensordict", None), batch.batch_size
+        if type(fields) is not dict:  # a lazy one
+            fields = dict(batch.items())
+        rows = size[0] if size else None
+        if _PLAIN.issuperset(map(type, fields.values())):
+            return Opened(fields, batch, rows)
+        fields = dict(fields)
         markers: dict[str, Marker] = {}
-        if set(map(type, fields.values())) != _PLAIN:
-            for key, value in fields.items():
-                if comes_from(type(value), "tensordict", "NonTensorStack"):
-                    fields[key], markers[key] = value.tolist() if value.batch_size[0] else [], _ROWS
-                elif getattr(type(value), "_is_non_tensor", False):
-                    fields[key] = value.data
-                    if value.data is not None:
-                        markers[key] = BROADCAST
-        return Opened(fields, batch, size[0] if size else None, markers)
+        for key, value in fields.items():
+            if isinstance(value, torch.Tensor) or not getattr(type(value), "_is_non_tensor", False):
+                continue
+            if comes_from(type(value), "tensordict", "NonTensorStack"):
+                fields[key], markers[key] = value.tolist() if value.batch_size[0] else [], _ROWS
+            else:
+                fields[key] = value.data
+                if value.data is not None:
+                    markers[key] = BROADCAST
+        return Opened(fields, batch, rows, markers)
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         from tensordict import TensorDict

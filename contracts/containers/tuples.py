@@ -12,7 +12,7 @@ Batch = TypeVar("Batch")
 
 
 class Unfused(tuple[Batch, ...]):
-    """What `unfuse` returns: a tuple whose items move together, where a plain one in a batch holds a cell per row."""
+    """What `unfuse` returns. Its items move together, where a plain tuple in a batch has a cell per row."""
 
     __slots__ = ()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -15,7 +14,7 @@ from ..markers.rows import Rows
 from ..markers.shared import Shared
 from ..markers.tracks import Tracks
 from ..values import is_lazy
-from .container import Fields, Opened
+from .container import Fields, Opened, per_class
 from .data_classes import DataclassContainer, overrides
 
 _OFFSETS = "_packed_cu_seqlens"
@@ -36,7 +35,7 @@ def _kind(field: dataclasses.Field[Any]) -> str | None:
     return name if name in _BY_KIND else None
 
 
-@functools.lru_cache(maxsize=1024)
+@per_class
 def _markers(cls: Any) -> dict[str, Marker]:
     kinds = {field.name: _kind(field) or "SHARED" for field in dataclasses.fields(cls)}
     markers = {name: _BY_KIND[kind] for name, kind in kinds.items()}

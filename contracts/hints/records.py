@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import collections.abc
 import dataclasses
 import sys
 import typing
@@ -72,6 +73,10 @@ def _options(hint: Any, markers: list[Marker]) -> Iterator[Any]:
         for option in get_args(hint):
             yield from _options(option, markers)
     else:
+        origin, arguments = get_origin(hint), get_args(hint)
+        if isinstance(origin, type) and issubclass(origin, Mapping) and len(arguments) == 2:
+            # A marker on a mapping reaches its values, so one on the values may as well be on the mapping.
+            list(_options(arguments[1], markers))
         yield hint
 
 

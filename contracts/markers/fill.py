@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Fill(Marker):
-    """A shard or row that lacks this per-row field gets `value` for each row. Goes beside any other marker."""
+    """A shard or row that lacks this per-row field gets `value` for each row."""
 
     def __init__(self, value: Any) -> None:
         self.value = value

@@ -42,10 +42,9 @@ class PaddedColumn(RowsColumn):
         value, dim = self.values[shard], self.marker.dim
         if is_lazy(value) or not self.rows[shard]:
             return
-        if layout.is_jagged(value) or not isinstance(value, (torch.Tensor, np.ndarray)) or value.ndim <= dim:
+        if not (layout.is_dense(value) or isinstance(value, np.ndarray)) or value.ndim <= dim:
             expected = f"a dense tensor or array with an axis {dim}"
             raise self.error(f"cannot be padded on axis {dim}", shard, expected=expected, found=show(value))
-        super().check(shard)
         if shard == self.live[0]:
             exact_scalar(self.marker.value, value, self.path, shard)
 

@@ -47,15 +47,15 @@ class RowsColumn(Column):
         super().__init__(field)
         self.widens = widens
 
-    def check(self, shard: int) -> None:
+    def _require_movable(self, shard: int) -> None:
         value = self.values[shard]
-        if isinstance(value, torch.Tensor) and (value.is_nested or value.layout != torch.strided):
+        if isinstance(value, torch.Tensor) and not layout.is_dense(value):
             found = show(value) if value.is_nested else f"a {value.layout} tensor"
-            raise self.error(
-                "is neither dense nor jagged", shard, found=found, fix="use ragged.pack or to_dense"
-            )
+            fix = "use ragged.pack or to_dense"
+            raise self.error("is neither dense nor jagged", shard, found=found, fix=fix)
 
     def traits(self, shard: int) -> Traits:
+        self._require_movable(shard)
         free_axes = None if self.field.parent.joins_itself else ()
         return traits_of(self.values[shard], free_axes=free_axes, widens=self.widens)
 
@@ -63,6 +63,7 @@ class RowsColumn(Column):
         return plan.concat([self.values[shard] for shard in self.live], self.path)
 
     def take(self, selection: Selection, plan: Plan) -> Pending:
+        self._require_movable(0)
         return plan.take(self.values[0], selection, self.path)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ _FIXES = {
     "row shape": "if the width may differ, mark it Padded(dim) or Ragged(dim)",
     "ragged axis": "build it with ragged.pack(rows, dim=...), or mend it with ragged.repack",
 }
+_array_dtype_name = functools.lru_cache(maxsize=256)(str)
 DENSE_BESIDE_JAGGED = "mark it Ragged(dim), which takes a dense tensor as rows of equal length"
 
 
@@ -67,7 +69,7 @@ def traits_of(value: Any, *, free_axes: Sequence[int] | None = (), widens: bool 
         traits = {"kind": "tensor", "dtype": str(value.dtype).removeprefix("torch."), "device": value.device}
     elif isinstance(value, np.ndarray):
         kind = value.dtype.kind
-        dtype = {"U": "str", "S": "bytes"}.get(kind) or str(value.dtype)
+        dtype = {"U": "str", "S": "bytes"}.get(kind) or _array_dtype_name(value.dtype)
         traits = {"kind": "NumPy array", "dtype": Widening.of(value) if widens and kind in "biuf" else dtype}
     elif is_lazy(value):
         return {"kind": f"lazy {type(value).__name__}", "dtype": str(value.dtype).removeprefix("torch.")}
@@ -81,11 +83,12 @@ def traits_of(value: Any, *, free_axes: Sequence[int] | None = (), widens: bool 
 
 def compare_traits(path: str, shards: Iterable[tuple[int, Traits]]) -> None:
     # Each new variant meets every earlier one, so the verdict does not depend on the order.
-    variants: list[tuple[int, Traits]] = []
+    known_shards: list[int] = []
+    known_traits: list[Traits] = []
     for shard, traits in shards:
-        if any(traits == known for _, known in variants):
+        if traits in known_traits:
             continue
-        for earlier, known in variants:
+        for earlier, known in zip(known_shards, known_traits, strict=True):
             for name, expected in known.items():
                 found = traits.get(name)
                 if found != expected and not (isinstance(expected, Widening) and expected.joins(found)):
@@ -98,4 +101,5 @@ def compare_traits(path: str, shards: Iterable[tuple[int, Traits]]) -> None:
                         found=str(found),
                         fix=DENSE_BESIDE_JAGGED if mixed else _FIXES.get(name),
                     )
-        variants.append((shard, traits))
+        known_shards.append(shard)
+        known_traits.append(traits)

@@ -1,4 +1,4 @@
-"""What concat refuses and what it merges. check_shards must say the same, of shards and of their Signatures."""
+"""What concat refuses and merges. check_shards must say the same, of shards and of Signatures."""
 
 import dataclasses
 import enum
@@ -107,17 +107,17 @@ def cycle(value):
         (lambda n: [math.nan, n], "[1]"),
         (lambda n: tensor([math.nan, n]), ".flat[1]"),
         (lambda n: np.array([np.nan, n]), ".flat[1]"),
-        (lambda n: tensor(n), ""),
-        (lambda n: ones(n), ""),
+        (tensor, ""),
+        (ones, ""),
         (lambda n: ones(1, dtype=[torch.int32, torch.int64][n - 1]), ""),
         (lambda n: {"a": {"b": (0, n)}}, ".a.b[1]"),
         (lambda n: dict.fromkeys("ab"[:n], 0), ".b"),
         (lambda n: [0] * n, ""),
         (lambda n: {0, n}, ""),
-        (lambda n: Phase(n), ".name"),
+        (Phase, ".name"),
         (lambda n: [abs, len][n - 1], ""),
         (lambda n: Plain(tensor([0, n])), ".weights.flat[1]"),
-        (lambda n: Slotted(n), ".value"),
+        (Slotted, ".value"),
         (lambda n: types.SimpleNamespace(x=np.array([0, n])), ".x.flat[1]"),
         (lambda n: np.array([{"a": n}]), ".flat[0].a"),
         (lambda n: ragged.pack([ones(1), ones(n)], dim=1), ".lengths.flat[1]"),

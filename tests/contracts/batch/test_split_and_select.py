@@ -22,8 +22,8 @@ from batchpact.contracts import (
     check,
     checked,
     collate,
-    describe,
     concat,
+    describe,
     fuse,
     pad_to_multiple,
     ragged,
@@ -217,7 +217,7 @@ def test_each_cond_row_stays_with_its_own_uncond(store):
         (lambda batch: split(batch, [1, 1]), "sum to the row count"),
         (lambda batch: split(batch, 0), "at least one part"),
         (lambda batch: pad_to_multiple(batch, 0), "n must be"),
-        (lambda batch: unfuse(batch), "3 rows are not 2 copies"),
+        (unfuse, "3 rows are not 2 copies"),
         (lambda batch: fuse([batch, {"x": torch.ones(2)}]), "part 1 has 2 rows"),
     ],
 )

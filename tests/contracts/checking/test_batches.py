@@ -14,6 +14,7 @@ from batchpact.contracts import (
     Offsets,
     Packed,
     Ragged,
+    Reduced,
     Rows,
     Schema,
     Shared,
@@ -311,3 +312,23 @@ def test_checked_offsets_do_not_synchronise_a_gpu():
         assert ragged.lengths(batch.input_ids).is_cuda
     finally:
         torch.cuda.set_sync_debug_mode("default")
+
+
+def test_markers_inside_cells_and_mapping_values_are_checked():
+    class Cell(TypedDict):
+        pixels: Tensor
+        grid: Tensor
+
+    @dataclasses.dataclass
+    class Episodes:
+        cells: list[Cell]
+        turns: list[Rollout]
+        seconds: dict[str, Annotated[float, Reduced("max")]]
+
+    def episodes(turns, seconds=1.0):
+        return Episodes([{"pixels": ones(8), "grid": ones(1)}], [turns], {"gen": seconds})
+
+    merged = check(concat([episodes(rollout([0, 1])), episodes(rollout([2]), 3.0)]))
+    assert merged.seconds == {"gen": 3.0}
+    with refused("repeats", "turns[0].ids[1]"):
+        check(episodes(rollout([0, 0])))

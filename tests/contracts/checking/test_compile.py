@@ -28,7 +28,7 @@ def quick(x: Float[Tensor, "b d"], w: Vector, mask: Vector | None = None, names:
 @checked
 def exact(
     x: Float[Tensor, "*#many b d"], w: Vector, how: Literal["sum"] = "sum", n: int = 1
-) -> Shaped[Tensor, "b+{n}-1"]:
+) -> Shaped[Tensor, " b+{n}-1"]:
     return x.sum(1) * w
 
 

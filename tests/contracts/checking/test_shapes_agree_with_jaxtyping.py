@@ -26,7 +26,7 @@ def nearly_right_value(rng, annotation, sizes):
     shape = []
     for axis in annotation.dim_str.split():
         name = axis.rpartition("=")[2].lstrip("#*").replace("{size}", "2")
-        if "*" in axis[:2] and not axis[0].isdigit() or axis == "...":
+        if ("*" in axis[:2] and not axis[0].isdigit()) or axis == "...":
             many = list(sizes.get(name, (2,)))
             shape += (
                 [1 if rng.random() < 0.3 else n for n in many][rng.randrange(2) :] if "#" in axis else many

@@ -1,5 +1,6 @@
 """Dataclasses written to UniRL's and OpenRLHF's conventions, and TRL's dicts."""
 
+# ruff: noqa: RUF009
 import enum
 from dataclasses import dataclass, field
 
