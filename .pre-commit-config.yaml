@@ -1,6 +1,6 @@
 # batchpact's own hooks, run from the working tree. `make test` creates the .venv that they use.
-# The excluded folders hold faults on purpose.
-exclude: ^(benchmarks|examples/faulty_producers|tests)/
+# The excluded files hold faults on purpose.
+exclude: ^(benchmarks/|examples/faulty_producers/|examples/merge_rollouts\.py|tests/)
 repos:
   - repo: local
     hooks:
