@@ -1,17 +1,22 @@
 import subprocess
 import sys
 
-SMALL_JOB = """
+SMALL_JOBS = """
 import sys, torch
-before = set(sys.modules)
 from batchpact.contracts import concat, distributed, ragged, replay, select
+select(concat([{"x": torch.ones(2), "names": ["a", "b"]}] * 2), [3, 0])
+print(*sys.modules)
 rows = ragged.pack([torch.ones(4, 2), torch.ones(4, 3)], dim=2)
-select(concat([{"x": torch.ones(2), "rows": rows}] * 2), [3, 0])
-print(*{name.partition(".")[0] for name in set(sys.modules) - before})
+select(concat([{"rows": rows}] * 2), [3, 0])
+print(*sys.modules)
 """
+HEAVY = {"numba", "libcst", "tensordict", "ray", "verl", "transformers"}
 
 
 def test_heavy_packages_wait_until_they_are_needed():
-    imported = set(subprocess.check_output([sys.executable, "-c", SMALL_JOB], text=True).split())
-    assert "batchpact" in imported
-    assert not imported & {"triton", "numba", "libcst", "tensordict", "ray", "verl", "transformers"}
+    output = subprocess.check_output([sys.executable, "-c", SMALL_JOBS], text=True)
+    after_dense, after_jagged = (set(line.split()) for line in output.splitlines())
+    assert "batchpact.contracts.replay" in after_dense
+    assert not after_dense & {*HEAVY, "triton", "torch._dynamo"}
+    # To build any jagged tensor, torch imports its compiler, and that imports triton.
+    assert not after_jagged & HEAVY
