@@ -15,8 +15,12 @@ from .reports import FORMATS, counted, fix_hint
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     linting.add_arguments(parser)
     parser.add_argument("--format", choices=FORMATS, default="text", help="default: text")
-    parser.add_argument("--baseline", metavar="FILE", type=Path, help="report only findings that are not in FILE")
-    parser.add_argument("--update-baseline", action="store_true", help="write the present findings to that FILE")
+    parser.add_argument(
+        "--baseline", metavar="FILE", type=Path, help="report only findings that are not in FILE"
+    )
+    parser.add_argument(
+        "--update-baseline", action="store_true", help="write the present findings to that FILE"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -18,7 +18,9 @@ from . import linting, reports
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     linting.add_arguments(parser)
     parser.add_argument("--diff", action="store_true", help="print a patch and change no file")
-    parser.add_argument("--unsafe-fixes", action="store_true", help="also make the fixes that could break other code")
+    parser.add_argument(
+        "--unsafe-fixes", action="store_true", help="also make the fixes that could break other code"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -69,4 +71,6 @@ def _patch(path: Path, old: bytes, new: bytes) -> bytes:
     name += b"\t" if b" " in name else b""
     before, after = (re.findall(rb"[^\n]*\n|[^\n]+", data) for data in (old, new))
     lines = difflib.diff_bytes(difflib.unified_diff, before, after, b"a/" + name, b"b/" + name)
-    return b"".join(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines)
+    return b"".join(
+        line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines
+    )

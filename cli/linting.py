@@ -22,7 +22,9 @@ _QUIET_SECONDS = 0.5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="*", metavar="PATH", help="files or folders, or - for stdin (default: .)")
+    parser.add_argument(
+        "paths", nargs="*", metavar="PATH", help="files or folders, or - for stdin (default: .)"
+    )
     for name, meaning in (("select", "run only"), ("ignore", "leave out")):
         parser.add_argument(
             f"--{name}",
@@ -40,9 +42,9 @@ def reporting_errors(run: Callable[[argparse.Namespace], int], args: argparse.Na
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # Syntax trees are millions of objects that the collector would walk again and again, to free none.
+    # Syntax trees are millions of objects, which the collector would walk over and over.
     thresholds = gc.get_threshold()
-    gc.set_threshold(2_000_000, *thresholds[1:])
+    gc.set_threshold(500_000, *thresholds[1:])
     try:
         return run(args)
     except ConfigError as error:

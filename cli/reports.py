@@ -46,9 +46,12 @@ def text(findings: Sequence[Finding], problems: Problems = ()) -> str:
     lines = []
     for each in findings:
         gutter = " " * len(str(each.line))
-        start, end = (len(each.source_line[: column - 1].expandtabs(4)) for column in (each.column, each.end_column))
+        start, end = (
+            len(each.source_line[: column - 1].expandtabs(4)) for column in (each.column, each.end_column)
+        )
+        place = f"{shown(each.path)}:{each.line}:{each.column}:"
         lines += [
-            f"{bold}{shown(each.path)}:{each.line}:{each.column}:{plain} {red}{each.code}{plain} {each.message}",
+            f"{bold}{place}{plain} {red}{each.code}{plain} {each.message}",
             f" {each.line} | {each.source_line.expandtabs(4)}",
             f" {gutter} | {' ' * start}{red}{'^' * max(1, end - start)}{plain}",
             *(f" {gutter} = {note}" for note in _notes(each, _MAX_CONSUMERS)),
@@ -94,7 +97,9 @@ def _github(findings: Sequence[Finding], problems: Problems) -> str:
         )
         for each in findings
     ]
-    return "".join([*lines, *(command(cause, file=shown(path), title="batchpact") for path, cause in problems)])
+    return "".join(
+        [*lines, *(command(cause, file=shown(path), title="batchpact") for path, cause in problems)]
+    )
 
 
 def _sarif(findings: Sequence[Finding], problems: Problems) -> str:
@@ -104,7 +109,9 @@ def _sarif(findings: Sequence[Finding], problems: Problems) -> str:
     def location(path: Path, **region: int) -> dict[str, Any]:
         relative = Path(shown(path))
         uri = path.as_uri() if relative.is_absolute() else quote(os.fsencode(relative.as_posix()))
-        return {"physicalLocation": {"artifactLocation": {"uri": uri}, **({"region": region} if region else {})}}
+        return {
+            "physicalLocation": {"artifactLocation": {"uri": uri}, **({"region": region} if region else {})}
+        }
 
     rules = [
         {
@@ -122,16 +129,25 @@ def _sarif(findings: Sequence[Finding], problems: Problems) -> str:
             "ruleIndex": list(RULES).index(each.code),
             "level": "error",
             "message": {"text": "\n".join([each.message, *_notes(each, _MAX_CONSUMERS)])},
-            "locations": [location(each.path, startLine=each.line, startColumn=each.column, endColumn=each.end_column)],
+            "locations": [
+                location(each.path, startLine=each.line, startColumn=each.column, endColumn=each.end_column)
+            ],
             "relatedLocations": [
-                {"id": index, "message": {"text": consumer.how}, **location(consumer.path, startLine=consumer.line)}
+                {
+                    "id": index,
+                    "message": {"text": consumer.how},
+                    **location(consumer.path, startLine=consumer.line),
+                }
                 for index, consumer in enumerate(each.consumers)
             ],
             "properties": {"fix": each.fix},
         }
         for each in findings
     ]
-    notices = [{"level": "error", "message": {"text": cause}, "locations": [location(path)]} for path, cause in problems]
+    notices = [
+        {"level": "error", "message": {"text": cause}, "locations": [location(path)]}
+        for path, cause in problems
+    ]
     run = {
         "tool": {"driver": {"name": "batchpact", "version": version("batchpact"), "rules": rules}},
         "columnKind": "unicodeCodePoints",

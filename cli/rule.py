@@ -11,7 +11,9 @@ from ..codemods.rules import RULES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("code", nargs="?", metavar="CODE", help="such as BP201; leave it out to list the rules")
+    parser.add_argument(
+        "code", nargs="?", metavar="CODE", help="such as BP201; leave it out to list the rules"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -29,14 +29,18 @@ class Baseline:
         try:
             stored = json.loads(path.read_bytes())
             if stored["version"] != VERSION:
-                raise ConfigError(f"{path} is a baseline of version {stored['version']}; this reads version {VERSION}")
+                raise ConfigError(
+                    f"{path} is a baseline of version {stored['version']}; this reads version {VERSION}"
+                )
             return Counter(tuple(str(each[field]) for field in _FIELDS) for each in stored["findings"])
         except FileNotFoundError:
             raise ConfigError(f"there is no baseline at {path}; make one with --update-baseline") from None
         except OSError as error:
             raise ConfigError(f"{path} can't be read: {error.strerror}") from None
         except (ValueError, KeyError, TypeError) as error:
-            raise ConfigError(f"{path} is not a batchpact baseline ({type(error).__name__}: {error})") from None
+            raise ConfigError(
+                f"{path} is not a batchpact baseline ({type(error).__name__}: {error})"
+            ) from None
 
     def _relative(self, path: Path) -> str:
         return Path(os.path.relpath(path, self.path.parent)).as_posix()

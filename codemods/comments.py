@@ -26,19 +26,21 @@ def is_suppressed(module: Module, code: str, hazard: Hazard) -> bool:
 
 def _own_lines(node: ast.expr | ast.stmt) -> range:
     """For a compound statement, only its header."""
-    header = getattr(node, "test", None) or getattr(node, "iter", None) if isinstance(node, ast.stmt) else None
+    header = (
+        getattr(node, "test", None) or getattr(node, "iter", None) if isinstance(node, ast.stmt) else None
+    )
     first = getattr(node, "lineno", 0)
     last = first if isinstance(node, ast.Try) else getattr(header or node, "end_lineno", first)
     return range(first, last + 1)
 
 
 def declared_producers(module: Module) -> set[Scope]:
-    """The comment declares the function or class that it is in or just above; anywhere else, the whole file."""
+    """The comment declares the function or class that it is in or just above, or else the whole file."""
     if not _PRODUCER.search(module.text):
         return set()
-    definitions: list[Function | ast.ClassDef] = [
-        each for scope in module.scopes for each in scope.all(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)  # type: ignore[misc]
-    ]
+    definitions: list[Function | ast.ClassDef] = []
+    for scope in module.scopes:
+        definitions += [*scope.all(ast.ClassDef), *(function for function, _ in scope.functions)]
     declared: set[Scope] = set()
     for line in (line for line, comment in module.comments.items() if _PRODUCER.search(comment)):
         around = [each for each in definitions if _first_line(module, each) <= line <= (each.end_lineno or 0)]

@@ -20,7 +20,11 @@ class _Substitute(cst.CSTTransformer):
     def leave_Name(self, original_node: cst.Name, updated_node: cst.Name) -> cst.BaseExpression:
         if self.kept is None or original_node.value != KEPT:
             return updated_node
-        return self.kept if self.kept.lpar else self.kept.with_changes(lpar=updated_node.lpar, rpar=updated_node.rpar)
+        return (
+            self.kept
+            if self.kept.lpar
+            else self.kept.with_changes(lpar=updated_node.lpar, rpar=updated_node.rpar)
+        )
 
 
 def statements(code: str, kept: cst.BaseExpression | None = None) -> list[Any]:
@@ -28,11 +32,18 @@ def statements(code: str, kept: cst.BaseExpression | None = None) -> list[Any]:
     return list(cst.parse_module(code + "\n").visit(_Substitute(kept)).body)
 
 
-def replace(old: cst.BaseExpression, code: str, kept: cst.BaseExpression | None, hugs: bool) -> cst.BaseExpression:
+def replace(
+    old: cst.BaseExpression, code: str, kept: cst.BaseExpression | None, hugs: bool
+) -> cst.BaseExpression:
     if kept is old:
         kept = old.with_changes(lpar=(), rpar=()) if isinstance(old, _ATOMS) and _fits_a_line(old) else old
-    new = cst.ensure_type(cst.parse_expression(code).visit(_Substitute(kept)), cst.BaseExpression)
-    if isinstance(old, cst.Tuple) or not old.lpar or (isinstance(new, _ATOMS) and _fits_a_line(new) and not hugs):
+    new = cst.parse_expression(code).visit(_Substitute(kept))
+    assert isinstance(new, cst.BaseExpression)
+    if (
+        isinstance(old, cst.Tuple)
+        or not old.lpar
+        or (isinstance(new, _ATOMS) and _fits_a_line(new) and not hugs)
+    ):
         return new
     return new.with_changes(lpar=old.lpar, rpar=old.rpar)
 
@@ -42,9 +53,9 @@ def reshape(node: Any, edit: ChangeArguments | AddItems | DropFilters) -> Any:
         return node.with_changes(for_in=node.for_in.with_changes(ifs=()))
     if isinstance(edit, AddItems):
         items = cst.ensure_type(cst.parse_expression("{" + ", ".join(edit.items) + "}"), cst.Dict).elements
-        return node.with_changes(
-            elements=_extend(node.elements, node.elements, items, node.lbrace.whitespace_after)
-        )
+        gap, comment = _take_comment(node.rbrace.whitespace_before)
+        elements = _extend(node.elements, node.elements, items, node.lbrace.whitespace_after, comment)
+        return node.with_changes(elements=elements, rbrace=node.rbrace.with_changes(whitespace_before=gap))
     added = cst.ensure_type(cst.parse_expression(f"f({', '.join(edit.add)})"), cst.Call).args
     limit = len(node.args) if edit.positional is None else edit.positional
     kept = [
@@ -52,14 +63,41 @@ def reshape(node: Any, edit: ChangeArguments | AddItems | DropFilters) -> Any:
         for index, argument in enumerate(node.args)
         if (argument.keyword.value not in edit.drop if argument.keyword else index < limit)
     ]
-    return node.with_changes(args=_extend(node.args, kept, added, node.whitespace_before_args))
+    original, comment = list(node.args), None
+    if kept and added and kept[-1] is original[-1] and isinstance(comma := kept[-1].comma, cst.Comma):
+        gap, comment = _take_comment(comma.whitespace_after)
+        kept[-1] = original[-1] = kept[-1].with_changes(comma=comma.with_changes(whitespace_after=gap))
+    return node.with_changes(args=_extend(original, kept, added, node.whitespace_before_args, comment))
+
+
+def inline_splats(before: cst.Dict, after: cst.Dict) -> cst.Dict:
+    """Where an edit has left `**{"k": v}`, write `"k": v`."""
+    elements = list(after.elements)
+    for index, (old, new) in enumerate(zip(before.elements, after.elements, strict=False)):
+        edited = isinstance(old.value, cst.IfExp) and isinstance(new, cst.StarredDictElement)
+        if edited and isinstance(new.value, cst.Dict) and len(new.value.elements) == 1:
+            elements[index] = new.value.elements[0].with_changes(comma=new.comma)
+    return after.with_changes(elements=elements)
+
+
+def _take_comment(gap: Any) -> tuple[Any, cst.TrailingWhitespace | None]:
+    """Part a line break from the comment before it, which belongs to the item on that line."""
+    if isinstance(gap, cst.ParenthesizedWhitespace) and gap.first_line.comment:
+        return gap.with_changes(first_line=cst.TrailingWhitespace()), gap.first_line
+    return gap, None
 
 
 def spread(call: cst.Call, indent: str) -> cst.Call:
     """Give each argument a line of its own."""
-    inside, closing = (cst.ParenthesizedWhitespace(indent=True, last_line=cst.SimpleWhitespace(each)) for each in (indent, ""))
+    inside, closing = (
+        cst.ParenthesizedWhitespace(indent=True, last_line=cst.SimpleWhitespace(each))
+        for each in (indent, "")
+    )
     gaps = [*[inside] * (len(call.args) - 1), closing]
-    arguments = [each.with_changes(comma=cst.Comma(whitespace_after=gap)) for each, gap in zip(call.args, gaps, strict=True)]
+    arguments = [
+        each.with_changes(comma=cst.Comma(whitespace_after=gap))
+        for each, gap in zip(call.args, gaps, strict=True)
+    ]
     return call.with_changes(whitespace_before_args=inside, args=arguments)
 
 
@@ -105,17 +143,23 @@ def _fits_a_line(node: cst.BaseExpression) -> bool:
     return "\n" not in cst.Module([]).code_for_node(node.with_changes(lpar=(), rpar=()))
 
 
-def _extend(original: Sequence[Any], kept: Sequence[Any], added: Sequence[Any], opening: Any) -> list[Any]:
+def _extend(
+    original: Sequence[Any],
+    kept: Sequence[Any],
+    added: Sequence[Any],
+    opening: Any,
+    comment: cst.TrailingWhitespace | None,
+) -> list[Any]:
     """Join items as the original ones were joined: on one line, or on a line each."""
     items = [*kept, *added]
-    if not original:
+    if not (original and items):
         return items
     last = original[-1]
     first_gap = getattr(original[0].comma, "whitespace_after", None)
     one_each = isinstance(opening, cst.ParenthesizedWhitespace) and (
         len(original) == 1 or isinstance(first_gap, cst.ParenthesizedWhitespace)
     )
-    gap = cst.SimpleWhitespace(" ")
+    gap: Any = cst.SimpleWhitespace(" ")
     if one_each:
         gap = opening.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=())
     closing = {"comma": last.comma}
@@ -123,7 +167,8 @@ def _extend(original: Sequence[Any], kept: Sequence[Any], added: Sequence[Any], 
         closing["whitespace_after_arg"] = last.whitespace_after_arg
     for index, item in enumerate(items[:-1]):
         if item is last or index >= len(kept):
-            items[index] = item.with_changes(comma=cst.Comma(whitespace_after=gap))
+            own = gap.with_changes(first_line=comment) if one_each and comment and item is last else gap
+            items[index] = item.with_changes(comma=cst.Comma(whitespace_after=own))
             if isinstance(item, cst.Arg):
                 items[index] = items[index].with_changes(whitespace_after_arg=cst.SimpleWhitespace(""))
     items[-1] = items[-1].with_changes(**closing)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Keep the file's mode and, where allowed, its owner. A link stays a link, and a read-only file raises."""
+    """Keep the file's mode and, if allowed, its owner. A link stays a link; a read-only file raises."""
     path = Path(os.path.realpath(path))
     old = path.stat() if path.exists() else None
     if old and not (old.st_mode & stat.S_IWUSR and os.access(path, os.W_OK)):

@@ -16,13 +16,15 @@ class Change(NamedTuple):
 
     `before` is what used to be at `keys` and `after` what is there now. No keys means any key.
     `value` is the new value, if it passes through a variable on its way into the batch.
+    `mended` are the reads of the batch that the fix itself takes care of.
     """
 
     batch: ast.expr
     keys: tuple[str, ...]
-    before: Literal["missing", "none"]
+    before: Literal["missing", "none", "short"]
     after: Literal["none", "rows"]
     value: ast.expr | None = None
+    mended: tuple[ast.expr, ...] = ()
 
 
 class Fix(NamedTuple):

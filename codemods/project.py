@@ -24,7 +24,7 @@ _NEVER_SOURCE = {".git", ".hg", ".tox", ".nox", ".eggs", ".venv", "__pycache__",
 _REQUIREMENT = re.compile(r"""(?im)(?:^|["'])[ \t]*batchpact(?![\w.-])(?![ \t]+\w)|#egg=batchpact\b""")
 
 Matcher = Callable[[str], bool | None]
-"""True if the patterns match a relative path, False if a `!` pattern lets it back in, None if they say nothing."""
+"""True if the patterns match a relative path, False if a `!` pattern lets it back in, else None."""
 
 
 class ConfigError(Exception):
@@ -144,7 +144,11 @@ class Folder:
         if self._configured is None or not self.settings.producers:
             return False
         relative = path.relative_to(self._configured.path)
-        spellings = (function, function.rpartition(".")[2], ".".join([*relative.with_suffix("").parts, function]))
+        spellings = (
+            function,
+            function.rpartition(".")[2],
+            ".".join([*relative.with_suffix("").parts, function]),
+        )
         for (files, separator, name), matches in self._configured._producers:
             named = any(fnmatch.fnmatchcase(each, name or files) for each in spellings)
             in_files = matches(relative.as_posix())
@@ -166,7 +170,9 @@ class Folder:
     def _ignored(self) -> Matcher | None:
         lines = _text(self.path / ".gitignore").splitlines()
         # git passes over a pattern that ends in a backslash, where pathspec would raise.
-        valid = tuple(line for line in lines if line.strip() not in ("", "!") and not line.rstrip().endswith("\\"))
+        valid = tuple(
+            line for line in lines if line.strip() not in ("", "!") and not line.rstrip().endswith("\\")
+        )
         return _matcher(valid, self.path / ".gitignore") if valid else None
 
     def excludes(self, path: Path) -> bool:
@@ -205,7 +211,9 @@ class Folder:
         excluding = () if with_excluded else (each for each in self.line if each._excluded not in lifted)
         if any(_says(each._excluded, each, path, ending) for each in excluding):
             return True
-        verdicts = (_says(each._ignored, each, path, ending) for each in self.line if each._ignored not in lifted)
+        verdicts = (
+            _says(each._ignored, each, path, ending) for each in self.line if each._ignored not in lifted
+        )
         return next((verdict for verdict in verdicts if verdict is not None), False)
 
 
@@ -225,5 +233,7 @@ def _uncommented(path: Path) -> str:
 
 
 def _install_requires(folder: Path) -> list[str]:
-    in_script = re.findall(r"(?is)install_requires\s*=\s*\[(.*?)\]\s*[,)\n]", _uncommented(folder / "setup.py"))
-    return in_script + re.findall(r"(?m)^install_requires\s*=(.*(?:\n[ \t]+.*)*)", _uncommented(folder / "setup.cfg"))
+    script, declarative = (_uncommented(folder / name) for name in ("setup.py", "setup.cfg"))
+    variables = "|".join(["install_requires", *re.findall(r"install_requires\s*=\s*(\w+)", script)])
+    listed = re.findall(rf"(?s)\b(?:{variables})\s*=\s*\[(.*?)\]\s*[,)\n]", script)
+    return listed + re.findall(r"(?m)^install_requires\s*=(.*(?:\n[ \t]+.*)*)", declarative)

@@ -22,7 +22,7 @@ _NARROWEST_MARGIN, _WIDEST_MARGIN = 100, 120
 def rewrite(source: Source, edits: Iterable[Edit]) -> bytes:
     """The file's new bytes. An edit that is asked for twice is made once."""
     unique = list({(type(edit), edit): edit for edit in edits}.values())
-    text = source.text if source.text.endswith("\n") else source.text + "\n"
+    text = source.text.rstrip(" \t\f\n") + "\n"  # libcst drops some blank lines at the end
     try:
         module = cst.parse_module(text)
         editor = _Editor(source, module, [edit for edit in unique if not isinstance(edit, Import)])
@@ -31,7 +31,11 @@ def rewrite(source: Source, edits: Iterable[Edit]) -> bytes:
     except (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError) as error:
         raise SourceError(f"libcst can't rewrite it: {str(error).splitlines()[0]}") from None
     if editor.pending:
-        raise SourceError(f"the fix at line {min(edit.node.lineno for edit in editor.pending)} can't be placed")
+        raise SourceError(
+            f"the fix at line {min(edit.node.lineno for edit in editor.pending)} can't be placed"
+        )
+    if module.code.count("\n") != text.count("\n"):
+        raise SourceError("libcst does not print it back line for line")
     return _merge(source, module.code, edited.code)
 
 
@@ -45,8 +49,6 @@ def _merge(source: Source, before: str, after: str) -> bytes:
     if unterminated:
         original[-1] += newline
     old, new = before.split("\n")[:-1], after.split("\n")[:-1]
-    if len(old) != len(original):
-        raise SourceError("libcst does not print it back line for line")
     merged: list[bytes] = []
     for tag, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
         if tag == "equal":
@@ -54,6 +56,7 @@ def _merge(source: Source, before: str, after: str) -> bytes:
         else:
             ending = _ending(original[min(start, len(original) - 1)])
             merged += [line.encode(encoding, "backslashreplace") + ending for line in new[new_start:new_end]]
+    merged += original[len(old) :]
     if unterminated:
         merged[-1] = merged[-1].rstrip(b"\r\n")
     return bom + b"".join(merged)
@@ -114,10 +117,16 @@ class _Editor(cst.CSTTransformer):
         return taken
 
     def kept(self, edit: Replace | ReplaceStatement) -> cst.BaseExpression | None:
-        return edit.keep and self.expressions[self.source.start(edit.keep), self.source.end(edit.keep)]
+        if edit.keep is None:
+            return None
+        return self.expressions[self.source.start(edit.keep), self.source.end(edit.keep)]
 
-    def edit_expression(self, original: cst.BaseExpression, updated: cst.BaseExpression) -> cst.BaseExpression:
+    def edit_expression(
+        self, original: cst.BaseExpression, updated: cst.BaseExpression
+    ) -> cst.BaseExpression:
         span = self.span(original)
+        if isinstance(original, cst.Dict) and isinstance(updated, cst.Dict):
+            updated = cst_edits.inline_splats(original, updated)
         self.expressions[span] = updated
         if span[0][0] not in self.lines:
             return updated

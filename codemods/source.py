@@ -75,7 +75,13 @@ class Source:
     def code(self, node: ast.expr) -> str:
         """The expression on one line, spelled as the author did if it already fits on one."""
         (line, start), (last, end) = self.start(node), self.end(node)
-        return self.lines[line - 1][start:end] if line == last else ast.unparse(node)
+        return self.lines[line - 1][start:end] if line == last else self.spell(node)
+
+    def spell(self, node: ast.expr) -> str:
+        """Code for any expression, even a made-up one, in the quotes that the file prefers."""
+        code = ast.unparse(node)
+        plain = '"' not in code and "\\" not in code
+        return code.replace("'", '"') if plain and self.text.count('"') >= self.text.count("'") else code
 
     def lines_of(self, node: ast.stmt) -> str:
         """The whole lines on which a statement lies."""
@@ -83,7 +89,16 @@ class Source:
 
     def operand(self, node: ast.expr) -> str:
         """As `code`, in parentheses if it would otherwise bind too loosely."""
-        tight = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.Constant, ast.List, ast.ListComp, ast.Dict)
+        tight = (
+            ast.Name,
+            ast.Attribute,
+            ast.Subscript,
+            ast.Call,
+            ast.Constant,
+            ast.List,
+            ast.ListComp,
+            ast.Dict,
+        )
         return self.code(node) if isinstance(node, tight) else f"({self.code(node)})"
 
     @cached_property
@@ -98,7 +113,9 @@ def _decode(data: bytes) -> tuple[str, str]:
     if b"\r" in data:
         data = re.sub(rb"\r\n?", b"\n", data)
     try:
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+        # Python allows any bytes in the comments around a coding line; `detect_encoding` wants UTF-8.
+        head = (line.decode(errors="replace").encode() for line in io.BytesIO(data))
+        encoding, _ = tokenize.detect_encoding(head.__next__)
         return encoding, data.decode(encoding)
     except (SyntaxError, UnicodeError, LookupError) as error:
         raise SourceError(f"can't be decoded ({error}); save it as UTF-8 or add a coding line") from None

@@ -20,7 +20,7 @@ from .rules import RULES
 from .source import SourceError, read, room_to_recurse
 
 _MAX_PASSES = 20
-_CACHED_MODULES = 256
+_CACHED_MODULES = 128
 
 
 class Fixed(NamedTuple):
@@ -30,9 +30,11 @@ class Fixed(NamedTuple):
 
 
 class Workspace:
-    """The files of one run. `files` are those to check; `problems` are the folders that could not be listed."""
+    """The files of one run. `files` are those to check; `problems` are folders that can't be listed."""
 
-    def __init__(self, paths: Sequence[Path], *, select: tuple[str, ...] = (), ignore: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, paths: Sequence[Path], *, select: tuple[str, ...] = (), ignore: tuple[str, ...] = ()
+    ) -> None:
         self._select, self._ignore = expand_codes(select), expand_codes(ignore)
         self._top = Folder(Path(os.path.abspath(os.sep)), {})
         self._contents: dict[Path, bytes] = {}
@@ -66,15 +68,15 @@ class Workspace:
         self._contents[path] = data
 
     def check(self, path: Path) -> list[Finding]:
-        with room_to_recurse():
-            return self._findings(self._module(path, self.contents(path)))
+        with room_to_recurse(), contextlib.closing(Module(path, self.contents(path))) as module:
+            return self._findings(module)
 
     def fix(self, path: Path, *, unsafe: bool = False) -> Fixed:
         """The file as it would be after its fixes. Nothing is written."""
         allowed = ("safe", "unsafe") if unsafe else ("safe",)
         data, applied = self.contents(path), 0
-        with room_to_recurse():
-            module = self._module(path, data)
+        with room_to_recurse(), contextlib.closing(Module(path, data)) as original:
+            module = original
             for _ in range(_MAX_PASSES):
                 findings = self._findings(module)
                 chosen = _without_overlaps([each for each in findings if each.fix in allowed])
@@ -87,9 +89,9 @@ class Workspace:
     def _findings(self, module: Module) -> list[Finding]:
         folder = self._top.folder(module.path.parent)
         settings = folder.settings
-        codes = (self._select or (expand_codes(settings.select) or set(RULES)) - expand_codes(settings.ignore))
+        codes = self._select or (expand_codes(settings.select) or set(RULES)) - expand_codes(settings.ignore)
         declared = comments.declared_producers(module)
-        findings = {}
+        findings: dict[tuple[int, int, str, str], Finding] = {}
         for scope in module.scopes:
             scope.declared = scope in declared or folder.declares(module.path, scope.qualified_name)
             for code in sorted(codes - self._ignore):
@@ -117,12 +119,15 @@ class Workspace:
         if imported and not folder.depends_on_batchpact:
             risks.append("it imports batchpact, which the project does not list as a dependency")
         consumers: set[Consumer] = set()
+        home = scope.module.path
         for change in fix.changes:
-            consumers |= ConsumerSearch(scope, change, self._search(self.files, set()), thorough=False).consumers
+            consumers |= ConsumerSearch(
+                scope, change, self._search(home, self.files, set()), thorough=False
+            ).consumers
         if fix.changes and not risks and not consumers:
             # Nothing among the files named objects. To call the fix safe, nothing in the project may.
             unreadable: set[Path] = set()
-            search = self._search([*self.files, *self._files_around(folder)], unreadable)
+            search = self._search(home, [*self.files, *self._files_around(folder)], unreadable)
             for change in fix.changes:
                 found = ConsumerSearch(scope, change, search, thorough=True)
                 consumers |= found.consumers
@@ -137,18 +142,19 @@ class Workspace:
             self._wider[home.path] = [each for each in found if isinstance(each, Path)]
         return self._wider[home.path]
 
-    def _search(self, paths: Collection[Path], unreadable: set[Path]) -> Search:
+    def _search(self, home: Path, paths: Collection[Path], unreadable: set[Path]) -> Search:
         def search(word: str, pattern: re.Pattern[bytes]) -> Iterator[Module]:
             needle = word.encode()
-            for path in dict.fromkeys(paths):
-                data = b""
+            matching = {}
+            for path in paths:
                 with contextlib.suppress(SourceError):
-                    data = self.contents(path)
-                if needle in data and pattern.search(data):
-                    try:
-                        yield self._module(path, data)
-                    except SourceError:
-                        unreadable.add(path)
+                    if path != home and needle in (data := self.contents(path)) and pattern.search(data):
+                        matching[path] = data
+            for path in sorted(matching, key=lambda each: len(matching[each])):
+                try:
+                    yield self._module(path, matching[path])
+                except SourceError:
+                    unreadable.add(path)
 
         return search
 
@@ -179,5 +185,3 @@ def _rewritten(module: Module, edits: list[Edit]) -> Module:
         return Module(module.path, data)
     except SourceError as error:
         raise SourceError(f"a fix would have broken it ({error}), so it is left as it was") from None
-
-

@@ -1,25 +1,28 @@
 """Find the code that could tell a batch after a fix from the batch before it.
 
-Tests of a named key count wherever they stand, since batches travel through queues and remote calls that can't be
-followed. Uses of the whole mapping, such as `**`, are found by following the batch through calls.
+Tests of a named key count wherever they stand, since batches travel through queues and remote calls
+that can't be followed. Uses of the whole mapping, such as `**`, are found by following it through calls.
 """
 
 from __future__ import annotations
 
 import ast
+import builtins
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 
 from ..findings import Change, Consumer
-from . import vocabulary
 from .flow import ANY, Route, follow, follow_holder, is_constructor
 from .scope import Module, Scope
-from .syntax import Loop, argument, callee, is_none, item_read, last_name, receiver, root, string, text
+from .syntax import Loop, argument, callee, is_none, item_read, last_name, receiver, root, string, text, words
 
 Search = Callable[[str, "re.Pattern[bytes]"], Iterable[Module]]
-"""Gives the modules whose bytes contain the word and match the pattern."""
+"""Gives the other modules whose bytes contain the word and match the pattern."""
 
 _Start = tuple[Scope, ast.expr, Route]
+# Once one consumer has made the fix unsafe, reading on only makes their list longer.
+_ENOUGH_BYTES = 20_000
 _KEY_VIEWS = ("keys", "items", "values")
 _KEY_READERS = ("len", "list", "set", "sorted", "tuple", "iter", "enumerate", "zip", "frozenset")
 
@@ -34,12 +37,13 @@ class ConsumerSearch:
         self.thorough = thorough
         self.consumers: set[Consumer] = set()
         self.doubts: set[str] = set()
+        self._bytes_read = 0
         self._seen: set[tuple[object, ...]] = set()
-        self._trace(scope, follow_holder(scope, change.batch), hops=8 if thorough else 1)
         if change.value:
             self._value_used(scope, change.value, hops=2)
         for key in change.keys:
             self._find_key(key)
+        self._trace(scope, follow_holder(scope, change.batch), hops=8 if thorough else 1)
         if thorough and not self.consumers and not isinstance(change.batch, ast.Call):
             self._find_untraced()
 
@@ -50,12 +54,21 @@ class ConsumerSearch:
     def _scopes(self, word: str, pattern: str) -> Iterator[Scope]:
         home = self.producer.module
         others = self.search(word, re.compile(pattern.encode()))
-        for module in (home, *(each for each in others if each.path != home.path)):
-            yield from module.scopes
+        for module in itertools.chain([home], others):
+            aliased = f"{word} as " in module.text
+            yield from (scope for scope in module.scopes if aliased or word in scope.text)
+            self._bytes_read += len(module.data) if module is not home else 0
+            if self._has_enough():
+                return
+
+    def _has_enough(self) -> bool:
+        return self.thorough and bool(self.consumers) and self._bytes_read > _ENOUGH_BYTES
 
     def _find_key(self, key: str) -> None:
         spelled = re.escape(key) if key.isascii() else ""
-        for scope in self._scopes(key if key.isascii() else "", rf"""["'.]{spelled}(?!\w)""" if spelled else ""):
+        for scope in self._scopes(
+            key if key.isascii() else "", rf"""["'.]{spelled}(?!\w)""" if spelled else ""
+        ):
             if scope is self.producer:
                 continue  # its reads of the batch were traced; the rest are reads of its input
             for constant in scope.all(ast.Constant):
@@ -74,7 +87,9 @@ class ConsumerSearch:
                 self._note(scope, node, "compares keys" if self.change.before == "missing" else None)
             constant = isinstance(above, ast.Assign | ast.AnnAssign) and scope.outer is None
             if constant and node is getattr(above, "value", None):
-                name = last_name(above.targets[0] if isinstance(above, ast.Assign) else getattr(above, "target", None))
+                name = last_name(
+                    above.targets[0] if isinstance(above, ast.Assign) else getattr(above, "target", None)
+                )
                 self._constant_used(name, way)
 
     def _constant_used(self, name: str, route: Route) -> None:
@@ -89,16 +104,27 @@ class ConsumerSearch:
         """Look at the test or the read in which `key` is the key."""
         above = scope.parent[key]
         missing = self.change.before == "missing"
-        if isinstance(above, ast.Compare) and key is above.left and isinstance(above.ops[0], ast.In | ast.NotIn):
+        if (
+            isinstance(above, ast.Compare)
+            and key is above.left
+            and isinstance(above.ops[0], ast.In | ast.NotIn)
+        ):
             self._note(scope, key, "tests it with `in`" if missing else None)
-        elif isinstance(above, ast.MatchMapping) or callee(above) in ("hasattr", "setdefault", "__contains__"):
+        elif isinstance(above, ast.MatchMapping) or callee(above) in (
+            "hasattr",
+            "setdefault",
+            "__contains__",
+        ):
             self._note(scope, key, "tests whether it is there" if missing else None)
-        elif isinstance(above, ast.Subscript | ast.Call) and (item := item_read(above)) and item[1] is key:
-            if not isinstance(getattr(above, "ctx", ast.Load()), ast.Store):
+        elif isinstance(above, ast.Subscript | ast.Call) and (item := item_read(above)):
+            stored = isinstance(getattr(above, "ctx", None), ast.Store)
+            if item[1] is key and not stored:
                 self._read(scope, above)
 
     def _read(self, scope: Scope, read: ast.Subscript | ast.Call) -> None:
-        default = argument(read, 1 + (callee(read) == "getattr"), "default") if isinstance(read, ast.Call) else None
+        default = (
+            argument(read, 1 + (callee(read) == "getattr"), "default") if isinstance(read, ast.Call) else None
+        )
         if self.change.before == "missing":
             if default is not None and not is_none(default):
                 return self._note(scope, read, f"reads it with a default, `{text(default)[:20]}`")
@@ -113,6 +139,8 @@ class ConsumerSearch:
             if route:
                 continue
             self._note(scope, node, _tests_value(scope, node))
+            if self.change.before == "short" and _uses_cells(scope.parent[node]):
+                self._note(scope, node, "uses a column that may now hold None")
             if not self.thorough or self.consumers:
                 continue
             for inner, parameter, way in self._onwards(scope, node, ()):
@@ -125,11 +153,9 @@ class ConsumerSearch:
         for node, route in steps:
             if not self._first_time("batch", node, route):
                 continue
-            if not route:
+            if not route and node not in self.change.mended:
                 self._batch_used(scope, node)
-            if self.thorough and self.consumers:
-                return
-            if not hops and not self.thorough:
+            if self._has_enough() or (not hops and (not self.thorough or self.consumers)):
                 continue
             for inner, start, way in self._onwards(scope, node, route):
                 if not hops:
@@ -138,6 +164,8 @@ class ConsumerSearch:
                 self._trace(inner, follow(inner, start, way), hops - 1)
 
     def _batch_used(self, scope: Scope, node: ast.expr) -> None:
+        if self.change.before == "short" and scope is self.producer:
+            return  # its keys stay the same, and the rule has looked at what it does with the columns
         above = scope.parent[node]
         call = scope.parent.get(above)
         key: ast.expr | None = None
@@ -190,7 +218,7 @@ class ConsumerSearch:
         name = callee(call)
         if name == "remote":
             name = last_name(receiver(call))
-        if not name or hasattr(dict, name) or hasattr(list, name):
+        if not name or any(hasattr(each, name) for each in (builtins, dict, list)):
             return
         keyword = next((each.arg for each in call.keywords if each.value is node), None)
         index = call.args.index(node) if node in call.args else None
@@ -202,9 +230,9 @@ class ConsumerSearch:
 
     def _find_untraced(self) -> None:
         """Functions that are given something called a batch, by a caller that was not found."""
-        for scope in self._scopes("batch", r"\*\*\w*batch|batch\w*\.(keys|items|values)\(|in \w*batch\b"):
+        for scope in self._scopes("batch", r"\*\*\w*batch|batch\w*\.(keys|items|values|get)\(|in \w*batch\b"):
             for parameter in scope.parameters if scope is not self.producer else ():
-                if vocabulary.words(parameter.arg)[-1:] == ("batch",):
+                if words(parameter.arg)[-1:] == ("batch",):
                     for node in scope.reads(parameter.arg):
                         if not _iterates_rows(scope.parent[node]):
                             self._batch_used(scope, node)
@@ -222,6 +250,14 @@ def _iterates_rows(above: ast.AST) -> bool:
     return isinstance(above, ast.Call | ast.Subscript)
 
 
+def _uses_cells(above: ast.AST) -> bool:
+    return isinstance(above, Loop | ast.comprehension | ast.keyword) or callee(above) not in (
+        "",
+        "len",
+        "print",
+    )
+
+
 def _uses_all_keys(scope: Scope, node: ast.expr) -> str | None:
     above = scope.parent[node]
     if isinstance(above, ast.keyword) and above.arg is None:
@@ -230,6 +266,8 @@ def _uses_all_keys(scope: Scope, node: ast.expr) -> str | None:
         return "iterates over its keys" if above.attr == "keys" else "iterates over its items"
     if isinstance(above, Loop | ast.comprehension) and node is above.iter:
         return "iterates over its keys"
+    if callee(above) in ("fields", "asdict", "vars"):
+        return "iterates over its items"
     if callee(above) in _KEY_READERS or isinstance(above, ast.Starred):
         return "iterates over its keys"
     if isinstance(above, ast.Compare) and isinstance(above.ops[0], ast.Eq | ast.NotEq):

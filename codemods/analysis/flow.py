@@ -110,7 +110,9 @@ def _steps(scope: Scope, node: ast.expr, route: Route) -> Iterator[tuple[ast.exp
         yield from _passed(scope, node, above, route)
 
 
-def _read_from(scope: Scope, read: ast.Attribute | ast.Subscript, route: Route) -> Iterator[tuple[ast.expr, Route]]:
+def _read_from(
+    scope: Scope, read: ast.Attribute | ast.Subscript, route: Route
+) -> Iterator[tuple[ast.expr, Route]]:
     call = scope.parent[read]
     found: ast.expr = read
     if isinstance(read, ast.Attribute) and isinstance(call, ast.Call) and call.func is read:
@@ -185,7 +187,9 @@ def destination(scope: Scope, mapping: ast.expr) -> Destination:
     signs: set[str] = set()
     for node, route in follow_holder(scope, mapping):
         here = set(_signs(scope, node, route))
-        if here & {"collated", "returned", "escapes"} and all(step == ANY or step.isdigit() for step in route):
+        if here & {"collated", "returned", "escapes"} and all(
+            step == ANY or step.isdigit() for step in route
+        ):
             here.add("whole")
         signs |= here
     base, made = root(mapping), scope.resolve(mapping)
@@ -197,7 +201,9 @@ def destination(scope: Scope, mapping: ast.expr) -> Destination:
             signs.add("escapes")
     if vocabulary.is_reporting(scope.name) and "collated" not in signs:
         signs.add("elsewhere")
-    if ("named" in signs and "fields" not in signs) or ("sent" in signs and not signs & {"collated", "returned"}):
+    if ("named" in signs and "fields" not in signs) or (
+        "sent" in signs and not signs & {"collated", "returned"}
+    ):
         signs.add("elsewhere")
     if signs & {"collated", "returned"}:
         signs.add("escapes")
@@ -229,6 +235,8 @@ def _signs(scope: Scope, node: ast.expr, route: Route) -> Iterator[str]:
         name = callee(call)
         if vocabulary.has(name, vocabulary.BATCH) and not vocabulary.is_not_data(name):
             yield "collated"
+        if vocabulary.has(name, vocabulary.TRAINING):
+            yield "escapes"
         splat = isinstance(above, ast.keyword) and above.arg is None
         if splat and is_constructor(call) and vocabulary.has(name, vocabulary.BATCH | vocabulary.ROW):
             yield "elsewhere" if vocabulary.is_not_data(name) else "fields"

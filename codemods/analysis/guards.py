@@ -46,7 +46,9 @@ def presence(node: ast.expr) -> Presence | None:
     if isinstance(node, ast.Call) and callee(node) in ("len", "bool") and node.args:
         return Presence("truthy", node.args[0], None, True)
     if isinstance(node, ast.Call) and callee(node) == "hasattr" and len(node.args) == 2:
-        return Presence("not none", ast.Call(ast.Name("getattr"), [*node.args, ast.Constant(None)], []), None, True)
+        return Presence(
+            "not none", ast.Call(ast.Name("getattr"), [*node.args, ast.Constant(None)], []), None, True
+        )
     if is_path(node) or callee(node) in ("get", "getattr"):
         return Presence("truthy", node, None, True)
     return None
@@ -82,6 +84,8 @@ def over_rows(scope: Scope, node: ast.expr, hops: int = 4) -> Guard | None:
         return found and found._replace(alone=False)
     if guard := _quantified(scope, node) or _counted(scope, node):
         return guard
+    if isinstance(node, ast.ListComp) and node.generators[0].ifs and not _selects_rows(node):
+        return Guard("some", row_lists.iterated(node.generators[0].iter), True)
     test = presence(node)
     if test is None:
         return None
@@ -119,7 +123,9 @@ def _counted(scope: Scope, node: ast.expr) -> Guard | None:
     if not (isinstance(left, ast.Call) and callee(left) in ("sum", "len") and left.args):
         return None
     step = row_lists.built(scope, left.args[0])
-    if step is None or (callee(left) == "len" and (step.aligned or _selects_rows(scope.resolve(left.args[0])))):
+    if step is None or (
+        callee(left) == "len" and (step.aligned or _selects_rows(scope.resolve(left.args[0])))
+    ):
         return None
     if not isinstance(node, ast.Compare):
         return Guard("some", step.rows, True)

@@ -77,14 +77,20 @@ def appends_once(body: list[ast.stmt], calls: list[ast.Call]) -> bool:
 def _counts(block: list[ast.stmt], calls: list[ast.Call], start: int = 0) -> set[int]:
     """How many of the calls one pass through a loop body can make; -1 stands for any number."""
     for index, statement in enumerate(block):
-        inner = [node for node in ast.walk(statement) if node in calls or isinstance(node, ast.Continue | ast.Break)]
+        inner = [
+            node
+            for node in ast.walk(statement)
+            if node in calls or isinstance(node, ast.Continue | ast.Break)
+        ]
         if isinstance(statement, ast.Raise):
             return set()
         if isinstance(statement, ast.Continue):
             return {start}
         if isinstance(statement, ast.If) and inner:
             rest = block[index + 1 :]
-            branches = (branch if leaves(branch) else branch + rest for branch in (statement.body, statement.orelse))
+            branches = (
+                branch if leaves(branch) else branch + rest for branch in (statement.body, statement.orelse)
+            )
             return {count for branch in branches for count in _counts(branch, calls, start)}
         if isinstance(statement, ast.Expr):
             start += len(inner)

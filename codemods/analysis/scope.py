@@ -6,13 +6,13 @@ import ast
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from ..edits import Import
 from ..source import MAX_DEPTH, TOO_DEEP, Source, SourceError
-from .syntax import Comprehension, Function, Loop, callee, position, text
+from .syntax import Function, Loop, callee, position, text
 
 _Node = TypeVar("_Node", bound=ast.AST)
 _NO_NODES = {"ctx", "op", "ops", "id", "attr", "arg", "name", "kind", "type_comment", "module", "level"}
@@ -32,6 +32,10 @@ class Module(Source):
         self.scopes: list[Scope] = [Scope(self, self.tree, None, 0)]
         for scope in self.scopes:
             self.scopes += [Scope(self, node, scope, depth) for node, depth in scope.functions]
+
+    def close(self) -> None:
+        """Undo the cycle with the scopes, so that the tree is freed now and its memory used again."""
+        self.scopes.clear()
 
     @cached_property
     def imports(self) -> dict[str, str]:
@@ -66,11 +70,14 @@ class Module(Source):
         )
 
 
-@cache
-def _child_fields(kind: type) -> tuple[str, ...]:
-    if kind in (ast.Constant, ast.MatchSingleton, ast.Import, ast.ImportFrom) or not issubclass(kind, ast.AST):
-        return ()
-    return tuple(field for field in kind._fields if field not in _NO_NODES)
+class _ChildFields(dict[type, tuple[str, ...]]):
+    def __missing__(self, kind: type) -> tuple[str, ...]:
+        leaf = kind in (ast.MatchSingleton, ast.Import, ast.ImportFrom)
+        fields = () if leaf else getattr(kind, "_fields", ())
+        return self.setdefault(kind, tuple(field for field in fields if field not in _NO_NODES))
+
+
+_CHILD_FIELDS = _ChildFields()
 
 
 class Scope:
@@ -98,7 +105,7 @@ class Scope:
                 raise SourceError(TOO_DEEP)
             below = []
             for node in level:
-                for field in _child_fields(type(node)):
+                for field in _CHILD_FIELDS[type(node)]:
                     value = getattr(node, field)
                     if not value:
                         continue
@@ -113,6 +120,11 @@ class Scope:
                         else:
                             below.append(child)
             level = below
+
+    @cached_property
+    def text(self) -> str:
+        """Its lines, for ruling it out before its nodes are looked at."""
+        return self.module.text if isinstance(self.node, ast.Module) else self.module.lines_of(self.node)
 
     def all(self, *kinds: type[_Node]) -> list[_Node]:
         return [node for kind in kinds for node in self._by_type.get(kind, ())]
@@ -152,8 +164,11 @@ class Scope:
 
     def block(self, statement: ast.AST) -> list[ast.stmt]:
         """The list of statements that holds this one."""
-        blocks = (getattr(self.parent.get(statement), field, None) for field in ("body", "orelse", "finalbody"))
-        return next((block for block in blocks if isinstance(block, list) and statement in block), [])
+        above = self.parent.get(statement)
+        for field in ("body", "orelse", "finalbody"):
+            if type(block := getattr(above, field, None)) is list and statement in block:
+                return block
+        return []
 
     def is_elif(self, node: ast.If) -> bool:
         return self.module.lines[node.lineno - 1].lstrip().startswith("elif")
@@ -204,7 +219,7 @@ class Scope:
     def _binding(self, target: ast.expr) -> Binding | None:
         above = self.parent[target]
         if isinstance(above, ast.Assign | ast.AnnAssign | ast.NamedExpr):
-            return above.value and Binding("value", above.value, above)
+            return Binding("value", above.value, above) if above.value else None
         if isinstance(above, Loop | ast.comprehension):
             return Binding("element", above.iter, above)
         if isinstance(above, ast.Tuple | ast.List) and (whole := self._binding(above)):
@@ -222,8 +237,8 @@ class Scope:
     def bindings(self, name: str, at: ast.AST) -> list[Binding]:
         """The bindings that can reach `at`, leaving out those that come round from a later pass of a loop."""
         if name not in self.bound:
-            return self.outer.bound.get(name, self.outer.bindings(name, at)) if self.outer else []
-        line = [at, *self.ancestors(at)]
+            return (self.outer.bound.get(name) or self.outer.bindings(name, at)) if self.outer else []
+        line = {at, *self.ancestors(at)}
         reaching: list[Binding] = []
         for binding in sorted(self.bound[name], key=lambda each: position(each.node)):
             node = binding.node
@@ -237,7 +252,7 @@ class Scope:
                 if node.iter not in line:
                     reaching = [binding]
             elif node not in line and position(node) < position(at):
-                if any(each in line for each in self.block(node)):
+                if not line.isdisjoint(self.block(node)):
                     reaching = [binding]
                 elif not self.exclusive(node, at):
                     reaching.append(binding)
@@ -248,7 +263,8 @@ class Scope:
         line = {second, *self.ancestors(second)}
         for child, above in itertools.pairwise([first, *self.ancestors(first)]):
             if isinstance(above, ast.If) and child in above.body and line.isdisjoint(above.body):
-                if not line.isdisjoint(above.orelse) or isinstance(above.body[-1], ast.Return | ast.Raise):
+                ends = isinstance(above.body[-1], ast.Return | ast.Raise)
+                if ends or not line.isdisjoint(above.orelse):
                     return True
             if above in line:
                 break
@@ -294,7 +310,9 @@ class Scope:
         """Every `path.method(...)`."""
         attributes = (self.parent[each] for each in self.occurrences(path))
         named = (each for each in attributes if isinstance(each, ast.Attribute) and each.attr in methods)
-        return [call for each in named if isinstance(call := self.parent[each], ast.Call) and call.func is each]
+        return [
+            call for each in named if isinstance(call := self.parent[each], ast.Call) and call.func is each
+        ]
 
     def annotation(self, node: ast.expr) -> str:
         """What a name is annotated with, as text."""

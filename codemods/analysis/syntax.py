@@ -85,7 +85,9 @@ def root(node: ast.expr) -> ast.expr:
 def is_path(node: ast.AST) -> bool:
     """Whether it is only names, attributes and simple items, so that it can be evaluated twice."""
     if isinstance(node, ast.Subscript):
-        simple = isinstance(node.slice, ast.Constant) or integer(node.slice) is not None or is_path(node.slice)
+        simple = (
+            isinstance(node.slice, ast.Constant) or integer(node.slice) is not None or is_path(node.slice)
+        )
         return simple and is_path(node.value)
     return is_path(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
 
@@ -109,7 +111,8 @@ def substituted(node: ast.expr, old: ast.expr, name: str) -> ast.expr:
                 return ast.Name(name, ast.Load())
             return self.generic_visit(node)
 
-    result: ast.expr = Substitute().visit(copy.deepcopy(node))
+    result = Substitute().visit(copy.deepcopy(node))
+    assert isinstance(result, ast.expr)
     return result
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from .syntax import words
 
 
@@ -17,10 +19,18 @@ NOT_DATA = _set(
 )
 """A mapping or a class with a name that ends in one of these is no batch."""
 
-REPORTING = _set("metric stat statistic log logging logger wandb summary summarize report config kwarg payload")
+REPORTING = _set(
+    "metric stat statistic log logging logger wandb summary summarize report config kwarg payload"
+)
 """Nor is what a function with one of these in its name makes."""
 
-SENDING = _set("post put patch send urlopen dump print info debug warning add_scalar log publish")
+SENDING = _set("post patch send urlopen dump print info debug warning add_scalar log publish")
+
+TRAINING = _set("train fit learn put push scatter concat")
+"""A mapping that is given to a function with one of these in its name goes on as data."""
+
+SERVING = _set("generate process processor chat reply event")
+"""These callees ask a model for something, or carry its answer to a client."""
 
 BATCH = _set("batch collate collator proto tensordict experience rollout trajectory trajectorie conditions")
 
@@ -40,9 +50,16 @@ ALONG_TOKENS = _set(
 
 SWITCHES = _set("config cfg conf args opt option setting flag use enable enabled mode training")
 
+_DATA = BATCH | ROW | FIELDS | _set("column col data feature tensor shard producer produce")
+
 
 def has(name: str, vocabulary: frozenset[str]) -> bool:
     return not vocabulary.isdisjoint(words(name))
+
+
+def speaks_of_rows(names: Iterable[str]) -> bool:
+    """Whether any of these names is a word for training data."""
+    return any(has(name, _DATA) for name in names)
 
 
 def is_not_data(name: str) -> bool:

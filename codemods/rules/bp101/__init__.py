@@ -20,10 +20,14 @@ def find(scope: Scope) -> Iterator[Hazard]:
             "comes apart into wrong rows"
         )
         if fix := fold(scope, write):
-            advice = "pass the axis to the constructor as `jagged_dim`, with `max_seqlen` so that padding is whole"
+            advice = (
+                "pass the axis to the constructor as `jagged_dim`, with `max_seqlen` so that padding is whole"
+            )
         else:
             fix = repack(scope, write)
-            advice = "replace the tensor by `ragged.repack(tensor, dim=...)`, which moves the values if it must"
+            advice = (
+                "replace the tensor by `ragged.repack(tensor, dim=...)`, which moves the values if it must"
+            )
         yield Hazard(write.node, message, advice, fix)
 
 

@@ -1,3 +1,88 @@
-EXPLANATION=""
-FAILING=()
-PASSING=()
+"""What `batchpact rule BP101` and the manual say. The tests run every example."""
+
+from ...findings import Example
+
+EXPLANATION = """\
+`_ragged_idx` tells torch which axis of a jagged tensor is ragged. Writing it mends a tensor that lost
+its tag in transit, but corrupts one that was built on another axis, as happens when all rows have the
+same length. That tensor then raises far from the write, or comes apart into wrong rows without a word.
+
+A write just after `nested_tensor_from_jagged` is folded into that call. Any other becomes
+`ragged.repack`, which moves the values when they need it. The new tensor replaces the old one instead
+of changing it, so the fix is unsafe where someone else may hold the old one.
+"""
+
+FAILING = (
+    Example(
+        "a write after the constructor",
+        """
+        import torch
+
+
+        def build(values, offsets):
+            positions = torch.nested.nested_tensor_from_jagged(values, offsets)
+            positions._ragged_idx = 2
+            return positions
+        """,
+        """
+        import torch
+
+
+        def build(values, offsets):
+            positions = torch.nested.nested_tensor_from_jagged(
+                values,
+                offsets,
+                jagged_dim=2,
+                max_seqlen=max(offsets.diff().tolist(), default=0),
+            )
+            return positions
+        """,
+        safe=True,
+    ),
+    Example(
+        "an item of a TensorDict, which may be locked",
+        """
+        from tensordict import TensorDict
+
+
+        def mend(batch: TensorDict):
+            batch["position_ids"]._ragged_idx = 2
+        """,
+        """
+        from tensordict import TensorDict
+        from batchpact.contracts import ragged
+
+
+        def mend(batch: TensorDict):
+            with batch.unlock_():
+                batch["position_ids"] = ragged.repack(batch["position_ids"], dim=2)
+        """,
+        safe=True,
+    ),
+    Example(
+        "a parameter, which the caller still holds",
+        """
+        def mend(positions):
+            setattr(positions, "_ragged_idx", 2)
+            return positions
+        """,
+        """
+        from batchpact.contracts import ragged
+
+
+        def mend(positions):
+            positions = ragged.repack(positions, dim=2)
+            return positions
+        """,
+    ),
+)
+
+PASSING = (
+    Example(
+        "a read",
+        """
+        def axis(positions):
+            return getattr(positions, "_ragged_idx", 1)
+        """,
+    ),
+)

@@ -55,7 +55,10 @@ def fold(scope: Scope, write: Write) -> Fix | None:
         name = code(cuts)
         if not is_path(cuts):
             name = scope.fresh("lengths" if lengths else "offsets")
-            edits += [Insert(scope.statement(call), f"{name} = {code(cuts)}", after=False), Replace(cuts, name)]
+            edits += [
+                Insert(scope.statement(call), f"{name} = {code(cuts)}", after=False),
+                Replace(cuts, name),
+            ]
         # With no maximum cached, `to_padded_tensor` truncates rows that are ragged past axis 1.
         added.append(f"max_seqlen=max({name}{'' if lengths else '.diff()'}.tolist(), default=0)")
     replaced = tuple(each.partition("=")[0] for each in added)
@@ -67,8 +70,10 @@ def _given(call: ast.Call, place: int, name: str) -> ast.expr | None:
     return None if is_none(value) else value
 
 
-def _constructor_before(scope: Scope, statement: ast.stmt, tensor: ast.expr, dim: ast.expr) -> ast.Call | None:
-    """The `nested_tensor_from_jagged` call that made the tensor, if nothing since has touched it or the axis."""
+def _constructor_before(
+    scope: Scope, statement: ast.stmt, tensor: ast.expr, dim: ast.expr
+) -> ast.Call | None:
+    """The `nested_tensor_from_jagged` call that made the tensor, if it and the axis are untouched since."""
     involved = names(root(tensor)) | names(dim)
     if names(root(tensor)) & names(dim):
         return None
@@ -93,7 +98,7 @@ def repack(scope: Scope, write: Write) -> Fix | None:
     target, dim = module.code(tensor), module.code(write.dim)
     if isinstance(statement, ast.AugAssign):
         tag = ast.Attribute(tensor, TAG)
-        dim = ast.unparse(ast.BinOp(tag, statement.op, write.dim))
+        dim = module.spell(ast.BinOp(tag, statement.op, write.dim))
     code, unlocking = _unlocked(scope, tensor, f"{target} = {ragged}.repack({target}, dim={dim})")
     edits: list[Edit] = [*imports, *unlocking]
     if _stands_alone(scope, write) or isinstance(statement, ast.AugAssign):
@@ -123,17 +128,21 @@ def _without(scope: Scope, statement: ast.Assign, write: Write) -> str | None:
             return None
         return " = ".join([*map(code, others), code(statement.value)])
     targets, values = statement.targets[0], statement.value
-    if len(others) > 1 or not (isinstance(targets, ast.Tuple | ast.List) and isinstance(values, ast.Tuple | ast.List)):
+    if len(others) > 1 or not (
+        isinstance(targets, ast.Tuple | ast.List) and isinstance(values, ast.Tuple | ast.List)
+    ):
         return None
     pairs = [pair for pair in zip(targets.elts, values.elts, strict=True) if pair[0] is not write.node]
-    if len(pairs) != len(targets.elts) - 1 or any(names(value) & names(root(write.tensor)) for _, value in pairs):
+    if len(pairs) != len(targets.elts) - 1 or any(
+        names(value) & names(root(write.tensor)) for _, value in pairs
+    ):
         return None
     return " = ".join(", ".join(map(code, side)) for side in zip(*pairs, strict=True))
 
 
 def _unlocked(scope: Scope, tensor: ast.expr, store: str) -> tuple[str, list[Import]]:
     """A consolidated TensorDict is locked. The write got past the lock, so its replacement must too."""
-    holders = []
+    holders: list[ast.expr] = []
     while isinstance(tensor, ast.Subscript):
         if integer(tensor.slice) is None:
             holders.insert(0, tensor.value)
@@ -219,8 +228,24 @@ def _is_read_elsewhere(scope: Scope, name: ast.Name, after: ast.expr) -> bool:
 def _is_shared(scope: Scope, read: ast.expr) -> bool:
     above = scope.parent[read]
     if isinstance(above, ast.Call):
-        return callee(above) not in ("isinstance", "len", "print", "getattr", "hasattr", "setattr", "vars") and (
-            is_constructor(above) or not isinstance(scope.parent[above], ast.Assign)
-        )
-    holders = (ast.Assign, ast.AnnAssign, ast.NamedExpr, ast.Dict, ast.List, ast.Tuple, ast.keyword, ast.Yield)
+        return callee(above) not in (
+            "isinstance",
+            "len",
+            "print",
+            "getattr",
+            "hasattr",
+            "setattr",
+            "__setattr__",
+            "vars",
+        ) and (is_constructor(above) or not isinstance(scope.parent[above], ast.Assign))
+    holders = (
+        ast.Assign,
+        ast.AnnAssign,
+        ast.NamedExpr,
+        ast.Dict,
+        ast.List,
+        ast.Tuple,
+        ast.keyword,
+        ast.Yield,
+    )
     return isinstance(above, (*holders, ast.IfExp))

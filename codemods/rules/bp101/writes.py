@@ -38,7 +38,11 @@ def writes(scope: Scope) -> Iterator[Write]:
 
 
 def _written_by(scope: Scope, call: ast.Call) -> Iterator[Write]:
-    name, holder, given = scope.dotted(call.func).rpartition(".")[2] or callee(call), receiver(call), call.args
+    name, holder, given = (
+        scope.dotted(call.func).rpartition(".")[2] or callee(call),
+        receiver(call),
+        call.args,
+    )
     if name in ("setattr", "__setattr__"):
         if len(given) == 3 and _is_tag(scope, given[1]):
             yield Write(call, given[0], given[2])
@@ -48,7 +52,9 @@ def _written_by(scope: Scope, call: ast.Call) -> Iterator[Write]:
         if name in ("__setitem__", "setdefault") and len(given) == 2 and _is_tag(scope, given[0]):
             yield Write(call, tensor, given[1] if name == "__setitem__" else None)
         elif name == "update":
-            only = len(given) + len(call.keywords) == 1 and all(len(getattr(g, "keys", ())) == 1 for g in given)
+            only = len(given) + len(call.keywords) == 1 and all(
+                len(getattr(g, "keys", ())) == 1 for g in given
+            )
             for each in (call, *given):
                 yield from (Write(call, tensor, dim if only else None) for dim in _tag_values(scope, each))
 

@@ -17,17 +17,24 @@ _CONSTRUCTORS = ("as_nested_tensor", "nested_tensor")
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    if not any(word in scope.module.text for word in ("nested", "jagged", "ragged")):
+    constructs = "nested_tensor" in scope.module.text
+    if not constructs and "stack" not in scope.text:
         return
     for call in scope.all(ast.Call):
-        rows = _jagged_rows(scope, call)
+        rows = _jagged_rows(scope, call) if constructs else None
         wraps = any(word in callee(call) for word in ("nested", "jagged")) or text(call.func) == "ragged.pack"
         if (rows or wraps) and (choice := stack_or_jagged(scope, call)):
-            fix = rows and _always_jagged(scope, choice, call, rows)
-            message = "the result is dense when the rows have equal lengths and jagged when not, so shards differ"
-            yield Hazard(call, message, "always build it with `ragged.pack(rows, dim=...)`", fix, also=[choice])
+            fix = _always_jagged(scope, choice, call, rows) if rows else None
+            message = (
+                "the result is dense when the rows have equal lengths and jagged when not, so shards differ"
+            )
+            yield Hazard(
+                call, message, "always build it with `ragged.pack(rows, dim=...)`", fix, also=[choice]
+            )
         elif rows and (cause := _cause(axes := _axes(scope, call, rows))):
-            message = f"{cause}, but when all lengths are equal, or there is one row, torch makes axis 1 ragged"
+            message = (
+                f"{cause}, but when all lengths are equal, or there is one row, torch makes axis 1 ragged"
+            )
             packed = _pack(scope, call, rows, axes)
             yield Hazard(call, message, "name the axis: `ragged.pack(rows, dim=...)`", packed)
 
@@ -42,7 +49,7 @@ def _constructor(scope: Scope, call: ast.Call) -> str | None:
 
 def _jagged_rows(scope: Scope, call: ast.Call) -> ast.expr | None:
     """The list given to a constructor whose layout is, or may be, jagged."""
-    if not _constructor(scope, call):
+    if not (call.keywords or len(call.args) > 3) or not _constructor(scope, call):
         return None
     layout, rows = argument(call, 3, "layout"), argument(call, 0, "ts", "tensor_list")
     for splat in (scope.resolve(each.value) for each in call.keywords if each.arg is None):
@@ -74,13 +81,22 @@ def _cause(axes: set[Axis]) -> str | None:
 
 def _pack(scope: Scope, call: ast.Call, rows: ast.expr, axes: set[Axis]) -> Fix | None:
     layout = argument(call, 3, "layout")
-    if has_splat(call) or not layout or scope.dotted(layout) != "torch.jagged" or argument(call, None, "pin_memory"):
+    if (
+        has_splat(call)
+        or not layout
+        or scope.dotted(layout) != "torch.jagged"
+        or argument(call, None, "pin_memory")
+    ):
         return None
     if not call.args:
         return None
     edits: list[Edit] = []
     name = scope.module.code(rows)
-    if not is_path(rows) and any(axis.kind in ("last", "flat") for axis in axes) and len(axes - {Axis("flat")}):
+    if (
+        not is_path(rows)
+        and any(axis.kind in ("last", "flat") for axis in axes)
+        and len(axes - {Axis("flat")})
+    ):
         statement = scope.statement(call)
         if getattr(statement, "value", None) is not call or isinstance(rows, ast.GeneratorExp):
             return None
@@ -91,7 +107,11 @@ def _pack(scope: Scope, call: ast.Call, rows: ast.expr, axes: set[Axis]) -> Fix 
         return None
     ragged, imports = scope.module.reference("batchpact.contracts", "ragged", "ragged")
     dropped = ("layout", "dtype", "device", "requires_grad")
-    edits += [*imports, Replace(call.func, f"{ragged}.pack"), ChangeArguments(call, (f"dim={dim}",), dropped, 1)]
+    edits += [
+        *imports,
+        Replace(call.func, f"{ragged}.pack"),
+        ChangeArguments(call, (f"dim={dim}",), dropped, 1),
+    ]
     if methods := _conversions(scope, call):
         edits.append(Replace(call, KEPT + methods, keep=call))
     return Fix(edits)
@@ -118,7 +138,9 @@ def _conversions(scope: Scope, call: ast.Call) -> str:
     """What the constructor did besides packing."""
     code = scope.module.code
     given = {"dtype": argument(call, 1, "dtype"), "device": argument(call, 2, "device")}
-    moves = ", ".join(f"{name}={code(value)}" for name, value in given.items() if value and not is_none(value))
+    moves = ", ".join(
+        f"{name}={code(value)}" for name, value in given.items() if value and not is_none(value)
+    )
     methods = f".to({moves})" if moves else ""
     if _constructor(scope, call) == "nested_tensor":
         tracked = argument(call, None, "requires_grad")

@@ -13,15 +13,36 @@ from ...analysis.syntax import argument, callee, integer, is_none, last_name, na
 _MAX_HOPS = 12
 _SAME_SHAPE = {
     *("to", "cpu", "cuda", "clone", "detach", "contiguous", "long", "int", "float", "bool", "half", "double"),
-    *("bfloat16", "type", "type_as", "abs", "exp", "log", "clamp", "masked_fill", "copy", "pin_memory", "roll"),
-    *("ones_like", "zeros_like", "full_like", "empty_like", "rand_like", "randn_like", "from_numpy", "softmax"),
+    *(
+        "bfloat16",
+        "type",
+        "type_as",
+        "abs",
+        "exp",
+        "log",
+        "clamp",
+        "masked_fill",
+        "copy",
+        "pin_memory",
+        "roll",
+    ),
+    *(
+        "ones_like",
+        "zeros_like",
+        "full_like",
+        "empty_like",
+        "rand_like",
+        "randn_like",
+        "from_numpy",
+        "softmax",
+    ),
 }
 _SIZED = ("zeros", "ones", "empty", "rand", "randn", "full", "new_zeros", "new_ones", "new_empty", "new_full")
 _FLAT = ("arange", "flatten", "ravel", "randperm", "linspace", "masked_select")
 
 
 class Axis(NamedTuple):
-    """Rows are 1-D, cut at `dim` (the batch being 0), cut on their last axis, unbound from `source`, or unknown."""
+    """Rows are 1-D, cut at `dim` (the batch is 0) or on their last axis, or unbound from `source`."""
 
     kind: Literal["flat", "cut", "last", "unbound", "unknown"]
     dim: int = 0
@@ -48,7 +69,9 @@ def _rows(scope: Scope, rows: ast.expr, hops: int) -> set[Axis]:
         if literal := _differing_axis(rows):
             return {literal}
         each_row = (
-            axes_of_rows(scope, each.value, hops) if isinstance(each, ast.Starred) else _row(scope, each, hops)
+            axes_of_rows(scope, each.value, hops)
+            if isinstance(each, ast.Starred)
+            else _row(scope, each, hops)
             for each in rows.elts
         )
         return set().union(*each_row)
@@ -120,7 +143,8 @@ def _indexed(scope: Scope, row: ast.Subscript, hops: int) -> set[Axis]:
             return _row(scope, row.value, hops)
         return by_name(axes_of_rows(scope, row.value, hops), last_name(row))
     if any(_is_ellipsis(each) for each in kept[: cuts[0]]):
-        return {Axis("last") if cuts[0] == len(kept) - 1 else _UNKNOWN}
+        along_tokens = by_name({_UNKNOWN}, last_name(row)) == {_FIRST}
+        return {_FIRST if along_tokens else Axis("last") if cuts[0] == len(kept) - 1 else _UNKNOWN}
     return {Axis("cut", cuts[0] + 1)}
 
 
@@ -131,7 +155,11 @@ def _is_ellipsis(node: ast.expr) -> bool:
 def _is_scalar(scope: Scope, index: ast.expr) -> bool:
     """Whether an index picks one entry, and so removes an axis."""
     value = scope.resolve(index)
-    if isinstance(value, ast.Slice | ast.Compare) or _is_ellipsis(value) or callee(value) in ("slice", "bool"):
+    if (
+        isinstance(value, ast.Slice | ast.Compare)
+        or _is_ellipsis(value)
+        or callee(value) in ("slice", "bool")
+    ):
         return False
     if isinstance(value, ast.UnaryOp) and isinstance(value.op, ast.Invert):
         return False
@@ -149,9 +177,7 @@ def _is_cut(scope: Scope, index: ast.expr) -> bool:
     value = scope.resolve(index)
     if isinstance(value, ast.Slice) and not names(value):
         return False
-    loops = [each for each in scope.ancestors(index) if isinstance(each, ast.ListComp | ast.GeneratorExp)]
-    # In a comprehension, a slice that ignores the loop variables is the same for every row.
-    return not loops or any(names(index) & names(each.target) for each in loops[0].generators)
+    return _varies(scope, index)
 
 
 def _computed(scope: Scope, call: ast.Call, hops: int) -> set[Axis]:
@@ -162,7 +188,9 @@ def _computed(scope: Scope, call: ast.Call, hops: int) -> set[Axis]:
     if name in _SAME_SHAPE and tensor:
         return _row(scope, tensor, hops)
     if name in ("cat", "concat", "concatenate"):
-        return {_along(argument(call, 1, "dim", "axis"))}
+        # On a later axis it may be features that are joined, so only the parts can tell.
+        along = _along(argument(call, 1, "dim", "axis"))
+        return axes_of_rows(scope, call.args[0], hops) if call.args and along != _FIRST else {along}
     if name == "narrow":
         return {_along(argument(given, 0, "dim"))}
     if name in _SIZED or name in ("view", "reshape", "expand", "randint"):
@@ -174,11 +202,15 @@ def _computed(scope: Scope, call: ast.Call, hops: int) -> set[Axis]:
     if name in ("tensor", "as_tensor", "LongTensor", "FloatTensor") and call.args:
         data = scope.resolve(call.args[0])
         inner = data.left if isinstance(data, ast.BinOp) else data
-        nested = isinstance(inner, ast.List) and any(not isinstance(e, ast.Constant | ast.Name) for e in inner.elts)
+        nested = isinstance(inner, ast.List) and any(
+            not isinstance(e, ast.Constant | ast.Name) for e in inner.elts
+        )
         return {_UNKNOWN if nested or "position" in text(call.args[0]) else Axis("flat")}
     if name == "stack" and call.args and not argument(call, 1, "dim"):
         parts = axes_of_rows(scope, call.args[0], hops)
-        return {Axis("cut", max(each.dim, 1) + 1) if each.kind in ("flat", "cut") else _UNKNOWN for each in parts}
+        return {
+            Axis("cut", max(each.dim, 1) + 1) if each.kind in ("flat", "cut") else _UNKNOWN for each in parts
+        }
     return {_UNKNOWN} if name in ("transpose", "permute", "t", "unsqueeze") else by_name({_UNKNOWN}, name)
 
 
@@ -198,12 +230,17 @@ def _along(dim: ast.expr | None) -> Axis:
 
 
 def _sizes(call: ast.Call) -> list[ast.expr]:
-    shapes = [each for each in (*call.args, argument(call, None, "size")) if isinstance(each, ast.Tuple | ast.List)]
+    shapes = [
+        each for each in (*call.args, argument(call, None, "size")) if isinstance(each, ast.Tuple | ast.List)
+    ]
     return shapes[0].elts if shapes else call.args
 
 
 def _varies(scope: Scope, size: ast.expr) -> bool:
-    loops = [each for each in scope.ancestors(size) if isinstance(each, ast.ListComp | ast.GeneratorExp | ast.For)]
+    """In a loop, only what uses a name that the loop sets can differ between rows."""
+    loops = [
+        each for each in scope.ancestors(size) if isinstance(each, ast.ListComp | ast.GeneratorExp | ast.For)
+    ]
     if not loops:
         return integer(size) in (None, -1)
     inside = (each for name in names(size) for each in scope.bindings(name, size))
@@ -246,7 +283,9 @@ def _asserted_flat(scope: Scope, subject: ast.expr, at: ast.expr) -> bool:
             tests.append((each.test, False))
     for child, above in zip(line, line[1:], strict=False):  # noqa: RUF007
         if isinstance(above, ast.If | ast.IfExp) and child is not above.test:
-            tests.append((above.test, child is above.body or (isinstance(above, ast.If) and child in above.body)))
+            tests.append(
+                (above.test, child is above.body or (isinstance(above, ast.If) and child in above.body))
+            )
     return any(_says_flat(scope, test, holds, subject) for test, holds in tests)
 
 
@@ -259,7 +298,9 @@ def _says_flat(scope: Scope, test: ast.expr, holds: bool, subject: ast.expr) -> 
         return False
     rank = text(scope.resolve(test.left))
     owners = (text(subject), f"{text(subject)}[0]")
-    if rank not in {form.format(each) for each in owners for form in ("{}.dim()", "{}.ndim", "len({}.shape)")}:
+    if rank not in {
+        form.format(each) for each in owners for form in ("{}.dim()", "{}.ndim", "len({}.shape)")
+    }:
         return False
     claim = (type(test.ops[0]), integer(test.comparators[0]))
     if holds:

@@ -26,7 +26,12 @@ def stack_or_jagged(scope: Scope, call: ast.Call) -> Choice | None:
                 return above
     for earlier in scope.preceding(call):
         leaves = isinstance(earlier, ast.If) and isinstance(earlier.body[-1], ast.Return | ast.Continue)
-        if leaves and isinstance(earlier, ast.If) and _stacks(earlier.body) and _compares_lengths(scope, earlier.test):
+        if (
+            leaves
+            and isinstance(earlier, ast.If)
+            and _stacks(earlier.body)
+            and _compares_lengths(scope, earlier.test)
+        ):
             return earlier
     return None
 

@@ -10,6 +10,8 @@ from . import branches, displays, dropped, examples, optional_values
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
+    if "if" not in scope.text and "exclude_none" not in scope.text:
+        return
     for form in (branches, displays, dropped, optional_values):
         yield from form.find(scope)
 

@@ -6,10 +6,10 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from ...analysis.scope import Scope
-from ...analysis.syntax import callee, is_none, text
+from ...analysis.syntax import callee, text
 from ...edits import KEPT, AddItems, ChangeArguments, Insert, Replace
 from ...findings import Fix, Hazard
-from .entries import Entries, Entry, display_entries, entries_before, is_display
+from .entries import Entries, Entry, display_entries, entries_before, is_display, lacks
 from .filling import change, combined, fill, hazard, unconditional, without_flag
 from .producers import Producer, judge, may_matter
 
@@ -53,7 +53,9 @@ def _compare(scope: Scope, choice: ast.If | ast.IfExp, first: ast.expr, second: 
     if callee(first) != callee(second) and "dict" not in (callee(first), callee(second)):
         return None
     sides = [_unwrapped(first), _unwrapped(second)]
-    if not all(is_display(side) or isinstance(side, ast.Name) for side in sides) or text(sides[0]) == text(sides[1]):
+    if not all(is_display(side) or isinstance(side, ast.Name) for side in sides) or text(sides[0]) == text(
+        sides[1]
+    ):
         return None
     if not may_matter(scope, choice.test):
         return None
@@ -67,31 +69,39 @@ def _compare(scope: Scope, choice: ast.If | ast.IfExp, first: ast.expr, second: 
     if producer is None or (isinstance(choice, ast.If) and not (one and other) and not producer.guard):
         return None
     if producer.is_row:
-        uneven = [{name: e for name, e in lack.items() if name not in own} for lack, own in zip(uneven, (one, other), strict=True)]
+        uneven = [
+            {name: e for name, e in lack.items() if name not in own}
+            for lack, own in zip(uneven, (one, other), strict=True)
+        ]
         entries = [*uneven[0].values(), *uneven[1].values()]
     if not entries:
         return None
     was_none = all(name in one and name in other for lack in uneven for name in lack)
     repair = _drop_condition(scope, choice, producer, uneven, (one, other)) or combined(
-        _fill_in(scope, producer, side, own, lack) for side, own, lack in zip(sides, (one, other), uneven, strict=True)
+        _fill_in(scope, producer, side, own, lack)
+        for side, own, lack in zip(sides, (one, other), uneven, strict=True)
     )
     changes = [change(producer, fuller, each, was_none=was_none) for each in entries]
     return hazard(choice, producer, entries, combined([repair, *changes]), was_none=was_none)
 
 
 def _lacking(own: Entries, other: Entries) -> Entries:
-    return {
-        name: each
-        for name, each in other.items()
-        if name not in own or (is_none(own[name].value) and not is_none(each.value))
-    }
+    return {name: each for name, each in other.items() if lacks(own, name, each)}
 
 
 def _drop_condition(
-    scope: Scope, choice: ast.If | ast.IfExp, producer: Producer, uneven: list[Entries], entries: tuple[Entries, Entries]
+    scope: Scope,
+    choice: ast.If | ast.IfExp,
+    producer: Producer,
+    uneven: list[Entries],
+    entries: tuple[Entries, Entries],
 ) -> Fix | None:
     """`{"k": rows} if ... else {}` needs only its first half."""
-    if not isinstance(choice, ast.IfExp) or all(entries) or not is_display(choice.body if entries[0] else choice.orelse):
+    if (
+        not isinstance(choice, ast.IfExp)
+        or all(entries)
+        or not is_display(choice.body if entries[0] else choice.orelse)
+    ):
         return None
     taken_when = bool(entries[0])
     values = [each.value for each in uneven[taken_when].values()]
@@ -104,7 +114,7 @@ def _fill_in(scope: Scope, producer: Producer, side: ast.expr, own: Entries, lac
     repairs: list[Fix | None] = []
     pending = []
     for name, each in lacking.items():
-        code, entails = fill(scope, producer, each)
+        code, entails = fill(scope, producer, each, side)
         repairs.append(entails)
         if name in own and scope.inside(own[name].value, side):
             repairs.append(Fix([Replace(own[name].value, code)]))
@@ -122,6 +132,8 @@ def add_entries(display: ast.expr, added: Sequence[tuple[Entry, str]]) -> Fix | 
     """Give a display these keys, each with the code beside it as its value."""
     if isinstance(display, ast.Dict):
         return Fix([AddItems(display, tuple(f"{each.key}: {code}" for each, code in added))])
-    if isinstance(display, ast.Call) and all(len(e.names) == 1 and e.names[0].isidentifier() for e, _ in added):
+    if isinstance(display, ast.Call) and all(
+        len(e.names) == 1 and e.names[0].isidentifier() for e, _ in added
+    ):
         return Fix([ChangeArguments(display, tuple(f"{each.names[0]}={code}" for each, code in added))])
     return None

@@ -10,7 +10,7 @@ from ...analysis.flow import destination
 from ...analysis.guards import over_rows, presence
 from ...analysis.scope import Scope
 from ...analysis.syntax import argument, assignment, callee, is_path, item_read, receiver, text
-from ...edits import ChangeArguments, DropFilters, Edit, Replace, ReplaceStatement, Unwrap
+from ...edits import KEPT, ChangeArguments, DropFilters, Edit, Replace, ReplaceStatement, Unwrap
 from ...findings import Change, Fix, Hazard
 from .entries import Entry, display_entries, entries_before, entry
 from .filling import change, combined, fill, hazard, unconditional, without_flag
@@ -18,8 +18,9 @@ from .producers import Producer, is_row_class, judge, may_matter
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
+    removes = ".pop(" in scope.text or "del " in scope.text
     found = [
-        *(_removed(scope, branch) for branch in scope.all(ast.If)),
+        *(_removed(scope, branch) for branch in scope.all(ast.If) if removes),
         *(_filtered(scope, each) for each in scope.all(ast.DictComp) if each.generators[0].ifs),
     ]
     if scope.declared or is_row_class(scope):
@@ -31,11 +32,17 @@ def find(scope: Scope) -> Iterator[Hazard]:
 def _removal(statement: ast.stmt) -> tuple[ast.expr, ast.expr] | None:
     if isinstance(statement, ast.Delete) and len(statement.targets) == 1:
         return item_read(statement.targets[0])
-    return item_read(statement.value) if isinstance(statement, ast.Expr) and callee(statement.value) == "pop" else None
+    return (
+        item_read(statement.value)
+        if isinstance(statement, ast.Expr) and callee(statement.value) == "pop"
+        else None
+    )
 
 
 def _removed(scope: Scope, branch: ast.If) -> Hazard | None:
-    removals = {each: pair for each in (*branch.body, *branch.orelse) if (pair := _removal(each)) and is_path(pair[0])}
+    removals = {
+        each: pair for each in (*branch.body, *branch.orelse) if (pair := _removal(each)) and is_path(pair[0])
+    }
     if not removals or not may_matter(scope, branch.test):
         return None
     holder = next(iter(removals.values()))[0]
@@ -57,7 +64,10 @@ def _removed(scope: Scope, branch: ast.If) -> Hazard | None:
         repairs = []
         for statement, each in entries.items():
             code, entails = fill(scope, producer, each)
-            repairs += [entails, Fix([ReplaceStatement(statement, f"{scope.module.code(holder)}[{each.key}] = {code}")])]
+            repairs += [
+                entails,
+                Fix([ReplaceStatement(statement, f"{scope.module.code(holder)}[{each.key}] = {code}")]),
+            ]
     found = hazard(branch, producer, list(entries.values()), combined([*repairs, *changes]))
     return found._replace(also=list(entries))
 
@@ -82,7 +92,9 @@ def _is_whole(scope: Scope, producer: Producer, test: ast.expr, removed: Entry) 
         own = presence(test)
         return own is not None and own.how == "not none" and not own.wanted
     guard, step = producer.guard, row_lists.built(scope, removed.value)
-    return bool(guard and guard.alone and not guard.wanted and (step.aligned if step else item_read(guard.rows)))
+    return bool(
+        guard and guard.alone and not guard.wanted and (step.aligned if step else item_read(guard.rows))
+    )
 
 
 def _filtered(scope: Scope, mapping: ast.DictComp) -> Hazard | None:
@@ -108,8 +120,24 @@ def _filtered(scope: Scope, mapping: ast.DictComp) -> Hazard | None:
         code, repair = fill(scope, producer, entries[0])
         value = f"{scope.module.operand(mapping.value)} if {scope.module.code(test)} else {code}"
         repair = combined([repair, Fix([Replace(mapping.value, value)])])
-    fix = combined([repair, Fix([DropFilters(mapping)]), change(producer, mapping, entries[0])])
+    fix = combined(
+        [
+            repair,
+            Fix([_keep_all(mapping) if whole else DropFilters(mapping)]),
+            change(producer, mapping, entries[0]),
+        ]
+    )
     return hazard(mapping, producer, entries, fix)
+
+
+def _keep_all(mapping: ast.DictComp) -> Edit:
+    """Without its filter, a comprehension may be a plain copy."""
+    loop = mapping.generators[0]
+    original = receiver(loop.iter, "items")
+    if original is None or text(loop.target) != f"({text(mapping.key)}, {text(mapping.value)})":
+        return DropFilters(mapping)
+    new = isinstance(original, ast.Dict) or callee(original) in ("dict", "asdict", "_asdict", "model_dump")
+    return Replace(mapping, KEPT if new else f"dict({KEPT})", keep=original)
 
 
 def _drops_none(test: ast.expr, value: ast.expr) -> bool:
@@ -126,7 +154,7 @@ def _without_nones(scope: Scope, mapping: ast.DictComp, entries: list[Entry]) ->
         tests += [each.value for each in values] or mapping.generators[0].ifs
         if not any(judge(scope, test, mapping, values or entries) for test in tests):
             return None
-    return _drops_none_hazard(scope, mapping, mapping, DropFilters(mapping), names)
+    return _drops_none_hazard(scope, mapping, mapping, _keep_all(mapping), names)
 
 
 def _skipped_in_a_loop(scope: Scope, branch: ast.If) -> Hazard | None:
@@ -137,11 +165,16 @@ def _skipped_in_a_loop(scope: Scope, branch: ast.If) -> Hazard | None:
     skips = isinstance(branch.body[0], ast.Continue) and not own.wanted
     block = scope.following(branch) if skips else branch.body
     target, value = (assignment(block[0]) if len(block) == 1 else None) or (None, None)
-    if not (isinstance(target, ast.Subscript) and value and text(value) == text(own.subject)) or own.wanted == skips:
+    if (
+        not (isinstance(target, ast.Subscript) and value and text(value) == text(own.subject))
+        or own.wanted == skips
+    ):
         return None
     if entry(scope, target.slice, value):
         return None  # the keys are spelled out, so this is a branch like any other
-    return _drops_none_hazard(scope, branch, target.value, ReplaceStatement(branch, "") if skips else Unwrap(branch), [])
+    return _drops_none_hazard(
+        scope, branch, target.value, ReplaceStatement(branch, "") if skips else Unwrap(branch), []
+    )
 
 
 def _excluded(scope: Scope, call: ast.Call) -> Hazard | None:
@@ -163,4 +196,8 @@ def _drops_none_hazard(
 
 def _optional_fields(scope: Scope) -> list[str]:
     fields = (each for each in (scope.owner.body if scope.owner else ()) if isinstance(each, ast.AnnAssign))
-    return [text(each.target) for each in fields if any(word in text(each) for word in ("None", "Optional", "Any"))]
+    return [
+        text(each.target)
+        for each in fields
+        if any(word in text(each) for word in ("None", "Optional", "Any"))
+    ]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...analysis.flow import is_constructor
 from ...analysis.scope import Scope
-from ...analysis.syntax import assignment, callee, is_path, leaves, receiver, root, string, text
+from ...analysis.syntax import assignment, callee, is_none, is_path, leaves, receiver, root, string, text
 
 
 class Entry(NamedTuple):
@@ -53,7 +53,9 @@ def entry(scope: Scope, key: ast.expr, value: ast.expr) -> Entries:
     names = key_names(scope, key)
     if not names and not (isinstance(key, ast.Name | ast.Attribute) and text(key).split(".")[-1].isupper()):
         return {}
-    code = scope.module.code(key)
+    # A local name for a key may not be set in the branch that gets the fill.
+    local = isinstance(key, ast.Name) and key.id in scope.bound and string(scope.resolve(key))
+    code = scope.module.code(scope.resolve(key) if local else key)
     return {names[0] if len(names) == 1 else code: Entry(code, names or (code,), value)}
 
 
@@ -79,7 +81,11 @@ def display_entries(scope: Scope, node: ast.expr) -> Entries | None:
 def keyword_entries(scope: Scope, call: ast.Call) -> Entries:
     found: Entries = {}
     for each in call.keywords:
-        found |= {each.arg: Entry(f'"{each.arg}"', (each.arg,), each.value)} if each.arg else _splatted(scope, each.value)
+        found |= (
+            {each.arg: Entry(f'"{each.arg}"', (each.arg,), each.value)}
+            if each.arg
+            else _splatted(scope, each.value)
+        )
     return found
 
 
@@ -93,6 +99,11 @@ def _unknown(node: ast.expr) -> Entries:
     return {f"**{text(node)}": Entry("", (), node)}
 
 
+def lacks(own: Entries, name: str, wanted: Entry) -> bool:
+    """Whether the key is missing, or is None where it could be a value for each row."""
+    return name not in own or (is_none(own[name].value) and not isinstance(wanted.value, ast.Constant))
+
+
 def is_complete(entries: Entries) -> bool:
     return all(each.names for each in entries.values())
 
@@ -104,7 +115,11 @@ def store(scope: Scope, statement: ast.stmt) -> Store | None:
             found = entry(scope, target.slice, value)
             return Store(target.value, found) if found else None
         if isinstance(target, ast.Name):
-            wrapped = value.args[0] if isinstance(value, ast.Call) and is_constructor(value) and value.args else value
+            wrapped = (
+                value.args[0]
+                if isinstance(value, ast.Call) and is_constructor(value) and value.args
+                else value
+            )
             return Store(target, display_entries(scope, wrapped), rebinds=True)
     if isinstance(statement, ast.AugAssign) and isinstance(statement.op, ast.BitOr):
         return Store(statement.target, _splatted(scope, statement.value))
@@ -135,7 +150,9 @@ def _in_a_loop_over_keys(scope: Scope, loop: ast.For) -> Iterator[Store]:
         for inner in stores(scope, loop.body):
             each_key = ((name, each) for each in (inner.entries or {}).values() for name in each.names)
             if not inner.rebinds:
-                yield Store(inner.holder, {name: Entry(f'"{name}"', (name,), e.value) for name, e in each_key})
+                yield Store(
+                    inner.holder, {name: Entry(f'"{name}"', (name,), e.value) for name, e in each_key}
+                )
 
 
 def _on_both_sides(scope: Scope, branch: ast.If) -> Iterator[Store]:

@@ -16,13 +16,18 @@ from ...analysis.syntax import (
     is_path,
     item_read,
     listed,
+    receiver,
     substituted,
     text,
+    words,
 )
-from ...edits import KEPT, DropFilters, Edit, Replace, ReplaceStatement
+from ...edits import KEPT, AddElse, DropFilters, Edit, Replace, ReplaceStatement
 from ...findings import Change, Fix, Hazard
 from .entries import Entry
 from .producers import Producer
+
+_TENSOR_MAKERS = ("cat", "concat", "stack", "tensor", "as_tensor", "from_numpy", "zeros", "zeros_like")
+_SKIPPED = "the list gets a None for each row that it used to skip"
 
 
 def combined(fixes: Iterable[Fix | None]) -> Fix | None:
@@ -40,7 +45,14 @@ def combined(fixes: Iterable[Fix | None]) -> Fix | None:
 
 
 def change(producer: Producer, mapping: ast.expr, entry: Entry, *, was_none: bool = False) -> Fix:
-    return Fix([], changes=[Change(mapping, entry.names, "none" if was_none else "missing", "none" if producer.is_row else "rows")])
+    return Fix(
+        [],
+        changes=[
+            Change(
+                mapping, entry.names, "none" if was_none else "missing", "none" if producer.is_row else "rows"
+            )
+        ],
+    )
 
 
 def hazard(
@@ -56,35 +68,58 @@ def hazard(
     also = [each.value for each in entries]
     if producer.is_row:
         message = f"{keys} {are} in some rows and not in others, so the keys of a batch depend on its rows"
-        return Hazard(node, message, "give every row the same keys, with None where it lacks a value", fix, also)
-    deciders = {"some": "whether any row has data", "every": "whether every row has data", "first": "its first row"}
+        return Hazard(
+            node, message, "give every row the same keys, with None where it lacks a value", fix, also
+        )
+    deciders = {
+        "some": "whether any row has data",
+        "every": "whether every row has data",
+        "first": "its first row",
+    }
     decider = deciders[producer.guard.kind] if producer.guard else "a condition"
     state = "None or one value per row" if was_none else "in a shard or not"
-    message = f"{keys} {are} {state}, depending on {decider}, so shards disagree and rows slip when they merge"
+    message = f"{keys} {are} {state}, depending on {decider}, so shards do not merge row for row"
     advice = "always give one entry per row, with None where a row lacks the value"
-    if producer.destination.tensors_only:
-        advice = "a TensorDict can't hold None: fill in a default tensor, or declare the field with `Fill`"
+    if fix is None:
+        advice += "; where it must be a tensor, fill in a default or declare the field with `Fill`"
     return Hazard(node, message, advice, fix, also)
 
 
-def fill(scope: Scope, producer: Producer, entry: Entry) -> tuple[str, Fix | None]:
-    """Code for the value of a key that no row has, and what using it entails."""
+def fill(scope: Scope, producer: Producer, entry: Entry, at: ast.AST | None = None) -> tuple[str, Fix | None]:
+    """Code for a key that no row has, and what using it entails. It goes at the test, or else `at`."""
     if not entry.names or producer.destination.tensors_only:
         return "", None
     if producer.is_row or isinstance(entry.value, ast.Constant):
         return "None", Fix([])
     step = row_lists.built(scope, entry.value)
-    if producer.count is None or (step and not step.aligned):
+    if producer.size is None or (step and not step.aligned):
+        return "", None
+    if _is_a_tensor(scope, entry.value) and not scope.declared:
+        return "", None  # a list of None in one shard would still not merge with a tensor in another
+    if at and producer.guard and not scope.unchanged(producer.guard.rows, at):
         return "", None
     risks = []
-    if not step and not _is_guarded_list(scope, producer.guard, entry.value):
+    computed = isinstance(scope.resolve(entry.value), ast.Call) or "Tensor" in scope.annotation(entry.value)
+    if (
+        not step
+        and not _is_guarded_list(scope, producer.guard, entry.value)
+        and (computed or not scope.declared)
+    ):
         risks.append(
-            f"`{entry.names[0]}` is not evidently a list with one entry per row, so its fill may not merge with it"
+            f"`{entry.names[0]}` is not evidently one entry per row, so its fill may not merge with it"
         )
     if producer.destination.object_arrays or row_lists.object_array_items(scope.resolve(entry.value)):
         numpy, imports = scope.module.reference("numpy", None, "np")
-        return f"{numpy}.full({producer.count}, None, dtype=object)", Fix(imports, risks)
-    return f"[None] * {producer.count}", Fix([], risks)
+        return f"{numpy}.full({producer.size}, None, dtype=object)", Fix(imports, risks)
+    return f"[None] * {producer.size}", Fix([], risks)
+
+
+def _is_a_tensor(scope: Scope, value: ast.expr) -> bool:
+    made = (
+        [each.value for each in scope.bindings(value.id, value)] if isinstance(value, ast.Name) else [value]
+    )
+    calls = (node for each in made if isinstance(each, ast.Call) for node in (each, receiver(each)))
+    return any(callee(node) in _TENSOR_MAKERS or "pad" in words(callee(node)) for node in calls)
 
 
 def _is_guarded_list(scope: Scope, guard: Guard | None, value: ast.expr) -> bool:
@@ -98,7 +133,9 @@ def unconditional(
     """What it takes for `value`, now used when `test` is `taken_when`, to be right for every input."""
     if producer.is_row:
         own = presence(test)
-        return _tolerant(scope, value, own) if own and own.wanted == taken_when and own.how != "truthy" else None
+        return (
+            _tolerant(scope, value, own) if own and own.wanted == taken_when and own.how != "truthy" else None
+        )
     guard = producer.guard
     if guard is None or not guard.alone or guard.wanted != taken_when or producer.destination.tensors_only:
         return None
@@ -108,12 +145,17 @@ def unconditional(
     made = scope.resolve(items)
     if items is value and producer.destination.object_arrays and not row_lists.object_array_items(made):
         return None
+    if isinstance(items, ast.Call) and callee(items) in ("list", "tuple") and len(items.args) == 1:
+        items = items.args[0]
+        made = scope.resolve(items)
     if isinstance(made, ast.ListComp) and len(made.generators) == 1 and made.generators[0].ifs:
-        own = made is items or _is_only_read_by(scope, items, test)
-        return _unfiltered(scope, made) if own else None
+        unshared = made is items or _is_only_read_by(scope, items, test)
+        return _unfiltered(scope, made) if unshared else None
     if isinstance(items, ast.ListComp):
         return _for_every_row(scope, guard, items)
     step = row_lists.built(scope, items)
+    if step and not step.aligned and isinstance(items, ast.Name):
+        return _always_appended(scope, items, test)
     is_list = step.aligned if step else _is_guarded_list(scope, guard, items)
     ready = isinstance(items, ast.Name) and _is_always_bound(scope, items, test)
     return Fix([]) if is_list and ready else None
@@ -123,12 +165,31 @@ def _is_always_bound(scope: Scope, name: ast.Name, at: ast.expr) -> bool:
     binding = scope.definition(name)
     if binding is None:
         return False
-    return binding.kind == "parameter" or binding.node in scope.preceding(at)
+    return binding.kind == "parameter" or any(each is binding.node for each in scope.preceding(at))
 
 
 def _is_only_read_by(scope: Scope, name: ast.expr, test: ast.expr) -> bool:
     others = (each for each in scope.occurrences(name) if each is not name)
-    return all(scope.inside(each, test) for each in others)
+    return all(
+        scope.inside(each, test) or getattr(scope.parent[each], "attr", "") == "append" for each in others
+    )
+
+
+def _always_appended(scope: Scope, name: ast.Name, test: ast.expr) -> Fix | None:
+    """Give `for row in rows: if ...: found.append(...)` an `else` that keeps the row's place."""
+    calls = row_lists.additions(scope, name)
+    branch = scope.parent[scope.statement(calls[0])]
+    loop = scope.parent.get(branch)
+    if not (isinstance(branch, ast.If) and isinstance(loop, ast.For) and loop in scope.preceding(test)):
+        return None
+    exits = any(isinstance(each, ast.Continue | ast.Break) for each in ast.walk(loop))
+    if len(calls) > 1 or callee(calls[0]) != "append" or branch.orelse or exits:
+        return None
+    return (
+        Fix([AddElse(branch, f"{name.id}.append(None)")], [_SKIPPED])
+        if _is_only_read_by(scope, name, test)
+        else None
+    )
 
 
 def _tolerant(scope: Scope, value: ast.expr, test: Presence) -> Fix | None:
@@ -160,7 +221,7 @@ def _for_every_row(scope: Scope, guard: Guard, values: ast.ListComp) -> Fix | No
     # Where only some rows had to have the value, the cell has been computed for the others too: keep that.
     if not contains(cell, needed) or (guard.kind == "some" and not test.key):
         return None
-    subject = ast.unparse(test.subject)
+    subject = scope.module.spell(test.subject)
     condition = {"not none": f"{subject} is not None", "truthy": subject}.get(test.how)
     condition = condition or f"{scope.module.code(test.key or cell)} in {subject}"
     return Fix([_or_none(cell, condition)])
@@ -178,16 +239,25 @@ def _unfiltered(scope: Scope, values: ast.ListComp) -> Fix:
     simple = _tolerant(scope, values.elt, test) if test and test.wanted and test.how != "truthy" else None
     condition = " and ".join(map(scope.module.operand if len(filters) > 1 else scope.module.code, filters))
     edits = simple.edits if simple else [_or_none(values.elt, condition)]
-    return Fix([*edits, DropFilters(values)], ["the list gets a None for each row that it used to skip"])
+    return Fix([*edits, DropFilters(values)], [_SKIPPED])
 
 
 def without_flag(scope: Scope, test: ast.expr) -> Fix:
     """Remove a flag that nothing will read once its one test is gone."""
     flag = test.operand if isinstance(test, ast.UnaryOp) else test
     binding = scope.definition(flag)
-    if binding is None or not is_path(flag) or scope.outer is None or callee(binding.value) not in ("any", "all"):
+    if (
+        binding is None
+        or not is_path(flag)
+        or scope.outer is None
+        or callee(binding.value) not in ("any", "all")
+    ):
         return Fix([])
     inner = (each for each in scope.module.scopes if each.outer is scope)
     unread = len(scope.occurrences(flag)) == 1 and not any(each.occurrences(flag) for each in inner)
     own = assignment(binding.node)
-    return Fix([ReplaceStatement(scope.statement(binding.node), "")] if unread and own and own[1] is binding.value else [])
+    return Fix(
+        [ReplaceStatement(scope.statement(binding.node), "")]
+        if unread and own and own[1] is binding.value
+        else []
+    )

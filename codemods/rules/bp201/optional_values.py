@@ -21,9 +21,10 @@ _MAKERS = ("make", "build", "create", "new", "pack", "update", "dict")
 
 
 class Choice(NamedTuple):
-    """`node` yields `value` when its test is `taken_when`, and otherwise `none`. The result is read from `result`."""
+    """`node` puts `value` in `result` when `test` is `taken_when`, and otherwise `none`."""
 
-    node: ast.If | ast.IfExp
+    node: ast.If | ast.IfExp | ast.BoolOp
+    test: ast.expr
     value: ast.expr
     none: ast.expr
     taken_when: bool
@@ -40,11 +41,11 @@ class Slot(NamedTuple):
 
 def find(scope: Scope) -> Iterator[Hazard]:
     for choice in _choices(scope):
-        if not scope.declared and not over_rows(scope, choice.node.test):
+        if not scope.declared and not over_rows(scope, choice.test):
             continue
         for slot in _slots(scope, choice.result):
             entry = Entry("", slot.names, choice.value)
-            producer = judge(scope, choice.node.test, slot.holder, [entry])
+            producer = judge(scope, choice.test, slot.holder, [entry])
             if producer and not producer.is_row and not isinstance(choice.value, ast.Constant):
                 change = Change(slot.holder, slot.names, "none", "rows", choice.result)
                 repair = _drop_condition(scope, choice, producer) or _fill_in(scope, choice, producer, entry)
@@ -58,17 +59,23 @@ def _choices(scope: Scope) -> Iterator[Choice]:
     for node in scope.all(ast.IfExp):
         if is_none(node.orelse) != is_none(node.body):
             value, none = (node.body, node.orelse) if is_none(node.orelse) else (node.orelse, node.body)
-            yield Choice(node, value, none, value is node.body, node)
-    for branch in scope.all(ast.If):
+            yield Choice(node, node.test, value, none, value is node.body, node)
+    for either in scope.all(ast.BoolOp):
+        if isinstance(either.op, ast.Or) and len(either.values) == 2 and is_none(either.values[1]):
+            yield Choice(either, either.values[0], either.values[0], either.values[1], True, either)
+    pairs = filter(None, map(assignment, scope.all(ast.Assign, ast.AnnAssign)))
+    nullable = {target.id for target, value in pairs if isinstance(target, ast.Name) and is_none(value)}
+    for branch in scope.all(ast.If) if nullable else ():
         sides = [_assigned(side) for side in (branch.body, branch.orelse)]
         for name, (target, _) in (sides[1] | sides[0]).items():
-            earlier = scope.bindings(name, branch)[-1:]
-            values = [side[name][1] if name in side else earlier and earlier[0].value for side in sides]
-            if not (values[0] and values[1]) or is_none(values[0]) == is_none(values[1]):
-                continue
-            if all(name in side for side in sides) or earlier[0].kind == "value":
+            earlier = scope.bindings(name, branch)[-1:] if name in nullable else []
+            before = earlier[0].value if earlier and earlier[0].kind == "value" else None
+            values = [last for side in sides if (last := side[name][1] if name in side else before)]
+            if len(values) == 2 and is_none(values[0]) != is_none(values[1]):
                 taken_when = is_none(values[1])
-                yield Choice(branch, values[not taken_when], values[taken_when], taken_when, target)
+                yield Choice(
+                    branch, branch.test, values[not taken_when], values[taken_when], taken_when, target
+                )
 
 
 def _assigned(block: list[ast.stmt]) -> dict[str, tuple[ast.expr, ast.expr]]:
@@ -85,25 +92,43 @@ def _slots(scope: Scope, result: ast.expr) -> Iterator[Slot]:
         target, value = assignment(above) or (None, None)
         if route:
             continue
-        if isinstance(above, ast.Dict) and node in above.values and (key := above.keys[above.values.index(node)]):
+        if (
+            isinstance(above, ast.Dict)
+            and node in above.values
+            and (key := above.keys[above.values.index(node)])
+        ):
             yield Slot(above, key_names(scope, key) or (text(key),), node)
         elif value is node and isinstance(target, ast.Subscript) and is_path(target.value):
             yield Slot(target.value, key_names(scope, target.slice) or (text(target.slice),), node)
-        elif value is node and isinstance(target, ast.Attribute) and is_path(target.value):
+        elif value is node and isinstance(target, ast.Attribute) and _is_a_batch(scope, target.value):
             yield Slot(target.value, (target.attr,), node)
         elif isinstance(call, ast.Call) and node is not call.func and _makes_a_batch(scope, call):
             name = getattr(above, "arg", None) or _field_at(scope, call, node)
-            updated = call.func.value if callee(call) == "update" and isinstance(call.func, ast.Attribute) else call
+            updated = (
+                call.func.value if callee(call) == "update" and isinstance(call.func, ast.Attribute) else call
+            )
             yield Slot(updated, (name or last_name(node) or "a field",), node)
+
+
+def _is_a_batch(scope: Scope, holder: ast.expr) -> bool:
+    """An attribute of `self` is a field only in a class that is itself a batch."""
+    own = scope.owner.name if scope.owner else ""
+    return is_path(holder) and (
+        scope.declared or text(holder) != "self" or vocabulary.has(own, vocabulary.BATCH)
+    )
 
 
 def _makes_a_batch(scope: Scope, call: ast.Call) -> bool:
     name = callee(call)
     if scope.declared and isinstance(scope.parent[call], ast.Return):
         return True
-    if vocabulary.is_not_data(name) or vocabulary.has(name, frozenset({"generate", "process", "processor"})):
+    if vocabulary.is_not_data(name) or vocabulary.has(name, vocabulary.SERVING):
         return False
-    return is_constructor(call) or vocabulary.has(name, vocabulary.BATCH) or words(name)[:1] in [(w,) for w in _MAKERS]
+    return (
+        is_constructor(call)
+        or vocabulary.has(name, vocabulary.BATCH)
+        or words(name)[:1] in [(w,) for w in _MAKERS]
+    )
 
 
 def _field_at(scope: Scope, call: ast.Call, given: ast.expr) -> str | None:
@@ -126,25 +151,35 @@ def _risks(scope: Scope, choice: Choice, slot: Slot) -> Iterator[str]:
 
 def _drop_condition(scope: Scope, choice: Choice, producer: Producer) -> Fix | None:
     node = choice.node
-    tidy = without_flag(scope, node.test)
-    if isinstance(node, ast.IfExp):
-        repair = unconditional(scope, producer, node.test, choice.value, taken_when=choice.taken_when)
+    tidy = without_flag(scope, choice.test)
+    if not isinstance(node, ast.If):
+        repair = unconditional(scope, producer, choice.test, choice.value, taken_when=choice.taken_when)
         return combined([repair, Fix([Replace(node, KEPT, keep=choice.value)]), tidy])
     if len(node.body) > 1 or len(node.orelse) > 1 or scope.is_elif(node):
         return None
-    if not all(assignment(each) and text(choice.result) in _assigned([each]) for each in (*node.body, *node.orelse)):
+    if not all(
+        assignment(each) and text(choice.result) in _assigned([each]) for each in (*node.body, *node.orelse)
+    ):
         return None
     if position(choice.value) < position(node):
         # `if not any(rows): rows = None`: the list was whole already.
-        own = next((each for each in scope.occurrences(choice.result) if scope.inside(each, node.test)), None)
-        repair = own and unconditional(scope, producer, node.test, own, taken_when=choice.taken_when)
+        own = next(
+            (each for each in scope.occurrences(choice.result) if scope.inside(each, choice.test)), None
+        )
+        repair = (
+            unconditional(scope, producer, choice.test, own, taken_when=choice.taken_when) if own else None
+        )
         return combined([repair, Fix([ReplaceStatement(node, "")]), tidy])
-    repair = unconditional(scope, producer, node.test, choice.value, taken_when=choice.taken_when)
+    repair = unconditional(scope, producer, choice.test, choice.value, taken_when=choice.taken_when)
     if node.orelse:
         only = ReplaceStatement(node, f"{text(choice.result)} = {KEPT}", keep=choice.value)
         return combined([repair, Fix([only]), tidy])
     default = scope.statement(choice.none)
-    unread = isinstance(default, ast.Assign) and assignment(default) and next(scope.preceding(node), None) is default
+    unread = (
+        isinstance(default, ast.Assign)
+        and assignment(default)
+        and next(scope.preceding(node), None) is default
+    )
     return combined([repair, Fix([Unwrap(node), *([ReplaceStatement(default, "")] if unread else [])]), tidy])
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ...analysis import rows as row_lists
@@ -11,19 +13,42 @@ from ...analysis import vocabulary
 from ...analysis.flow import Destination, destination
 from ...analysis.guards import Guard, over_rows
 from ...analysis.scope import Scope
-from ...analysis.syntax import Loop, assignment, callee, is_path, last_name, names, root, text, words
+from ...analysis.syntax import (
+    Loop,
+    assignment,
+    callee,
+    is_none,
+    is_path,
+    item_read,
+    last_name,
+    names,
+    root,
+    text,
+    words,
+)
 from .entries import Entry, display_entries, entries_before
 
-_TO_DICT = ("to_dict", "as_dict", "asdict", "todict", "to_row", "as_row", "to_record", "to_sample", "to_batch")
+_TO_DICT = (
+    "to_dict",
+    "as_dict",
+    "asdict",
+    "todict",
+    "to_row",
+    "as_row",
+    "to_record",
+    "to_sample",
+    "to_batch",
+)
+_MAPPED = re.compile(r"\[\s*(?:self\.)?(\w+)\(\w+\)\s+for\b|\.map\(\s*(?:self\.)?(\w+)")
 _ID_LISTS = ("ids", "uid", "uids", "uuids", "sample_ids", "row_ids", "request_ids", "prompts")
 
 
 class Producer(NamedTuple):
-    """A mapping that is one row, or a batch whose `count` of rows is given as code where it is evident."""
+    """A mapping that is one row, or a batch whose `size` in rows is given as code where it is evident."""
 
     is_row: bool
     guard: Guard | None
-    count: str | None
+    size: str | None
     destination: Destination
 
 
@@ -44,7 +69,9 @@ def judge(scope: Scope, test: ast.expr, mapping: ast.expr, entries: Sequence[Ent
     if not (scope.declared or from_rows or row_names):
         return None
     where = destination(scope, mapping)
-    is_row = bool(row_names) and _is_row(scope, mapping, keys, where, from_rows)
+    # A function that is mapped over shards makes batches: its guard goes through its own argument.
+    over_argument = from_rows and guard is not None and text(guard.rows) in row_names
+    is_row = bool(row_names) and not over_argument and _is_row(scope, mapping, keys, where, from_rows)
     if scope.declared:
         count = None if is_row else _count(scope, test, guard, mapping, [*entries, *siblings.values()])
         return Producer(count is None and not from_rows, guard, count, where)
@@ -53,6 +80,10 @@ def judge(scope: Scope, test: ast.expr, mapping: ast.expr, entries: Sequence[Ent
     if is_row:
         varies = _depends_on(scope, test, row_names) and isinstance(mapping, ast.Name | ast.Dict | ast.Call)
         return Producer(True, None, None, where) if varies and where.whole else None
+    # Any program has lists that may be empty, so with nothing known of single rows the names must agree.
+    named = [scope.qualified_name, text(mapping), text(guard.rows) if guard else "", *keys]
+    if guard and guard.test is None and not vocabulary.speaks_of_rows(named):
+        return None
     in_a_cell = not where.whole and (_is_per_row_function(scope) or _loop_around(scope, mapping) is not None)
     if guard and from_rows and not (in_a_cell and not vocabulary.has(text(mapping), vocabulary.BATCH)):
         return Producer(False, guard, row_lists.count(scope, guard.rows, test), where)
@@ -89,10 +120,36 @@ def is_row_class(scope: Scope) -> bool:
 
 
 def _is_per_row_function(scope: Scope) -> bool:
-    if scope.name == "__getitem__":
+    if scope.name == "__getitem__" or _is_mapped(scope):
         return True
     first = scope.parameters[0].arg if scope.parameters else ""
-    return first in ("sample", "example", "row", "item", "record", "ex", "episode", "trajectory", "transition")
+    return first in (
+        "sample",
+        "example",
+        "row",
+        "item",
+        "record",
+        "ex",
+        "episode",
+        "trajectory",
+        "transition",
+    )
+
+
+def _is_mapped(scope: Scope) -> bool:
+    """Whether the file calls this function once for each of some rows."""
+    if (
+        not scope.name
+        or len(scope.parameters) != 1
+        or vocabulary.has(scope.parameters[0].arg, vocabulary.BATCH)
+    ):
+        return False
+    return scope.name in _mapped_functions(scope.module.text)
+
+
+@lru_cache(maxsize=1)
+def _mapped_functions(code: str) -> set[str]:
+    return {called or passed for called, passed in _MAPPED.findall(code)}
 
 
 def _loop_around(scope: Scope, node: ast.expr) -> Loop | ast.ListComp | None:
@@ -105,7 +162,7 @@ def _loop_around(scope: Scope, node: ast.expr) -> Loop | ast.ListComp | None:
 
 def _row_names(scope: Scope, test: ast.expr) -> set[str]:
     """The names that would stand for one row here, if a row is what is being made."""
-    if scope.name.strip("_") in _TO_DICT:
+    if scope.owner and scope.name.strip("_") in _TO_DICT:
         return {"self"}
     found = {scope.parameters[0].arg} if _is_per_row_function(scope) and scope.parameters else set()
     for above in scope.ancestors(test):
@@ -117,14 +174,14 @@ def _row_names(scope: Scope, test: ast.expr) -> set[str]:
 
 
 def _is_row(scope: Scope, mapping: ast.expr, keys: list[str], where: Destination, from_rows: bool) -> bool:
-    if scope.name.strip("_") in _TO_DICT:
+    if scope.owner and scope.name.strip("_") in _TO_DICT:
         return scope.declared or is_row_class(scope)
     fields = len({key for key in keys if vocabulary.has(key, vocabulary.FIELDS)})
     if scope.name == "__getitem__":
         kinds = [scope.owner.name, *map(text, scope.owner.bases)] if scope.owner else []
         return scope.declared or fields > 1 or any("Dataset" in each for each in kinds)
     if _is_per_row_function(scope):
-        return scope.declared or fields > 1
+        return scope.declared or fields > (0 if _is_mapped(scope) else 1)
     if from_rows or _loop_around(scope, mapping) is None:
         return False
     return scope.declared or fields > 1 or (where.collated and fields > 0)
@@ -137,20 +194,39 @@ def _depends_on(scope: Scope, test: ast.expr, rows: set[str]) -> bool:
         if vocabulary.has(last_name(node), vocabulary.SWITCHES):
             continue
         for name in (each for each in ast.walk(node) if isinstance(each, ast.Name)):
-            if name.id in rows and not vocabulary.has(getattr(scope.parent[name], "attr", ""), vocabulary.SWITCHES):
+            if name.id in rows and not vocabulary.has(
+                getattr(scope.parent[name], "attr", ""), vocabulary.SWITCHES
+            ):
                 return True
-            values = [each.value for each in scope.bindings(name.id, name) if each.value]
-            values += [each for call in scope.calls_on(name, "append", "setdefault", "update") for each in call.args]
+            values = _deciders(scope, name)
+            values += [
+                each for call in scope.calls_on(name, "append", "setdefault", "update") for each in call.args
+            ]
             queue += [value for value in values if value not in queue and value in scope.parent]
     return False
+
+
+def _deciders(scope: Scope, name: ast.Name) -> list[ast.expr]:
+    """What gives a name its value. If it starts as None, what counts is the branch that sets it."""
+    values = [each.value for each in scope.bindings(name.id, name) if each.value]
+    if not any(map(is_none, values)):
+        return values
+    deciders = [value for value in values if item_read(value) or isinstance(value, ast.Attribute)]
+    for value in values:
+        branches = (each for each in scope.ancestors(value) if isinstance(each, ast.If | ast.For))
+        outer = [each for each in branches if not scope.inside(name, each)][-1:]
+        deciders += [each.test if isinstance(each, ast.If) else each.iter for each in outer]
+    return deciders
 
 
 def _count(
     scope: Scope, at: ast.expr, guard: Guard | None, mapping: ast.expr, entries: Sequence[Entry]
 ) -> str | None:
-    """For a declared producer, best first: the rows themselves, a per-row list, a batch size, a list of ids."""
+    """For a declared producer, best first: the rows, a per-row list, a batch size, a list of ids."""
     candidates = [guard.rows] if guard else []
-    candidates += [step.rows for each in entries if (step := row_lists.built(scope, each.value)) and step.aligned]
+    candidates += [
+        step.rows for each in entries if (step := row_lists.built(scope, each.value)) and step.aligned
+    ]
     if isinstance(mapping, ast.Attribute) and mapping.attr in ("batch", "non_tensor_batch"):
         candidates.append(root(mapping))
     for candidate in candidates:

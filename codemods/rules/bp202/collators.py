@@ -15,12 +15,22 @@ _HARMLESS = ("len", "list", "tuple", "append", "extend", "setdefault", "dict", "
 
 
 def collates(scope: Scope, rows: ast.expr, result: ast.expr) -> bool:
-    """Whether the columns made from these rows are data, and nothing has shown the rows to share their keys."""
+    """Whether the columns made from these rows are data, and the rows could differ in their keys."""
     if scope.declared:
         return True
-    if vocabulary.is_not_data(last_name(rows)) or _keys_are_compared(scope):
+    if vocabulary.is_not_data(last_name(rows)) or _keys_are_compared(scope) or _have_fixed_keys(scope, rows):
         return False
     return destination(scope, result).is_data
+
+
+def _have_fixed_keys(scope: Scope, rows: ast.expr) -> bool:
+    """Whether every row is the same dict literal, written in place or returned by a function of this file."""
+    made = scope.resolve(rows)
+    if not isinstance(made, ast.ListComp):
+        return False
+    makers = [each for each in scope.module.scopes if each.name and each.name == callee(made.elt)]
+    results = [[each.value for each in maker.all(ast.Return)] for maker in makers] or [[made.elt]]
+    return all(len(own) == 1 and isinstance(own[0], ast.Dict) and all(own[0].keys) for own in results)
 
 
 def _keys_are_compared(scope: Scope) -> bool:
@@ -29,7 +39,10 @@ def _keys_are_compared(scope: Scope) -> bool:
     tests += [each.test for each in scope.all(ast.If) if isinstance(each.body[-1], ast.Raise)]
     for compare in (node for test in tests for node in ast.walk(test) if isinstance(node, ast.Compare)):
         sides = [scope.resolve(each) for each in (compare.left, compare.comparators[0])]
-        key_sets = any(callee(each) in ("keys", "set", "frozenset", "sorted") or isinstance(each, ast.SetComp) for each in sides)
+        key_sets = any(
+            callee(each) in ("keys", "set", "frozenset", "sorted") or isinstance(each, ast.SetComp)
+            for each in sides
+        )
         if key_sets and isinstance(compare.ops[0], ast.Eq | ast.NotEq):
             return True
     return False
@@ -41,7 +54,12 @@ def column_users(scope: Scope, columns: Iterable[ast.expr]) -> Iterator[ast.Call
         for node, route in follow(scope, column):
             above = scope.parent[node]
             call = scope.parent[above] if isinstance(above, ast.keyword | ast.Starred) else above
-            if not route and isinstance(call, ast.Call) and node is not call.func and callee(call) not in _HARMLESS:
+            if (
+                not route
+                and isinstance(call, ast.Call)
+                and node is not call.func
+                and callee(call) not in _HARMLESS
+            ):
                 yield call
 
 
@@ -61,5 +79,9 @@ def is_reduced(users: Iterable[ast.Call]) -> bool:
 
 
 def risks(users: Iterable[ast.Call]) -> list[str]:
-    upset = (call for call in users if "object" not in names(call) or callee(call) not in ("array", "fromiter"))
-    return list(dict.fromkeys(f"`{text(call.func)}` on line {call.lineno} may not accept None" for call in upset))[:1]
+    upset = (
+        call for call in users if "object" not in names(call) or callee(call) not in ("array", "fromiter")
+    )
+    return list(
+        dict.fromkeys(f"`{text(call.func)}` on line {call.lineno} may not accept None" for call in upset)
+    )[:1]

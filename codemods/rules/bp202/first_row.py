@@ -10,7 +10,7 @@ from ...analysis import rows as row_lists
 from ...analysis.guards import first_row_in
 from ...analysis.scope import Scope
 from ...analysis.syntax import assignment, callee, item_read, names, receiver, substituted, text, walk
-from ...edits import Edit, Replace, ReplaceStatement
+from ...edits import Edit, Insert, Replace, ReplaceStatement
 from ...findings import Change, Fix, Hazard
 from .collators import collates, column_users, is_reduced, risks
 
@@ -27,10 +27,11 @@ class Keys(NamedTuple):
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    if not any(sign in scope.module.text for sign in ("[0]", "[-1]", "next(")):
+    if not any(sign in scope.text for sign in ("[0]", "[-1]", "next(")):
         return
     loops: dict[ast.expr, tuple[Keys, list[ast.For | ast.DictComp]]] = {}
-    for loop in (*scope.all(ast.For), *scope.all(ast.DictComp)):
+    candidates: list[ast.For | ast.DictComp] = [*scope.all(ast.For), *scope.all(ast.DictComp)]
+    for loop in candidates:
         if keys := _keys(scope, _header(loop).iter):
             loops.setdefault(keys.node, (keys, []))[1].append(loop)
     for keys, users in loops.values():
@@ -51,12 +52,14 @@ def _keys(scope: Scope, node: ast.expr, hops: int = 5) -> Keys | None:
     if isinstance(node, ast.ListComp | ast.SetComp | ast.GeneratorExp):
         picks = text(node.elt) in names(node.generators[0].target) and len(node.generators) == 1
         return _keys(scope, node.generators[0].iter, hops - 1) if picks else None
+    if isinstance(node, ast.DictComp) and text(node.value) == "[]":
+        return _keys(scope, node.generators[0].iter, hops - 1)
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub):
         return _keys(scope, node.left, hops - 1)
     value = scope.resolve(node)
-    if callee(value) in (*_WRAPPERS, "keys") or isinstance(value, ast.ListComp | ast.SetComp | ast.BinOp):
-        if value is not node:
-            return _keys(scope, value, hops - 1)
+    derived = isinstance(value, ast.ListComp | ast.SetComp | ast.DictComp | ast.BinOp)
+    if value is not node and (derived or callee(value) in (*_WRAPPERS, "keys")):
+        return _keys(scope, value, hops - 1)
     for each in (mapping, scope.resolve(mapping)):
         if found := first_row_in(scope, each):
             return Keys(node, each, *found)
@@ -69,7 +72,12 @@ def _cells(scope: Scope, keys: Keys, loop: ast.For | ast.DictComp) -> Iterator[a
     key = text(target.elts[0] if isinstance(target, ast.Tuple) else target)
     for node in walk(loop.body if isinstance(loop, ast.For) else [loop.value]):
         read = item_read(node)
-        if read and isinstance(node, ast.expr) and text(read[1]) == key and _is_a_row(scope, read[0], keys.rows):
+        if (
+            read
+            and isinstance(node, ast.expr)
+            and text(read[1]) == key
+            and _is_a_row(scope, read[0], keys.rows)
+        ):
             yield node
 
 
@@ -77,9 +85,9 @@ def _is_a_row(scope: Scope, node: ast.expr, rows: ast.expr) -> bool:
     family = {text(step.rows) for step in row_lists.lineage(scope, rows)}
     for name in (each for each in ast.walk(node) if isinstance(each, ast.Name)):
         binding = scope.definition(name)
-        if binding and binding.kind == "element" and binding.value:
-            if text(row_lists.iterated(binding.value)) in family:
-                return True
+        over = binding.value if binding and binding.kind == "element" else None
+        if over and text(row_lists.iterated(over)) in family:
+            return True
     return False
 
 
@@ -103,33 +111,44 @@ def _collator(scope: Scope, keys: Keys, loops: list[ast.For | ast.DictComp]) -> 
         return None
     columns = [scope.parent[cell] for cell in cells]
     lists = [each for each in columns if isinstance(each, ast.ListComp | ast.GeneratorExp)]
-    users = list(column_users(scope, lists))
+    appended_to = (holder for each in columns if isinstance(holder := receiver(each, "append"), ast.Name))
+    users = list(column_users(scope, [*lists, *map(scope.resolve, appended_to)]))
     if not scope.declared and is_reduced(users):
         return None
     message = (
-        f"the keys come from one row of `{scope.module.code(keys.rows)}`, so a key that it lacks is dropped from "
-        "every row, and the result depends on row order"
+        f"the keys come from one row of `{scope.module.code(keys.rows)}`, so a key that it lacks is "
+        "dropped from every row, and the result depends on row order"
     )
     fix = _fix(scope, keys, loops, cells)
     if fix:
         indirect = [cell for cell, above in zip(cells, columns, strict=True) if above not in lists]
         reasons = [*risks(users), *(_used_in_place(scope, cell) for cell in indirect)]
         reasons += _other_uses(scope, keys, loops)
-        fix = Fix(fix.edits, list(filter(None, reasons)), [Change(each, (), "missing", "rows") for each in results])
+        mended = tuple(receiver(_header(loop).iter) or _header(loop).iter for loop in loops)
+        changes = [Change(each, (), "missing", "rows", mended=mended) for each in results]
+        fix = Fix(fix.edits, list(filter(None, reasons)), changes)
     advice = "take the ordered union of all rows' keys, with None for what a row lacks"
     return Hazard(keys.node, message, advice, fix, also=[*loops])
 
 
 def _used_in_place(scope: Scope, cell: ast.expr) -> str:
     above = scope.parent[cell]
-    return "" if callee(above) == "append" else f"the code around `{scope.module.code(cell)}` may not accept None"
+    return (
+        ""
+        if callee(above) == "append"
+        else f"the code around `{scope.module.code(cell)}` may not accept None"
+    )
 
 
 def _other_uses(scope: Scope, keys: Keys, loops: list[ast.For | ast.DictComp]) -> list[str]:
     target, _ = assignment(scope.statement(keys.node)) or (None, None)
     if not isinstance(target, ast.Name) or any(scope.inside(keys.node, loop) for loop in loops):
         return []
-    others = (each for each in scope.reads(target.id) if not any(scope.inside(each, _header(loop).iter) for loop in loops))
+    others = (
+        each
+        for each in scope.reads(target.id)
+        if not any(scope.inside(each, _header(loop).iter) for loop in loops)
+    )
     return [f"`{target.id}` is also used on line {each.lineno}" for each in others][:1]
 
 
@@ -147,14 +166,34 @@ def _fix(scope: Scope, keys: Keys, loops: list[ast.For | ast.DictComp], cells: l
     for cell in cells:
         if isinstance(cell, ast.Subscript):
             edits.append(Replace(cell, f"{scope.module.operand(cell.value)}.get({code(cell.slice)})"))
-        elif isinstance(cell, ast.Call) and len(cell.args) == 1 + (callee(cell) == "getattr") and callee(cell) != "get":
+        elif (
+            isinstance(cell, ast.Call)
+            and len(cell.args) == 1 + (callee(cell) == "getattr")
+            and callee(cell) != "get"
+        ):
             edits.append(Replace(cell, f"{code(cell)[:-1]}, None)"))
     taken = names(keys.mapping) | names(keys.rows)
-    row, key = (next(name for name in options if name not in taken) for options in (("row", "each"), ("key", "name")))
-    each_mapping = ast.unparse(substituted(keys.mapping, keys.first, row))
+    row, key = (
+        next(name for name in options if name not in taken) for options in (("row", "each"), ("key", "name"))
+    )
+    each_mapping = scope.module.spell(substituted(keys.mapping, keys.first, row))
     union = f"dict.fromkeys({key} for {row} in {code(keys.rows)} for {key} in {each_mapping})"
-    edits.append(Replace(keys.node, f"{union}.keys()" if isinstance(scope.parent[keys.node], ast.BinOp) else union))
+    union += ".keys()" if isinstance(scope.parent[keys.node], ast.BinOp) else ""
+    around = (each for each in scope.ancestors(keys.node) if isinstance(each, ast.For))
+    over_rows = next(
+        (each for each in around if text(row_lists.iterated(each.iter)) == text(keys.rows)), None
+    )
+    if over_rows:  # once, not once for each row
+        name = scope.fresh("keys", "all_keys")
+        edits += [Insert(over_rows, f"{name} = {union}", after=False), Replace(keys.node, name)]
+    else:
+        edits.append(Replace(keys.node, union))
     binding = scope.definition(keys.first)
-    if binding and len(scope.occurrences(keys.first)) == 1 and scope.inside(keys.first, keys.node) and assignment(binding.node):
+    if (
+        binding
+        and len(scope.occurrences(keys.first)) == 1
+        and scope.inside(keys.first, keys.node)
+        and assignment(binding.node)
+    ):
         edits.append(ReplaceStatement(scope.statement(binding.node), ""))
     return Fix(edits)

@@ -1,0 +1,589 @@
+"""BP201: producers are run before and after their rewrite."""
+
+from dataclasses import asdict, dataclass, fields
+
+import numpy as np
+import pytest
+import torch
+from linted_projects import Project, dedented, executed
+
+from batchpact.contracts import ContractError, check_shards, concat
+
+IMAGE_ROWS = [{"id": "a", "image": "cat"}, {"id": "b", "image": "dog"}]
+TEXT_ROWS = [{"id": "c"}, {"id": "d"}, {"id": "e"}]
+
+SAFE = {
+    "collapses as a keyword": """
+        def produce(rows):
+            pixels = [row.get("image") for row in rows]
+            ids = [row["id"] for row in rows]
+            return Conditions(ids=ids, pixels=pixels if any(p is not None for p in pixels) else None)
+    """,
+    "collapses through a flag": """
+        def produce(rows):
+            pixels = [row.get("image") for row in rows]
+            has_pixels = any(p is not None for p in pixels)
+            return {"ids": [row["id"] for row in rows], "pixels": pixels if has_pixels else None}
+    """,
+    "collapses through a loop flag": """
+        def produce(rows):
+            pixels, found = [], False
+            for row in rows:
+                pixels.append(row.get("image"))
+                if "image" in row:
+                    found = True
+            return {"ids": [row["id"] for row in rows], "pixels": pixels if found else None}
+    """,
+    "collapses in a variable": """
+        def produce(rows):
+            pixels = [row.get("image") for row in rows]
+            value = None if all(p is None for p in pixels) else pixels
+            return dict(ids=[row["id"] for row in rows], pixels=value)
+    """,
+    "collapses by reassignment": """
+        def produce(rows):
+            pixels = [row.get("image") for row in rows]
+            if not any(pixels):  # text only
+                pixels = None
+            return {"ids": [row["id"] for row in rows], "pixels": pixels}
+    """,
+    "starts as None": """
+        def produce(rows):
+            pixels = None
+            if any("image" in row for row in rows):
+                pixels = [row.get("image") for row in rows]
+            return {"ids": [row["id"] for row in rows], "pixels": pixels}
+    """,
+    "variable set on both sides": """
+        def produce(rows):
+            if "image" in rows[0]:
+                pixels = [row["image"] for row in rows]
+            else:
+                pixels = None
+            return {"ids": [row["id"] for row in rows], "pixels": pixels}
+    """,
+    "conditional store": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if any("image" in row for row in rows):
+                # one per row
+                out["pixels"] = [row.get("image") for row in rows]
+            return out
+    """,
+    "one line": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if "image" in rows[0]: out["pixels"] = [row["image"] for row in rows]  # why
+            return out
+    """,
+    "computed cells": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if rows[0].get("image") is not None:
+                out["pixels"] = [str(row.get("image")) for row in rows]
+            return out
+    """,
+    "branch does more": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if any("image" in row for row in rows):
+                pixels = [row.get("image") for row in rows]
+                out["pixels"] = pixels
+            return out
+    """,
+    "branches differ": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if any("image" in row for row in rows):
+                out["pixels"] = [row.get("image") for row in rows]
+            else:
+                out["texts"] = [row["id"] for row in rows]
+            return out
+    """,
+    "elif chain": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if "image" in rows[0]:
+                out["pixels"] = [row["image"] for row in rows]
+            elif "video" in rows[0]:
+                out["frames"] = [row["video"] for row in rows]
+            return out
+    """,
+    "displays in branches": """
+        def produce(rows):
+            ids = [row["id"] for row in rows]
+            if any("image" in row for row in rows):
+                out = {"ids": ids, "pixels": [row.get("image") for row in rows]}
+            else:
+                out = {
+                    "ids": ids,  # always
+                }
+            return out
+    """,
+    "early return of a display": """
+        def produce(rows):
+            ids = [row["id"] for row in rows]
+            if not any("image" in row for row in rows):
+                return {"ids": ids}
+            return {"ids": ids, "pixels": [row.get("image") for row in rows]}
+    """,
+    "early return of the mapping": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if all("image" not in row for row in rows):
+                return out
+            out["pixels"] = [row.get("image") for row in rows]
+            return out
+    """,
+    "early return beside a splat": """
+        def produce(rows):
+            base = {"ids": [row["id"] for row in rows]}
+            if any("image" in row for row in rows):
+                return {**base, "pixels": [row.get("image") for row in rows]}
+            return base
+    """,
+    "constructors differ": """
+        def produce(rows):
+            ids = [row["id"] for row in rows]
+            if any("image" in row for row in rows):
+                return Conditions(ids=ids, pixels=[row.get("image") for row in rows])
+            return Conditions(ids=ids)
+    """,
+    "update": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if any("image" in row for row in rows):
+                out.update(pixels=[row.get("image") for row in rows])
+            return out
+    """,
+    "update with a choice": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            out.update({"pixels": [row["image"] for row in rows]} if "image" in rows[0] else {})
+            return out
+    """,
+    "setdefault": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if any("image" in row for row in rows):
+                out.setdefault("pixels", [row.get("image") for row in rows])
+            return out
+    """,
+    "pop": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows], "pixels": [row.get("image") for row in rows]}
+            if not any("image" in row for row in rows):
+                out.pop("pixels")
+            return out
+    """,
+    "del of an empty column": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows], "pixels": [row.get("image") for row in rows]}
+            if all(p is None for p in out["pixels"]):
+                del out["pixels"]
+            return out
+    """,
+    "splat of a choice": """
+        def produce(rows):
+            pixels = [row.get("image") for row in rows]
+            return {"ids": [row["id"] for row in rows], **({"pixels": pixels} if any(pixels) else {})}
+    """,
+    "loop over keys": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            for key in ("image", "video"):
+                if key in rows[0]:
+                    out[key] = [row[key] for row in rows]
+            return out
+    """,
+    "loop over keys with continue": """
+        KEYS = ("image", "video")
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            for key in KEYS:
+                values = [row.get(key) for row in rows]
+                if all(value is None for value in values):
+                    continue
+                out[key] = values
+            return out
+    """,
+    "comprehension over keys": """
+        def produce(rows):
+            keys = ("id", "image")
+            return {key: [row.get(key) for row in rows] for key in keys if any(key in row for row in rows)}
+    """,
+    "filter on columns": """
+        def produce(rows):
+            columns = {"ids": [row["id"] for row in rows], "pixels": [row.get("image") for row in rows]}
+            return {key: values for key, values in columns.items() if any(v is not None for v in values)}
+    """,
+    "with a setting": """
+        def produce(rows, config=None):
+            out = {"ids": [row["id"] for row in rows]}
+            if config is None and any("image" in row for row in rows):
+                out["pixels"] = [row.get("image") for row in rows]
+            return out
+    """,
+    "default of None": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows], "pixels": None}
+            if any("image" in row for row in rows):
+                out["pixels"] = [row.get("image") for row in rows]
+            return out
+    """,
+    "multiline": """
+        def produce(rows):
+            return Conditions(
+                ids=[row["id"] for row in rows],
+                pixels=(
+                    [row.get("image") for row in rows]  # per row
+                    if any("image" in row for row in rows)  # any image?
+                    else None  # none
+                ),
+            )
+    """,
+}
+
+UNSAFE = {
+    "splat of optional keys": """
+        def produce(rows):
+            optional = {}
+            if any("image" in row for row in rows):
+                optional["pixels"] = [row.get("image") for row in rows]
+            return Conditions(ids=[row["id"] for row in rows], **optional)
+    """,
+    "filtered list": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            pixels = [row["image"] for row in rows if "image" in row]
+            if pixels:
+                out["pixels"] = pixels
+            return out
+    """,
+    "filtered append": """
+        def produce(rows):
+            pixels = []
+            for row in rows:
+                if "image" in row:
+                    pixels.append(row["image"])
+            return {"ids": [row["id"] for row in rows], "pixels": pixels if pixels else None}
+    """,
+    "or None": """
+        def produce(rows):
+            pixels = [row["image"] for row in rows if "image" in row]
+            return Conditions(ids=[row["id"] for row in rows], pixels=pixels or None)
+    """,
+}
+
+ROWS = {
+    "to_dict": """
+        @dataclass
+        class Sample:
+            prompt: str
+            image: str | None = None
+            def to_dict(self):
+                return {k: v for k, v in asdict(self).items() if v is not None}
+    """,
+    "to_dict loop": """
+        @dataclass
+        class Sample:
+            prompt: str
+            image: str | None = None
+            def to_dict(self):
+                out = {}
+                for f in fields(self):
+                    value = getattr(self, f.name)
+                    if value is not None:
+                        out[f.name] = value
+                return out
+    """,
+    "to_dict ifs": """
+        @dataclass
+        class TextConditions:
+            prompt_embeds: list
+            image: list | None = None
+            def to_dict(self):
+                out = {"prompt_embeds": self.prompt_embeds}
+                if self.image is not None:
+                    out["image"] = self.image
+                return out
+    """,
+}
+
+QUIET = {
+    "kwargs": """
+        def f(rows, model):
+            extra = {}
+            if any(r.image for r in rows):
+                extra["images"] = [r.image for r in rows]
+            return model(**extra)
+    """,
+    "metrics": """
+        def f(rows):
+            metrics = {}
+            if any(r.cost for r in rows):
+                metrics["costs"] = [r.cost for r in rows]
+            return metrics
+    """,
+    "mean": """
+        def f(rows):
+            out = {}
+            if any(r.cost for r in rows):
+                out["cost"] = sum(r.cost for r in rows) / len(rows)
+            return out
+    """,
+    "request": """
+        def f(rows, session):
+            data = {"prompts": [r.prompt for r in rows]}
+            if any(r.image for r in rows):
+                data["images"] = [r.image for r in rows]
+            return session.post("u", json=data)
+    """,
+    "config": """
+        def f(self, rows):
+            out = {}
+            if self.config.images:
+                out["images"] = [r.image for r in rows]
+            return out
+    """,
+    "cell": """
+        def f(samples):
+            rows = []
+            for sample in samples:
+                info = {}
+                if any(m.tool for m in sample.messages):
+                    info["tools"] = [m.tool for m in sample.messages]
+                rows.append({"prompt": sample.prompt, "extra": info})
+            return rows
+    """,
+    "empty": """
+        def f(rows):
+            if not rows:
+                return {}
+            return {"ids": [r.id for r in rows]}
+    """,
+    "processor": """
+        def f(rows, processor):
+            images = [r.image for r in rows]
+            return processor(images=images if any(images) else None)
+    """,
+    "config to_dict": """
+        class SamplingParams:
+            max_tokens: int | None = None
+            def to_dict(self):
+                return {k: v for k, v in vars(self).items() if v is not None}
+    """,
+    "raise": """
+        def f(rows):
+            out = {}
+            if all(r.image for r in rows):
+                out["images"] = [r.image for r in rows]
+            else:
+                raise ValueError
+            return out
+    """,
+    "dataset setting": """
+        class Prompts(Dataset):
+            def __getitem__(self, index):
+                item = {"prompt": self.rows[index]}
+                if self.return_raw:
+                    item["raw"] = self.rows[index]
+                return item
+    """,
+}
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+def producer(code):
+    return executed(code, Conditions=lambda **columns: columns)["produce"]
+
+
+@pytest.mark.parametrize("form", [*SAFE, *UNSAFE])
+def test_image_and_text_shards_merge_row_aligned_only_after_the_fix(project, form):
+    code = (SAFE | UNSAFE)[form]
+    assert [(each.code, each.fix) for each in project.check(code)] == [
+        ("BP201", "safe" if form in SAFE else "unsafe")
+    ]
+    old = [producer(code)(rows) for rows in (IMAGE_ROWS, TEXT_ROWS)]
+    with pytest.raises(ContractError):
+        check_shards(old)
+
+    fixed = project.fixed(code, unsafe=form in UNSAFE)
+    new = [producer(fixed)(rows) for rows in (IMAGE_ROWS, TEXT_ROWS)]
+    merged = concat(new)
+    assert merged.get("pixels", merged.get("image")) == ["cat", "dog", None, None, None]
+    assert {len(column) for column in merged.values()} == {5}
+    for before, after in zip(old, new, strict=True):
+        assert all(after[key] == value for key, value in before.items() if value is not None)
+    for mixed in ([TEXT_ROWS[0], IMAGE_ROWS[0]], [IMAGE_ROWS[0]]):
+        assert {key: len(column) for key, column in producer(fixed)(mixed).items()} == dict.fromkeys(
+            merged, len(mixed)
+        )
+    assert project.check(fixed) == []
+
+
+@pytest.mark.parametrize("form", UNSAFE)
+def test_an_unsafe_fix_is_not_made_unasked(project, form):
+    assert project.fixed(UNSAFE[form]) == dedented(UNSAFE[form])
+
+
+@pytest.mark.parametrize("form", QUIET)
+def test_what_is_not_a_batch_is_left_alone(project, form):
+    assert project.check(QUIET[form]) == []
+
+
+@pytest.mark.parametrize("form", ROWS)
+def test_to_dict_keeps_a_field_that_is_none(project, form):
+    def as_dict(code, image):
+        names = executed(code, dataclass=dataclass, asdict=asdict, fields=fields)
+        return names.get("Sample", names.get("TextConditions"))("prompt", image).to_dict()
+
+    fixed = project.fixed(ROWS[form])
+    assert "image" not in as_dict(ROWS[form], None)
+    assert as_dict(fixed, None) == {**as_dict(ROWS[form], None), "image": None}
+    assert as_dict(fixed, "cat") == as_dict(ROWS[form], "cat")
+
+
+def test_a_dataset_row_gets_none_but_its_unseen_collator_makes_that_unsafe(project):
+    code = """
+        class Prompts(Dataset):
+            def __getitem__(self, index):
+                row = self.rows[index]
+                item = {"prompt": row["id"]}
+                if "image" in row:
+                    item["image"] = row["image"]
+                return item
+    """
+    assert [each.fix for each in project.check(code)] == ["unsafe"]
+    dataset = executed(project.fixed(code, unsafe=True), Dataset=object)["Prompts"]()
+    dataset.rows = [IMAGE_ROWS[0], TEXT_ROWS[0]]
+    assert [dataset[0], dataset[1]] == [{"prompt": "a", "image": "cat"}, {"prompt": "c", "image": None}]
+
+
+def test_a_function_that_is_mapped_over_rows_gives_a_plain_none(project):
+    fixed = project.fixed("""
+        def encode(source):
+            out = {"id": source["id"]}
+            if source.get("image"):
+                out["image"] = source["image"].upper()
+            return out
+
+        def produce(rows):
+            return [encode(row) for row in rows]
+    """)
+    rows = producer(fixed)([IMAGE_ROWS[0], TEXT_ROWS[0]])
+    assert rows == [{"id": "a", "image": "CAT"}, {"id": "c", "image": None}]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'if wanted:\n        key = "image"\n        out[key] = load(wanted)',
+        'if wanted:\n        out = {"kind": "image"}\n    else:\n        out = {"kind": None, "size": 0}',
+    ],
+    ids=["key named in the branch", "a constant or None"],
+)
+def test_a_fix_settles_with_the_same_keys_on_both_ways(project, body):
+    fixed = project.fixed(
+        f"def produce(wanted):  # batchpact: producer\n    out = {{}}\n    {body}\n    return out\n"
+    )
+    produce = executed(fixed, load=str)["produce"]
+    assert produce(True).keys() == produce(False).keys()
+
+
+def test_a_fill_does_not_overwrite_what_the_caller_gave(project):
+    code = """
+        def produce(rows, batch):
+            if any("image" in row for row in rows):
+                batch["pixels"] = [row.get("image") for row in rows]
+            return batch
+    """
+    produce = producer(project.fixed(code, unsafe=True))
+    assert produce(TEXT_ROWS, {"pixels": [1, 2, 3]}) == {"pixels": [1, 2, 3]}
+    assert produce(TEXT_ROWS, {}) == {"pixels": [None] * 3}
+
+
+def test_a_fill_for_dataproto_is_an_object_array(project):
+    from verl import DataProto
+
+    code = """
+        import numpy
+
+        def produce(rows):
+            extra = {"ids": numpy.array([row["id"] for row in rows], dtype=object)}
+            if any("image" in row for row in rows):
+                pixels = [row.get("image") for row in rows]
+                extra["pixels"] = numpy.array(pixels, dtype=object)
+            return DataProto(non_tensor_batch=extra)
+    """
+    produce = executed(project.fixed(code), DataProto=DataProto)["produce"]
+    pixels = DataProto.concat([produce(TEXT_ROWS), produce(IMAGE_ROWS)]).non_tensor_batch["pixels"]
+    assert isinstance(pixels, np.ndarray)
+    assert pixels.tolist() == [None, None, None, "cat", "dog"]
+
+
+PATCHES = """
+    def produce(rows):
+        batch = {"ids": [row["id"] for row in rows]}
+        if any("image" in row for row in rows):
+            batch["pixel_values"] = torch.cat([row["image"] for row in rows if "image" in row])
+        return batch
+"""
+
+
+def test_a_tensor_is_reported_but_filled_only_in_a_declared_producer(project):
+    assert [each.fix for each in project.check(PATCHES)] == [None]
+    declared = PATCHES.replace("(rows):", "(rows):  # batchpact: producer")
+    assert [each.fix for each in project.check(declared)] == ["unsafe"]
+    assert (
+        executed(project.fixed(declared, unsafe=True), torch=torch)["produce"](TEXT_ROWS)["pixel_values"]
+        == [None] * 3
+    )
+
+
+def test_a_tensordict_is_never_given_none(project):
+    code = """
+        def produce(rows):  # batchpact: producer
+            batch = TensorDict({}, batch_size=len(rows))
+            if all("score" in row for row in rows):
+                batch["scores"] = torch.tensor([row["score"] for row in rows])
+            return batch
+    """
+    assert [each.fix for each in project.check(code)] == [None]
+
+
+@pytest.mark.parametrize(
+    ("parameters", "sibling", "fill"),
+    [
+        ("rows", '"ids": [row.id for row in rows]', "[None] * len(rows)"),
+        ("batch_size, pixel_values", '"pixel_values": pixel_values', "[None] * batch_size"),
+        ("uid, pixel_values", '"pixel_values": pixel_values, "uid": uid', "[None] * len(uid)"),
+        ("prompt", '"prompt": prompt', "None"),
+    ],
+)
+def test_a_declared_producer_is_fixed_whatever_its_guard(project, parameters, sibling, fill):
+    code = f"""
+        def make({parameters}, captions, wanted):
+            out = {{{sibling}}}
+            if wanted:
+                out["captions"] = captions
+            return out
+    """
+    assert project.check(code) == []
+    assert f'out["captions"] = {fill}\n' in project.fixed("# batchpact: producer\n" + dedented(code))
+
+
+def test_a_count_that_has_gone_stale_gives_no_fix(project):
+    code = """
+        def produce(rows):
+            if any("image" in row for row in rows):
+                return {"ids": [row["id"] for row in rows], "pixels": [row.get("image") for row in rows]}
+            ids = [row["id"] for row in rows]
+            rows = None
+            return {"ids": ids}
+    """
+    assert [each.fix for each in project.check(code)] == [None]

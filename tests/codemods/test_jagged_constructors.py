@@ -1,0 +1,145 @@
+"""BP102: the rewrites are run on rows of equal length, where torch guesses wrong."""
+
+import pytest
+import torch
+from linted_projects import Project, executed
+
+PADDED = torch.arange(2 * 4 * 6.0).view(2, 4, 6)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+def building(rows, constructor="torch.nested.as_nested_tensor", options=""):
+    return f"""
+        import torch
+
+        def build(x, lengths):
+            masks = [torch.arange(6) < n for n in lengths]
+            return {constructor}({rows}, layout=torch.jagged{options})
+    """
+
+
+def contents(tensor):
+    return [row.tolist() for row in tensor.unbind()]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "[x[i, :, :n] for i, n in enumerate(lengths)]",
+        "[row[..., :n].clone() for row, n in zip(x, lengths)]",
+        "[row[:, mask] for row, mask in zip(x, masks)]",
+        "[torch.ones(4, n) for n in lengths]",
+        "[row.narrow(1, 0, n) for row, n in zip(x, lengths)]",
+        "[torch.arange(n).expand(4, n) for n in lengths]",
+        "[torch.stack([torch.arange(n)] * 3) for n in lengths]",
+        "x[0].split(lengths, dim=1)",
+    ],
+)
+def test_the_axis_no_longer_depends_on_the_lengths(project, rows):
+    code = building(rows)
+    assert [(each.code, each.fix) for each in project.check(code)] == [("BP102", "safe")]
+    old, new = (executed(each)["build"] for each in (code, project.fixed(code)))
+    assert [old(PADDED, lengths)._ragged_idx for lengths in ([3, 3], [2, 4])] == [1, 2]
+    for lengths in ([3, 3], [2, 4]):
+        assert new(PADDED, lengths)._ragged_idx == 2
+        assert contents(new(PADDED, lengths)) == contents(old(PADDED, lengths))
+
+
+@pytest.mark.parametrize("constructor", ["as_nested_tensor", "nested_tensor"])
+def test_dtype_and_autograd_stay_as_the_constructor_made_them(project, constructor):
+    rows = "[x[i, :, :n] for i, n in enumerate(lengths)]"
+    code = building(rows, f"torch.nested.{constructor}", ", dtype=torch.float64")
+    x = PADDED.clone().requires_grad_()
+    old, new = (executed(each)["build"](x, [2, 4]) for each in (code, project.fixed(code)))
+    assert (new.dtype, new.requires_grad, contents(new)) == (old.dtype, old.requires_grad, contents(old))
+    assert torch.nested.to_padded_tensor(new, 0).shape == (2, 4, 4)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "[x[i, :n] for i, n in enumerate(lengths)]",
+        "[row[mask] for row, mask in zip(x, masks)]",
+        "[x[i][masks[i]] for i in range(2)]",
+        "[torch.arange(n) for n in lengths]",
+        "[torch.randn(n, 8) for n in lengths]",
+        "[torch.randn(3), torch.randn(5)]",
+        "[torch.tensor(each) for each in x]",
+        "[row.reshape(-1) for row in x]",
+        "[torch.cat([row[:n], row[:n]], dim=-1) for row, n in zip(x, lengths)]",
+        '[sample["input_ids"] for sample in x]',
+        "x.split(lengths)",
+        "torch.zeros(2, 4, 6)",
+    ],
+)
+def test_rows_that_are_flat_or_cut_on_their_first_axis_are_fine(project, rows):
+    assert project.check(building(rows)) == []
+
+
+@pytest.mark.parametrize("rows", ["x", "[decode(blob) for blob in x]", "[row[:, :lengths] for row in x]"])
+def test_rows_of_unknown_shape_are_reported_without_a_fix(project, rows):
+    assert [(each.code, each.fix) for each in project.check(building(rows))] == [("BP102", None)]
+
+
+@pytest.mark.parametrize(
+    ("imports", "call", "count"),
+    [
+        ("import torch as T", "T.nested.nested_tensor(rows, layout=T.jagged)", 1),
+        ("import torch.nested as N, torch", "N.as_nested_tensor(rows, None, None, torch.jagged)", 1),
+        ("from torch.nested import as_nested_tensor as make", "make(rows, layout=other.layout)", 1),
+        ("from torch.nested import *", "nested_tensor(rows, layout=layout)", 1),
+        ("import torch; make = torch.nested.nested_tensor", "make(rows, layout=torch.jagged)", 1),
+        ("import torch", "torch.nested.nested_tensor(rows)", 0),
+        ("import torch", "torch.nested.nested_tensor(rows, layout=torch.strided)", 0),
+        ("from mine import nested_tensor", "nested_tensor(rows, layout=jagged)", 0),
+    ],
+)
+def test_the_constructor_is_known_by_what_was_imported(project, imports, call, count):
+    assert len(project.check(f"{imports}\n\ndef build(rows):\n    return {call}\n")) == count
+
+
+def test_a_check_that_rows_are_flat_is_believed(project):
+    assert not project.check("""
+        import torch
+
+        def build(rows):
+            if rows[0].dim() == 1:
+                return torch.nested.as_nested_tensor(rows, layout=torch.jagged)
+    """)
+
+
+JAGGED = "torch.nested.as_nested_tensor(rows, layout=torch.jagged)"
+SAME = "len({row.shape for row in rows}) == 1"
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        f"return torch.stack(rows) if {SAME} else {JAGGED}",
+        f"if {SAME}:\n        return torch.stack(rows)\n    return {JAGGED}",
+        f"same = {SAME}\n    if same: t = torch.stack(rows)\n    else: t = {JAGGED}\n    return t",
+    ],
+)
+def test_stack_if_equal_becomes_always_jagged(project, choice):
+    code = f"import torch\n\ndef build(x, lengths):\n    rows = [x[0, :n] for n in lengths]\n    {choice}\n"
+    assert [(each.code, each.fix) for each in project.check(code)] == [("BP102", "unsafe")]
+    old, new = (executed(each)["build"](PADDED, [3, 3]) for each in (code, project.fixed(code, unsafe=True)))
+    assert (old.is_nested, new.is_nested) == (False, True)
+    assert contents(new) == contents(old)
+
+
+def test_stack_or_fall_back_on_an_error_is_reported(project):
+    (finding,) = project.check(f"""
+        import torch
+
+        def build(rows):
+            try:
+                return torch.stack(rows)
+            except RuntimeError:
+                return {JAGGED}
+    """)
+    assert "dense when the rows have equal lengths" in finding.message

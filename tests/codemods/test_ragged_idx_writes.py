@@ -1,0 +1,155 @@
+"""BP101: the rewrites are run on real jagged tensors."""
+
+import pickle
+
+import pytest
+import torch
+from linted_projects import Project, dedented, executed
+from tensordict import TensorDict
+
+EQUAL = [torch.arange(20).view(4, 5) + 100 * row for row in range(3)]
+UNEQUAL = [torch.arange(4 * length).view(4, length) for length in (5, 7)]
+
+WRITES = [
+    "t._ragged_idx = 2",
+    "t._ragged_idx: int = 2",
+    "t._ragged_idx += 1",
+    "t._ragged_idx, other = 2, 3",
+    "other = t._ragged_idx = 2",
+    "other = 3; t._ragged_idx = 2",
+    "if rows: t._ragged_idx = 2",
+    'setattr(t, "_ragged_idx", 2)',
+    "setattr(t, TAG, 2)",
+    'object.__setattr__(t, "_ragged_idx", 2)',
+    't.__setattr__("_ragged_idx", 2)',
+    't.__dict__["_ragged_idx"] = 2',
+    'vars(t)["_ragged_idx"] = 2',
+    "t.__dict__.update(_ragged_idx=2)",
+    't.__dict__.update({"_ragged_idx": 2})',
+]
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+def guessed(rows):
+    return torch.nested.as_nested_tensor(rows, layout=torch.jagged)
+
+
+def assert_rows(tensor, rows):
+    assert [row.tolist() for row in tensor.unbind()] == [row.tolist() for row in rows]
+    assert tensor._ragged_idx == 2
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_that_corrupted_equal_rows_becomes_a_repack(project, write):
+    code = f"""
+        TAG = "_ragged_idx"
+
+        def build(rows):
+            t = guessed(rows)
+            {write}
+            return t
+    """
+    with pytest.raises(RuntimeError):
+        executed(code, guessed=guessed)["build"](EQUAL).unbind()
+    assert [(each.code, each.fix) for each in project.check(code)] == [("BP101", "safe")]
+    assert_rows(executed(project.fixed(code), guessed=guessed)["build"](EQUAL), EQUAL)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "for t._ragged_idx in axes: pass",
+        "t._ragged_idx, other = pair",
+        "load()._ragged_idx = 2",
+        "self._ragged_idx = 2",
+        't.__dict__ |= {"_ragged_idx": 2}',
+        "done = setattr(t, '_ragged_idx', 2)",
+        "outer._ragged_idx = 2",
+    ],
+)
+def test_a_write_with_no_equivalent_assignment_is_reported_without_a_fix(project, write):
+    findings = project.check(f"outer = load()\n\ndef mend(self, t):\n    {write}\n")
+    assert [(each.code, each.fix) for each in findings] == [("BP101", None)]
+
+
+@pytest.mark.parametrize(
+    "read",
+    ["axis = t._ragged_idx", "t._ragged_idx: int", 'names["_ragged_idx"] = 2', "note = 't._ragged_idx = 2'"],
+)
+def test_other_uses_of_the_name_are_fine(project, read):
+    assert project.check(read) == []
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["values, offsets", "values, lengths=offsets.diff()", "values, offsets.clone(), jagged_dim=1"],
+)
+def test_a_folded_write_pads_without_truncating(project, arguments):
+    code = f"""
+        from torch.nested import nested_tensor_from_jagged as from_jagged
+
+        def build(values, offsets):
+            t = from_jagged({arguments})
+            t._ragged_idx = 2
+            return t
+    """
+    fixed = project.fixed(code)
+    assert "batchpact" not in fixed
+    tensor = executed(fixed)["build"](torch.cat(UNEQUAL, dim=1), torch.tensor([0, 5, 12]))
+    assert_rows(tensor, UNEQUAL)
+    padded = torch.nested.to_padded_tensor(tensor, -1)
+    assert padded.shape == (2, 4, 7)
+    assert torch.equal(padded[1], UNEQUAL[1])
+
+
+def test_a_write_is_not_folded_past_a_use_of_the_tensor(project):
+    fixed = project.fixed("""
+        import torch
+
+        def build(values, offsets):
+            t = torch.nested.nested_tensor_from_jagged(values, offsets)
+            rank = t.dim()
+            t._ragged_idx = rank - 1
+            return t
+    """)
+    assert "t = ragged.repack(t, dim=rank - 1)" in fixed
+
+
+@pytest.mark.tensordict
+@pytest.mark.parametrize("annotation", ["", ": TensorDict"])
+@pytest.mark.parametrize("rows", [EQUAL, UNEQUAL], ids=["equal", "unequal"])
+def test_the_rewrite_of_an_item_works_on_a_locked_tensordict(project, annotation, rows):
+    code = f'def mend(batch{annotation}):\n    batch["positions"]._ragged_idx = 2\n'
+    mend = executed(project.fixed(code), TensorDict=TensorDict)["mend"]
+    locked = TensorDict({"positions": guessed(rows)}, [len(rows)]).consolidate()
+    sent = pickle.loads(pickle.dumps(locked))
+    for batch in (locked, sent, *([] if annotation else [{"positions": guessed(rows)}])):
+        was_locked = getattr(batch, "is_locked", False)
+        mend(batch)
+        assert_rows(batch["positions"], rows)
+        assert getattr(batch, "is_locked", False) == was_locked
+    assert locked.is_locked
+
+
+@pytest.mark.parametrize(
+    ("before", "target", "reason"),
+    [
+        ("pass", "given", "is a parameter"),
+        ('t = given["positions"]', "t", "may be an alias"),
+        ('t = given.get("positions")', "t", "may be an alias"),
+        ("t = given.contiguous()", "t", "may be an alias"),
+        ("t = make(); given.append(t)", "t", "gets an alias on line 2"),
+        ('t = given["positions"]', 'given["positions"]', "gets an alias on line 2"),
+        ('batch = {"positions": given}', 'batch["positions"]', "is an alias"),
+        ("pass", "given.positions", "may be read-only"),
+    ],
+)
+def test_a_tensor_that_others_may_hold_is_unsafe_to_replace(project, before, target, reason):
+    code = f"def mend(given):\n    {before}\n    {target}._ragged_idx = 2\n"
+    (finding,) = project.check(code)
+    assert reason in finding.risks[0]
+    assert project.fixed(code) == dedented(code)

@@ -1,0 +1,175 @@
+"""A fix is safe only if nothing in the project can tell, and any import that it adds is declared."""
+
+import pytest
+from linted_projects import FAULTY, PYPROJECT, Project
+
+from batchpact.codemods.workspace import Workspace
+
+COLLAPSING = """
+    def collate(rows):
+        images = [row.image for row in rows]
+        return Conditions(images=images if any(images) else None)
+"""
+PER_ROW = """
+    class Sample:
+        def to_dict(self):
+            out = {"prompt": self.prompt}
+            if self.images is not None:
+                out["images"] = self.images
+            return out
+"""
+NEEDS_IMPORT = "def build():\n    t = make()\n    t._ragged_idx = 2\n    return t\n"
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+def consumers(project, producer, line):
+    project.write("train/step.py", f'KEY = "images"\n\ndef step(data, rows):\n    {line}\n')
+    (finding,) = project.check(producer)
+    assert (finding.fix == "safe") == (not finding.consumers)
+    return [(each.path.name, each.line) for each in finding.consumers]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'return "images" in data',
+        'return "images" not in data.keys()',
+        "return KEY in data",
+        'return [key for key in ("images", "videos") if key in data]',
+        'return data.get("images") is None',
+        'return data.get("images", [])',
+        'return data.pop("images", ())',
+        'return data.setdefault("images", [])',
+        'return 1 if data.get("images") else 0',
+        'found = data.get("images"); return found or []',
+        'return isinstance(data.get("images"), list)',
+        'try: return data["images"]\n    except KeyError: pass',
+        "return model(**collate(rows))",
+        "return [key for key in collate(rows)]",
+        "made = collate(rows); return {key: value.cpu() for key, value in made.items()}",
+        "return [len(each) for each in [collate(part) for part in rows]]",
+    ],
+)
+def test_code_that_would_notice_a_new_key_is_listed(project, line):
+    assert consumers(project, FAULTY, line) == [("step.py", 4)]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'return collate(rows)["images"]',
+        'return "videos" in collate(rows)',
+        'data["images"] = []',
+        "return model(**data)",
+        "return [each for each in [collate(part) for part in rows]]",
+    ],
+)
+def test_code_that_would_not_notice_leaves_the_fix_safe(project, line):
+    assert consumers(project, FAULTY, line) == []
+
+
+@pytest.mark.parametrize(
+    ("producer", "line", "notices"),
+    [
+        (COLLAPSING, "return data.images is None", True),
+        (COLLAPSING, "return not data.images", True),
+        (COLLAPSING, 'return getattr(data, "images", None) is not None', True),
+        (COLLAPSING, 'return "images" in data', False),
+        (PER_ROW, 'return "images" in data', True),
+        (PER_ROW, 'return data.get("images", [])', True),
+        (PER_ROW, 'return data.get("images") is None', False),
+    ],
+)
+def test_only_tests_whose_answer_changes_count(project, producer, line, notices):
+    assert bool(consumers(project, producer, line)) == notices
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "a.py": "def run(rows):\n    train(collate(rows))\n",
+            "z.py": "def train(data):\n    model(**data)\n",
+        },
+        {
+            "a.py": "def load(rows):\n    return collate(rows), 1\n",
+            "z.py": "data, _ = load([])\nmodel(**data)\n",
+        },
+        {
+            "a.py": 'def run(data):\n    embed(data.get("images"))\n',
+            "z.py": "def embed(x):\n    if x: pass\n",
+        },
+        {"z.py": "from producer import collate as make\nmodel(**make([]))\n"},
+        {"z.py": "def train(batch):\n    model(**batch)\n"},
+    ],
+    ids=["argument", "result", "value", "alias", "unlinked"],
+)
+def test_the_batch_is_followed_into_other_functions(project, files):
+    for name, code in files.items():
+        project.write(name, code)
+    (finding,) = project.check(FAULTY)
+    assert [(each.path.name, each.line) for each in finding.consumers] == [("z.py", 2)]
+
+
+def test_a_collator_that_is_handed_to_a_loader_is_unsafe(project):
+    project.write("train.py", "loader = DataLoader(rows, collate_fn=collate)\n")
+    assert "callers can't be found" in project.check(FAULTY)[0].risks[0]
+
+
+def test_a_test_of_the_variable_in_the_producer_counts(project):
+    (finding,) = project.check("""
+        def collate(rows):
+            images = [row.image for row in rows]
+            if not any(images):
+                images = None
+            kind = "text" if images is None else "vision"
+            return Conditions(kind=kind, images=images)
+    """)
+    assert [each.line for each in finding.consumers] == [5]
+
+
+@pytest.mark.parametrize("setting", ["", '[tool.batchpact]\nexclude = ["train"]\n'])
+def test_naming_one_file_still_searches_the_whole_project(tmp_path, setting):
+    project = Project(tmp_path, PYPROJECT + setting)
+    project.write("train/step.py", 'def step(data):\n    return "images" in data\n')
+    path = project.write("data/collate.py", FAULTY)
+    (finding,) = Workspace([path]).check(path)
+    assert [each.path.name for each in finding.consumers] == ["step.py"]
+
+
+def test_a_loose_file_is_judged_with_the_files_beside_it(tmp_path):
+    (tmp_path / "step.py").write_text('def step(data):\n    return "images" in data\n')
+    (path := tmp_path / "collate.py").write_text(FAULTY)
+    assert Workspace([path]).check(path)[0].fix == "unsafe"
+
+
+def test_a_possible_consumer_that_cannot_be_parsed_makes_the_fix_unsafe(project):
+    project.write("old.py", 'print "images" in data\n')
+    assert project.check(FAULTY)[0].risks == ["old.py may read the batch, but can't be parsed"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "declared"),
+    [
+        ("pyproject.toml", '[project]\ndependencies = ["BatchPact[torch] >= 0.1"]', True),
+        ("pyproject.toml", '[project]\ndependencies = ["batchpact @ file:///wheels/b.whl"]', True),
+        ("pyproject.toml", '[tool.poetry.dependencies]\nbatchpact = "*"', True),
+        ("requirements.txt", "torch\nbatchpact==0.1  # contracts\n", True),
+        ("setup.py", 'setup(install_requires=["torch[extra]", "batchpact"])\n', True),
+        ("setup.py", 'needs = [\n    "batchpact",\n]\nsetup(install_requires=needs)\n', True),
+        ("setup.cfg", "[options]\ninstall_requires =\n    torch\n    batchpact\n", True),
+        ("pyproject.toml", "[tool.batchpact]", False),
+        ("pyproject.toml", '[project.optional-dependencies]\ndev = ["batchpact"]', False),
+        ("pyproject.toml", '[project]\ndependencies = ["batchpact-extras"]', False),
+        ("setup.py", 'setup(install_requires=[], extras_require={"dev": ["batchpact"]})\n', False),
+        ("requirements.txt", "# batchpact\n", False),
+    ],
+)
+def test_a_new_import_is_safe_only_if_the_project_declares_it(tmp_path, name, content, declared):
+    project = Project(tmp_path, "")
+    project.write(name, content)
+    assert project.check(NEEDS_IMPORT)[0].fix == ("safe" if declared else "unsafe")
