@@ -1,0 +1,153 @@
+"""`scatter` and `gather`: `split` and `concat`, with the parts on different ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from ..batch.operations import concat, split
+from ..batch.rules import FieldMarkers, Rules
+from ..batch.signature import fingerprint, require_joinable, signature_of
+from ..batch.tree import parse_one
+from ..errors import ContractError
+from ..values import show
+from .blame import blame_the_odd_rank, name_ranks
+from .call import Blamed, Call
+from .link import Link
+from .parcels import Parcel, new_buffer, pack, unpack
+
+Batch = TypeVar("Batch")
+
+
+@torch.no_grad()
+def scatter(
+    batch: Batch | None,
+    *,
+    src: int = 0,
+    group: dist.ProcessGroup | None = None,
+    schema: type | None = None,
+    fields: FieldMarkers | None = None,
+    sizes: Sequence[int] | None = None,
+) -> Batch:
+    """Split the batch of rank `src`, and return this rank's part. The other ranks pass None.
+
+    The parts follow the group's order and differ by at most one row, unless `src` gives their `sizes`.
+    """
+    call = Call("scatter", group)
+    link, parcels = call.link, {}
+    with call.step():
+        rules = Rules(schema, fields)
+        if call.choose_root(src) == (batch is None):
+            raise ContractError(
+                f"scatter takes the batch on rank {call.root}, and None on the others",
+                expected="a batch" if batch is None else "None",
+                found=show(batch),
+            )
+        if batch is not None:
+            if sizes is not None and len(sizes) != len(link.ranks):
+                raise ContractError(
+                    "sizes has one entry per rank", expected=len(link.ranks), found=len(sizes)
+                )
+            parts = split(batch, len(link.ranks) if sizes is None else sizes, schema=schema, fields=fields)
+            # Each part is let go once it is packed.
+            parcels = {rank: _pack(parts.pop(0), rules, link) for rank in link.ranks}
+    parcels = _deliver(call, parcels, senders=[call.root])
+    with call.step():
+        part: Batch = unpack(parcels[call.root])
+    return part
+
+
+@torch.no_grad()
+def gather(
+    batch: Batch,
+    *,
+    dst: int = 0,
+    group: dist.ProcessGroup | None = None,
+    schema: type | None = None,
+    fields: FieldMarkers | None = None,
+) -> Batch | None:
+    """Join every rank's batch, in the group's order, on rank `dst`. The other ranks get None."""
+    call = Call("gather", group)
+    link, merged = call.link, None
+    # As in concat, a lone array is a batch of one nameless field.
+    is_bare = isinstance(batch, (torch.Tensor, np.ndarray))
+    with call.step():
+        is_dst, rules = call.choose_root(dst), Rules(schema, fields)
+        own = {"": batch} if is_bare else batch
+        parse_one(own, rules)
+        parcels = {call.root: _pack(own, rules, link)}
+    parcels = _deliver(call, parcels, senders=link.ranks if is_dst else [])
+    with call.step():
+        if is_dst:
+            shards = {rank: unpack(parcels.pop(rank)) for rank in link.ranks}
+            merged = _merge(shards, rules, lambda: concat(shards.values(), schema=schema, fields=fields))
+            merged = merged[""] if is_bare else merged
+    return merged
+
+
+def _pack(batch: Any, rules: Rules, link: Link) -> Parcel:
+    """A rank's own part is packed too, so that all parts come out alike: detached, and on its own device."""
+    try:
+        return pack(batch, link.host_wire, link.device_wire)
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception:
+        for column in parse_one(batch, rules).columns():
+            try:
+                pack(column.values[0], link.host_wire, link.device_wire)
+            except Exception as cause:
+                raise column.error(
+                    f"cannot be sent: {type(cause).__name__}: {cause}",
+                    None,
+                    found=show(column.values[0]),
+                    fix="leave it out of the batch, or make it picklable",
+                ) from cause
+        raise
+
+
+def _deliver(call: Call, outgoing: dict[int, Parcel], senders: Sequence[int]) -> dict[int, Parcel]:
+    """Send parcels by rank, and return those of `senders`. Empties `outgoing`, which frees the buffers."""
+    link = call.link
+    kept = {link.rank: outgoing.pop(link.rank)} if link.rank in outgoing else {}
+    sizes = {
+        rank: torch.empty(2, dtype=torch.int64, device=link.host_wire) for rank in senders if rank not in kept
+    }
+    link.transfer(
+        {
+            rank: torch.tensor(list(map(len, parcel)), device=link.host_wire)
+            for rank, parcel in outgoing.items()
+        },
+        sizes,
+    )
+    # A step of its own: a rank that runs out of memory here must say so before the others start to send.
+    with call.step() as step:
+        wires = link.host_wire, link.device_wire
+        incoming = {rank: Parcel(*map(new_buffer, size.tolist(), wires)) for rank, size in sizes.items()}
+        step.note = [any(len(parcel.device) for parcel in incoming.values())]
+    link.transfer(_lane(outgoing, "host"), _lane(incoming, "host"))
+    if any(note[0] for note in step.notes):
+        link.connect_devices()
+        link.transfer(_lane(outgoing, "device"), _lane(incoming, "device"))
+    outgoing.clear()
+    return incoming | kept
+
+
+def _lane(parcels: Mapping[int, Parcel], name: str) -> dict[int, torch.Tensor]:
+    return {rank: getattr(parcel, name) for rank, parcel in parcels.items()}
+
+
+def _merge(shards: Mapping[int, Any], rules: Rules, join: Callable[[], Batch]) -> Batch:
+    try:
+        return join()
+    except ContractError as error:
+        kinds = {rank: fingerprint(signature_of(parse_one(shard, rules))) for rank, shard in shards.items()}
+        blame_the_odd_rank(lambda ordered: require_joinable(ordered, rules), shards, kinds)
+        # The shards agree, so it is the result that could not be built.
+        if error.shard is None:
+            raise
+        name_ranks(error, list(shards))
+        raise Blamed(error) from None
