@@ -150,7 +150,8 @@ def checker(tmp_path, tmp_path_factory):
 
 
 def test_mypy_strict_refuses_only_the_wrong_calls(checker, tmp_path):
-    settings = following_torch_and("batchpact.*", "jaxtyping.*")
+    no_grad = ["torch.autograd", "torch.autograd.grad_mode", "torch.utils._contextlib"]
+    settings = following_torch_and("batchpact.*", "jaxtyping.*", "numpy.*", *no_grad)
     (tmp_path / "pyproject.toml").write_text(f"[tool.mypy]\n{settings}")
     output = checker("mypy", "--strict", "--python-executable")
     assert {line for _, line, _ in errors(output)} == WRONG, output
