@@ -83,6 +83,10 @@ class Run:
                     yield path, work(path)
                 except SourceError as error:
                     self.problems.append((path, str(error)))
+                except ConfigError:
+                    raise
+                except Exception as error:  # a fault in one rule must not cost the other files
+                    self.problems.append((path, f"batchpact failed on it; please report this: {error!r}"))
         finally:
             progress.clear()
 

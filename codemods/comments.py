@@ -40,7 +40,8 @@ def declared_producers(module: Module) -> set[Scope]:
         return set()
     definitions: list[Function | ast.ClassDef] = []
     for scope in module.scopes:
-        definitions += [*scope.all(ast.ClassDef), *(function for function, _ in scope.functions)]
+        definitions += scope.all(ast.ClassDef)
+        definitions += [] if isinstance(scope.node, ast.Module) else [scope.node]
     declared: set[Scope] = set()
     for line in (line for line, comment in module.comments.items() if _PRODUCER.search(comment)):
         around = [each for each in definitions if _first_line(module, each) <= line <= (each.end_lineno or 0)]

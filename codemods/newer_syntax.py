@@ -24,7 +24,7 @@ def in_older_syntax(text: str) -> str | None:
         raise SourceError(TOO_DEEP)
     try:
         module = cst.parse_module(text)
-    except (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError, SyntaxError):
+    except (cst.ParserSyntaxError, cst.CSTValidationError, SyntaxError):
         return None
     respeller = _Respeller(text)
     MetadataWrapper(module, unsafe_skip_copy=True).visit(respeller)

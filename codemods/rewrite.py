@@ -28,7 +28,7 @@ def rewrite(source: Source, edits: Iterable[Edit]) -> bytes:
         editor = _Editor(source, module, [edit for edit in unique if not isinstance(edit, Import)])
         edited = MetadataWrapper(module, unsafe_skip_copy=True).visit(editor)
         edited = cst_edits.add_imports(edited, sorted(edit for edit in unique if isinstance(edit, Import)))
-    except (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError) as error:
+    except (cst.ParserSyntaxError, cst.CSTValidationError) as error:
         raise SourceError(f"libcst can't rewrite it: {str(error).splitlines()[0]}") from None
     if editor.pending:
         raise SourceError(

@@ -6,7 +6,6 @@ import contextlib
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,7 +38,7 @@ class Workspace:
         self._top = Folder(Path(os.path.abspath(os.sep)), {})
         self._contents: dict[Path, bytes] = {}
         self._wider: dict[Path, list[Path]] = {}
-        self._module = lru_cache(_CACHED_MODULES)(Module)
+        self._searched: dict[Path, Module] = {}
         self.problems: list[tuple[Path, str]] = []
         self.excluded: list[Path] = []
         found = [file for path in paths for file in self._expand(Path(os.path.abspath(path)))]
@@ -66,16 +65,17 @@ class Workspace:
     def supply(self, path: Path, data: bytes) -> None:
         """Use these bytes for a file, whatever is on disk."""
         self._contents[path] = data
+        self._searched.pop(path, None)
 
     def check(self, path: Path) -> list[Finding]:
-        with room_to_recurse(), contextlib.closing(Module(path, self.contents(path))) as module:
+        with room_to_recurse(), self._opened(path) as module:
             return self._findings(module)
 
     def fix(self, path: Path, *, unsafe: bool = False) -> Fixed:
         """The file as it would be after its fixes. Nothing is written."""
         allowed = ("safe", "unsafe") if unsafe else ("safe",)
-        data, applied = self.contents(path), 0
-        with room_to_recurse(), contextlib.closing(Module(path, data)) as original:
+        applied = 0
+        with room_to_recurse(), self._opened(path) as original:
             module = original
             for _ in range(_MAX_PASSES):
                 findings = self._findings(module)
@@ -85,6 +85,19 @@ class Workspace:
                 module = _rewritten(module, [edit for each in chosen for edit in each.edits])
                 applied += len(chosen)
         raise SourceError(f"its fixes did not settle in {_MAX_PASSES} passes, so it is left as it was")
+
+    def _opened(self, path: Path) -> contextlib.AbstractContextManager[Module]:
+        if path in self._searched:
+            return contextlib.nullcontext(self._searched[path])
+        return contextlib.closing(Module(path, self.contents(path)))
+
+    def _kept(self, path: Path) -> Module:
+        """A file that one search has read is likely to be read by the next."""
+        module = self._searched.pop(path, None) or Module(path, self.contents(path))
+        self._searched[path] = module
+        if len(self._searched) > _CACHED_MODULES:
+            del self._searched[next(iter(self._searched))]
+        return module
 
     def _findings(self, module: Module) -> list[Finding]:
         folder = self._top.folder(module.path.parent)
@@ -149,10 +162,10 @@ class Workspace:
             for path in paths:
                 with contextlib.suppress(SourceError):
                     if path != home and needle in (data := self.contents(path)) and pattern.search(data):
-                        matching[path] = data
-            for path in sorted(matching, key=lambda each: len(matching[each])):
+                        matching[path] = len(data)
+            for path in sorted(matching, key=matching.__getitem__):
                 try:
-                    yield self._module(path, matching[path])
+                    yield self._kept(path)
                 except SourceError:
                     unreadable.add(path)
 
@@ -180,6 +193,7 @@ def _lines(edit: NodeEdit) -> range:
 def _rewritten(module: Module, edits: list[Edit]) -> Module:
     from .rewrite import rewrite  # libcst takes longer to import than a file takes to check
 
+    module.check_depth()
     data = rewrite(module, edits)
     try:
         return Module(module.path, data)

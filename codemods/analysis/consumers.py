@@ -55,7 +55,7 @@ class ConsumerSearch:
         home = self.producer.module
         others = self.search(word, re.compile(pattern.encode()))
         for module in itertools.chain([home], others):
-            aliased = f"{word} as " in module.text
+            aliased = module.mentions(f"{word} as ")
             yield from (scope for scope in module.scopes if aliased or word in scope.text)
             self._bytes_read += len(module.data) if module is not home else 0
             if self._has_enough():
@@ -65,10 +65,10 @@ class ConsumerSearch:
         return self.thorough and bool(self.consumers) and self._bytes_read > _ENOUGH_BYTES
 
     def _find_key(self, key: str) -> None:
-        spelled = re.escape(key) if key.isascii() else ""
-        for scope in self._scopes(
-            key if key.isascii() else "", rf"""["'.]{spelled}(?!\w)""" if spelled else ""
-        ):
+        # Files are sifted as bytes, whatever their encoding. One that only stores the key need not be parsed.
+        word = key if key.isascii() else ""
+        read = rf"""{re.escape(word)}(?<=["'.]{re.escape(word)})(?!\w|["']\] = )"""
+        for scope in self._scopes(word, read if word else ""):
             if scope is self.producer:
                 continue  # its reads of the batch were traced; the rest are reads of its input
             for constant in scope.all(ast.Constant):
@@ -202,7 +202,7 @@ class ConsumerSearch:
             if self.thorough:
                 self.doubts.add(f"the callers of `{name}` can't be found")
             return
-        for scope in self._scopes(name, rf"\b{re.escape(name)}\b"):
+        for scope in self._scopes(name, rf"{re.escape(name)}\b(?<!def {re.escape(name)})"):
             aliases = [local for local, dotted in scope.module.imports.items() if dotted.endswith(f".{name}")]
             attributes = [each for each in scope.all(ast.Attribute) if each.attr == name]
             for each in (*(read for local in {name, *aliases} for read in scope.reads(local)), *attributes):

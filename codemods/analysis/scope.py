@@ -15,6 +15,8 @@ from ..source import MAX_DEPTH, TOO_DEEP, Source, SourceError
 from .syntax import Function, Loop, callee, position, text
 
 _Node = TypeVar("_Node", bound=ast.AST)
+_SIMPLE_STATEMENTS = {ast.Assign, ast.Expr, ast.Return, ast.AnnAssign, ast.AugAssign, ast.Assert, ast.Raise}
+_NOT_ENTERED = {ast.Name, ast.Constant, ast.FunctionDef, ast.AsyncFunctionDef}
 _NO_NODES = {"ctx", "op", "ops", "id", "attr", "arg", "name", "kind", "type_comment", "module", "level"}
 
 
@@ -29,9 +31,35 @@ class Binding(NamedTuple):
 class Module(Source):
     def __init__(self, path: Path, data: bytes) -> None:
         super().__init__(path, data)
-        self.scopes: list[Scope] = [Scope(self, self.tree, None, 0)]
+        self.scopes = [Scope(self, self.tree, None, ())]
+        self._imports: list[ast.Import | ast.ImportFrom] = []
+        self._mentioned: dict[str, bool] = {}
         for scope in self.scopes:
-            self.scopes += [Scope(self, node, scope, depth) for node, depth in scope.functions]
+            self._survey(scope, scope.node, ())
+        if max(map(len, self.lines)) > 2 * MAX_DEPTH:
+            self.check_depth()
+
+    def _survey(self, scope: Scope, node: ast.AST, classes: tuple[ast.ClassDef, ...]) -> None:
+        """Find functions and imports from the statements alone, which are a small part of the tree."""
+        for field in ("body", "orelse", "handlers", "finalbody", "cases"):
+            for child in getattr(node, field, ()):
+                kind = type(child)
+                if kind is ast.FunctionDef or kind is ast.AsyncFunctionDef:
+                    self.scopes.append(Scope(self, child, scope, classes))
+                elif kind is ast.Import or kind is ast.ImportFrom:
+                    self._imports.append(child)
+                elif kind not in _SIMPLE_STATEMENTS:
+                    self._survey(scope, child, (*classes, child) if kind is ast.ClassDef else classes)
+
+    def mentions(self, word: str) -> bool:
+        if word not in self._mentioned:
+            self._mentioned[word] = word in self.text
+        return self._mentioned[word]
+
+    def check_depth(self) -> None:
+        """Raise if any part is nested past the limit, and not only one that a rule has read."""
+        for scope in self.scopes:
+            scope.all()
 
     def close(self) -> None:
         """Undo the cycle with the scopes, so that the tree is freed now and its memory used again."""
@@ -41,13 +69,12 @@ class Module(Source):
     def imports(self) -> dict[str, str]:
         """Local name to dotted name. A star import is listed under `*` and its module."""
         found = {}
-        for scope in self.scopes:
-            for plain in scope.all(ast.Import):
-                for alias in plain.names:
+        for statement in self._imports:
+            for alias in statement.names:
+                if isinstance(statement, ast.Import):
                     top = alias.name.partition(".")[0]
                     found[alias.asname or top] = alias.name if alias.asname else top
-            for statement in scope.all(ast.ImportFrom):
-                for alias in statement.names:
+                else:
                     local = f"*{statement.module}" if alias.name == "*" else alias.asname or alias.name
                     found[local] = f"{statement.module}.{alias.name}"
         return found
@@ -64,7 +91,7 @@ class Module(Source):
         return alias, [Import(module, name, alias)]
 
     def _binds_otherwise(self, name: str, dotted: str) -> bool:
-        bindings = (each for scope in self.scopes for each in scope.bound.get(name, ()))
+        bindings = (each for scope in self.scopes if name in scope.text for each in scope.bound.get(name, ()))
         return self.imports.get(name, dotted) != dotted or any(
             not isinstance(each.node, ast.Import | ast.ImportFrom) for each in bindings
         )
@@ -83,26 +110,33 @@ _CHILD_FIELDS = _ChildFields()
 class Scope:
     """A function or the module. Class bodies, lambdas and comprehensions belong to the scope around them."""
 
-    def __init__(self, module: Module, node: Function | ast.Module, outer: Scope | None, depth: int) -> None:
+    def __init__(
+        self,
+        module: Module,
+        node: Function | ast.Module,
+        outer: Scope | None,
+        classes: tuple[ast.ClassDef, ...],
+    ) -> None:
         self.module = module
         self.node = node
         self.outer = outer
         self.name: str = getattr(node, "name", "")
+        self.owner = classes[-1] if classes else None
+        """The class of which this is a method."""
+        self.qualified_name: str = ".".join(
+            filter(None, [outer.qualified_name if outer else "", *(each.name for each in classes), self.name])
+        )
+        self.text = module.text if isinstance(node, ast.Module) else module.lines_of(node)
+        """Its lines, by which a rule can pass over it before its nodes are indexed."""
         self.declared = False
         """Whether the user has declared it a producer."""
-        self.parent: dict[ast.AST, ast.AST] = {}
-        self.functions: list[tuple[Function, int]] = []
-        self._by_type: dict[type, list[Any]] = defaultdict(list)
-        self._index(depth)
 
-    def _index(self, depth: int) -> None:
-        # The one pass over every node, and most of the time that a check takes.
-        parent, by_type = self.parent, self._by_type
+    @cached_property
+    def _index(self) -> tuple[dict[ast.AST, ast.AST], dict[type, list[Any]]]:
+        parent: dict[ast.AST, ast.AST] = {}
+        by_type: dict[type, list[Any]] = defaultdict(list)
         level: list[Any] = [self.node]
-        while level:
-            depth += 1
-            if depth > MAX_DEPTH:
-                raise SourceError(TOO_DEEP)
+        for _ in range(MAX_DEPTH):
             below = []
             for node in level:
                 for field in _CHILD_FIELDS[type(node)]:
@@ -113,34 +147,20 @@ class Scope:
                         kind = type(child)
                         parent[child] = node
                         by_type[kind].append(child)
-                        if kind is ast.Name or kind is ast.Constant:
-                            continue
-                        if kind is ast.FunctionDef or kind is ast.AsyncFunctionDef:
-                            self.functions.append((child, depth))
-                        else:
+                        if kind not in _NOT_ENTERED:
                             below.append(child)
+            if not below:
+                return parent, by_type
             level = below
+        raise SourceError(TOO_DEEP)
 
     @cached_property
-    def text(self) -> str:
-        """Its lines, for ruling it out before its nodes are looked at."""
-        return self.module.text if isinstance(self.node, ast.Module) else self.module.lines_of(self.node)
+    def parent(self) -> dict[ast.AST, ast.AST]:
+        return self._index[0]
 
     def all(self, *kinds: type[_Node]) -> list[_Node]:
-        return [node for kind in kinds for node in self._by_type.get(kind, ())]
-
-    @cached_property
-    def owner(self) -> ast.ClassDef | None:
-        """The class of which this is a method."""
-        above = self.outer and self.outer.parent[self.node]
-        return above if isinstance(above, ast.ClassDef) else None
-
-    @cached_property
-    def qualified_name(self) -> str:
-        if self.outer is None:
-            return ""
-        classes = [each.name for each in self.outer.ancestors(self.node) if isinstance(each, ast.ClassDef)]
-        return ".".join(filter(None, [self.outer.qualified_name, *reversed(classes), self.name]))
+        by_type = self._index[1]
+        return [node for kind in kinds for node in by_type.get(kind, ())]
 
     @cached_property
     def parameters(self) -> list[ast.arg]:

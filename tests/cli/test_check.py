@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from linted_projects import FAULTY, MENDED, PYPROJECT, Project
 
+from batchpact.codemods.rules import RULES
+
 WRITE = "def mend(t):\n    t._ragged_idx = 2\n"
 BY_A_SETTING = """\
 def make(rows, wanted):
@@ -62,6 +64,17 @@ def test_files_that_cannot_be_done_are_named_and_the_others_still_checked(projec
     assert (status, out.count("BP201")) == (2, 1)
     assert "error: a.py: syntax error at line 1" in errors
     assert "error: absent.py: can't be read: No such file" in errors
+
+
+def test_a_rule_that_fails_on_one_file_does_not_stop_the_others(project, monkeypatch):
+    monkeypatch.setitem(
+        RULES, "BP101", RULES["BP101"]._replace(find=lambda scope: [1 / 0] if scope.name == "mend" else [])
+    )
+    project.write("a.py", WRITE)
+    project.write("b.py", FAULTY)
+    status, out, errors = project.run("check")
+    assert (status, out.count("BP201")) == (2, 1)
+    assert "a.py: batchpact failed on it; please report this: ZeroDivisionError" in errors
 
 
 def test_json_has_the_promised_fields(project):

@@ -12,7 +12,7 @@ from .writes import TAG, writes
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    if TAG not in scope.module.text:
+    if not scope.module.mentions(TAG):
         return
     for write in writes(scope):
         message = (

@@ -17,7 +17,7 @@ _CONSTRUCTORS = ("as_nested_tensor", "nested_tensor")
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    constructs = "nested_tensor" in scope.module.text
+    constructs = scope.module.mentions("nested_tensor")
     if not constructs and "stack" not in scope.text:
         return
     for call in scope.all(ast.Call):

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from ...analysis.scope import Scope
 from ...findings import Hazard, Rule
 from . import branches, displays, dropped, examples, optional_values
+from .producers import may_produce
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    if "if" not in scope.text and "exclude_none" not in scope.text:
+    if not may_produce(scope):
         return
     for form in (branches, displays, dropped, optional_values):
         yield from form.find(scope)

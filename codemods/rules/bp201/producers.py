@@ -40,6 +40,7 @@ _TO_DICT = (
     "to_batch",
 )
 _MAPPED = re.compile(r"\[\s*(?:self\.)?(\w+)\(\w+\)\s+for\b|\.map\(\s*(?:self\.)?(\w+)")
+_ACROSS_ROWS = ("for ", "None in", "None not in", "any(", "all(", "[0]", "[-1]", "next(")
 _ID_LISTS = ("ids", "uid", "uids", "uuids", "sample_ids", "row_ids", "request_ids", "prompts")
 
 
@@ -50,6 +51,15 @@ class Producer(NamedTuple):
     guard: Guard | None
     size: str | None
     destination: Destination
+
+
+def may_produce(scope: Scope) -> bool:
+    """A quick test that lets most functions be passed over: nothing in them looks at rows."""
+    if scope.declared or scope.name.strip("_") in _TO_DICT:
+        return True
+    if "if" not in scope.text and "or None" not in scope.text:
+        return False
+    return any(sign in scope.text for sign in _ACROSS_ROWS) or _is_per_row_function(scope)
 
 
 def may_matter(scope: Scope, test: ast.expr) -> bool:
@@ -144,7 +154,8 @@ def _is_mapped(scope: Scope) -> bool:
         or vocabulary.has(scope.parameters[0].arg, vocabulary.BATCH)
     ):
         return False
-    return scope.name in _mapped_functions(scope.module.text)
+    used_elsewhere = scope.module.text.count(scope.name) > 1
+    return used_elsewhere and scope.name in _mapped_functions(scope.module.text)
 
 
 @lru_cache(maxsize=1)

@@ -27,7 +27,7 @@ class Keys(NamedTuple):
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    if not any(sign in scope.text for sign in ("[0]", "[-1]", "next(")):
+    if "for " not in scope.text or not any(sign in scope.text for sign in ("[0]", "[-1]", "next(")):
         return
     loops: dict[ast.expr, tuple[Keys, list[ast.For | ast.DictComp]]] = {}
     candidates: list[ast.For | ast.DictComp] = [*scope.all(ast.For), *scope.all(ast.DictComp)]

@@ -35,7 +35,7 @@ class Append(NamedTuple):
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    if ".append" not in scope.text:
+    if "].append" not in scope.text and ").append" not in scope.text:
         return
     by_loop: dict[ast.For, list[Append]] = {}
     for call in sorted((each for each in scope.all(ast.Call) if receiver(each, "append")), key=position):
