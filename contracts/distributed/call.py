@@ -110,24 +110,17 @@ class Call:
     def _portable(self, error: Exception) -> ContractError:
         """The error as one that any rank can unpickle, and that names a rank."""
         rank = self.link.rank
-        if isinstance(error, Blamed):
-            error, prefix = error.error, ""
-        elif isinstance(error, ContractError):
-            error.shard, prefix = rank, f"on rank {rank}, "
-        else:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            # Unlike str(), this survives an exception whose __str__ fails.
-            summary = "".join(traceback.format_exception_only(error)).strip()
-            problem = f"{self.operation} failed on rank {rank}, at {frame.filename}:{frame.lineno}"
-            return ContractError(problem, shard=rank, found=summary)
-        return ContractError(
-            f"{prefix}{error.problem}",
-            path=str(error.path),
-            shard=error.shard,
-            expected=_plain(error.expected),
-            found=_plain(error.found),
-            fix=error.fix and str(error.fix),
-        )
+        # Even a failure to describe the error must not keep this rank from the meeting.
+        with contextlib.suppress(Exception):
+            if isinstance(error, Blamed):
+                return _plain_copy(error.error, error.error.shard, "")
+            if isinstance(error, ContractError):
+                return _plain_copy(error, rank, f"on rank {rank}, ")
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        # Unlike str(), this survives an exception whose __str__ fails.
+        summary = "".join(traceback.format_exception_only(error)).strip()
+        problem = f"{self.operation} failed on rank {rank}, at {frame.filename}:{frame.lineno}"
+        return ContractError(problem, shard=rank, found=summary)
 
 
 class Blamed(Exception):
@@ -136,6 +129,17 @@ class Blamed(Exception):
     def __init__(self, error: ContractError) -> None:
         super().__init__(error)
         self.error = error
+
+
+def _plain_copy(error: ContractError, rank: int | None, prefix: str) -> ContractError:
+    return ContractError(
+        f"{prefix}{error.problem}",
+        path=str(error.path),
+        shard=rank,
+        expected=_plain(error.expected),
+        found=_plain(error.found),
+        fix=str(error.fix) if error.fix else None,
+    )
 
 
 def _plain(value: Any) -> Any:

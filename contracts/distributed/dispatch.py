@@ -73,11 +73,9 @@ def gather(
     """Join every rank's batch, in the group's order, on rank `dst`. The other ranks get None."""
     call = Call("gather", group)
     link, merged = call.link, None
-    # As in concat, a lone array is a batch of one nameless field.
-    is_bare = isinstance(batch, (torch.Tensor, np.ndarray))
+    own = _in_container(batch)
     with call.step():
         is_dst, rules = call.choose_root(dst), Rules(schema, fields)
-        own = {"": batch} if is_bare else batch
         parse_one(own, rules)
         parcels = {call.root: _pack(own, rules, link)}
     parcels = _deliver(call, parcels, senders=link.ranks if is_dst else [])
@@ -85,8 +83,13 @@ def gather(
         if is_dst:
             shards = {rank: unpack(parcels.pop(rank)) for rank in link.ranks}
             merged = _merge(shards, rules, lambda: concat(shards.values(), schema=schema, fields=fields))
-            merged = merged[""] if is_bare else merged
+            merged = merged if own is batch else merged[""]
     return merged
+
+
+def _in_container(batch: Any) -> Any:
+    """As in concat, a lone array is a batch of one nameless field."""
+    return {"": batch} if isinstance(batch, (torch.Tensor, np.ndarray)) else batch
 
 
 def _pack(batch: Any, rules: Rules, link: Link) -> Parcel:
@@ -96,7 +99,7 @@ def _pack(batch: Any, rules: Rules, link: Link) -> Parcel:
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception:
-        for column in parse_one(batch, rules).columns():
+        for column in parse_one(_in_container(batch), rules).columns():
             try:
                 pack(column.values[0], link.host_wire, link.device_wire)
             except Exception as cause:

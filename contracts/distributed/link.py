@@ -25,7 +25,8 @@ class Link:
         if not (dist.is_available() and dist.is_initialized()):
             raise RuntimeError("there is no process group: call torch.distributed.init_process_group first")
         self.rank = dist.get_rank()
-        if group == dist.GroupMember.NON_GROUP_MEMBER:
+        outsider: object = dist.GroupMember.NON_GROUP_MEMBER
+        if group == outsider:
             raise ValueError(f"rank {self.rank} is not in this group: call it on the group's own ranks only")
         group = dist.group.WORLD if group is None else group
         if not isinstance(group, dist.ProcessGroup):

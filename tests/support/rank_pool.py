@@ -25,7 +25,8 @@ class RankPool:
 
     def start(self):
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["batchpact.contracts.distributed", "pytest"])
+        # The first jagged tensor imports dynamo, which takes as long as importing torch.
+        context.set_forkserver_preload(["batchpact.contracts.distributed", "pytest", "torch._dynamo"])
         self.starts += 1
         store = (self.folder / f"store-{self.starts}").as_uri()
         for rank in range(self.size):

@@ -127,12 +127,17 @@ def test_an_error_that_cannot_itself_be_pickled_or_printed(two):
     def explode(values):
         raise type("Mute", (Exception,), {"__str__": None})(threading.Lock())
 
+    def refuse_with_a_cycle(values):
+        values.append(values)
+        raise ContractError("no", found=values)
+
     def merge(how, rank):
         gather({"x": [rank], "ratio": rank}, fields={"ratio": Reduced(how)})
 
     error = two.error(lambda rank: merge(refuse, rank))
     assert (error.path, error.shard, error.found) == ("ratio", 0, (1, "Unloadable(...)"))
     assert "Mute" in two.error(lambda rank: merge(explode, rank)).found
+    assert "ContractError: no" in two.error(lambda rank: merge(refuse_with_a_cycle, rank)).found
 
 
 @pytest.mark.parametrize("operation", ["scatter", "gather"])
