@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
 import os
@@ -34,11 +35,23 @@ def interpreting() -> bool:
     return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
 
 
+def launching_on(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    """Triton launches on the current device, wherever its arguments are."""
+    return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
+
+
+def capturing(device: torch.device) -> bool:
+    """Whether a CUDA graph is recording the work for `device`. It will replay none of the host's."""
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
 def choose_backend(device: torch.device) -> Backend:
-    """The backend for tensors on `device`. A forced backend serves the devices that it can reach."""
-    if torch.compiler.is_compiling():
-        return "torch"
-    forced = forced_backend()
+    """The backend for tensors on `device`."""
+    return "torch" if torch.compiler.is_compiling() else backend_for(device, forced_backend())
+
+
+def backend_for(device: torch.device, forced: Backend | None) -> Backend:
+    """A forced backend serves the devices that it can reach."""
     if forced == "torch":
         return "torch"
     if forced and not _installed(_PACKAGES[forced]):

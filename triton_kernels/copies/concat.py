@@ -9,12 +9,10 @@ import torch
 from torch import Tensor
 
 from .job import Backward, Job, Side, check_axis, check_side, resized
-from .memory import HUGE_BYTES
+from .memory import GPU_BYTES_PER_TENSOR, HUGE_BYTES
 from .segments import Segments, Table, check_fill, fill_pattern
 
-# Planning takes the host a few microseconds a tensor. A GPU copies about the first size in that time, and
-# huge pages save the CPU that time on about the second.
-GPU_BYTES_PER_TENSOR = 8 << 20
+# Planning takes the host a few microseconds a tensor, which huge pages save on about this size.
 CPU_BYTES_PER_TENSOR = 32 << 10
 
 

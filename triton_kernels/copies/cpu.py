@@ -8,11 +8,13 @@ import threading
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
+from ..numba_cache import compile_loop
 from .segments import (
     ENTRIES,
     IS_FILL,
@@ -144,19 +146,18 @@ def _copy_bytes(table: Ints, begin: int, end: int, streaming: bool) -> None:
     _fence()
 
 
-_SIGNATURE = "void(int64[:, ::1], int64, int64, boolean)"
-try:
-    _copy_bytes_kernel = numba.njit(_SIGNATURE, nogil=True, cache=True)(_copy_bytes)
-except (RuntimeError, OSError):  # there is nowhere to write the cache
-    _copy_bytes_kernel = numba.njit(_SIGNATURE, nogil=True)(_copy_bytes)
+_copy_bytes_kernel = compile_loop(_copy_bytes, "void(int64[:, ::1], int64, int64, boolean)", nogil=True)
 
 
 def copy_segments(table: Ints, device: torch.device) -> None:
     """Copy on up to `torch.get_num_threads()` threads of our own, as numba's pools don't survive fork."""
-    total = int((table[LINES] * table[WIDTH]).cumsum(out=table[ENTRIES])[-1])
+    total = np.add.accumulate(table[LINES] * table[WIDTH], out=table[ENTRIES]).item(-1)
     shares = max(1, min(torch.get_num_threads(), math.isqrt(total // THREAD_COST_BYTES)))
-    own, *others = itertools.pairwise(total * share // shares for share in range(shares + 1))
     streaming, started = total >= STREAMING_BYTES, []
+    if shares == 1:
+        _copy_bytes_kernel(table, 0, total, streaming)
+        return
+    own, *others = itertools.pairwise(total * share // shares for share in range(shares + 1))
     try:
         for begin, end in others:
             thread = threading.Thread(target=_copy_bytes_kernel, args=(table, begin, end, streaming))

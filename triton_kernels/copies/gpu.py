@@ -4,12 +4,11 @@
 
 from __future__ import annotations
 
-import contextlib
-
 import torch
 import triton
 import triton.language as tl
 
+from ..backend import launching_on
 from . import segments
 from .memory import upload
 from .segments import ENTRIES, LINES, WIDTH, Ints
@@ -33,10 +32,10 @@ _TILE_END = tl.constexpr(ENTRIES)
 
 @triton.jit
 def _move_tile(
-    segment_ptr, count, begin, end, WORD: tl.constexpr, WORDS: tl.constexpr, ACCESSES: tl.constexpr
+    segment_ptr, count, begin, end, WORD: tl.constexpr, ACCESS_BYTES: tl.constexpr, ACCESSES: tl.constexpr
 ):
-    """Move the bytes `[begin, end)` of a segment, counted through its lines, `WORDS` words to an access."""
-    ACCESS_BYTES: tl.constexpr = WORD.primitive_bitwidth // 8 * WORDS
+    """Move the bytes `[begin, end)` of a segment, counted through its lines. An access is one word or two."""
+    WORDS: tl.constexpr = (ACCESS_BYTES + 7) // 8
     source = tl.load(segment_ptr + _SOURCE * count)
     source_pitch = tl.load(segment_ptr + _SOURCE_PITCH * count)
     target = tl.load(segment_ptr + _TARGET * count)
@@ -98,13 +97,13 @@ def _copy_segments_kernel(table_ptr, count, TILE_BYTES: tl.constexpr, ACCESSES: 
     bits = width | tl.load(segment_ptr + _TARGET * count) | tl.where(lines > 1, pitches, 0)
     bits |= tl.load(segment_ptr + _SOURCE * count, mask=is_copy, other=0)
     if bits & 15 == 0:
-        _move_tile(segment_ptr, count, begin, end, tl.int64, 2, ACCESSES)
+        _move_tile(segment_ptr, count, begin, end, tl.int64, 16, ACCESSES)
     elif bits & 7 == 0:
-        _move_tile(segment_ptr, count, begin, end, tl.int64, 1, ACCESSES)
+        _move_tile(segment_ptr, count, begin, end, tl.int64, 8, ACCESSES)
     elif bits & 3 == 0:
-        _move_tile(segment_ptr, count, begin, end, tl.int32, 1, ACCESSES)
+        _move_tile(segment_ptr, count, begin, end, tl.int32, 4, ACCESSES)
     elif bits & 1 == 0:
-        _move_tile(segment_ptr, count, begin, end, tl.int16, 1, ACCESSES)
+        _move_tile(segment_ptr, count, begin, end, tl.int16, 2, ACCESSES)
     else:
         _move_tile(segment_ptr, count, begin, end, tl.int8, 1, ACCESSES)
 
@@ -113,7 +112,7 @@ def copy_segments(table: Ints, device: torch.device) -> None:
     """Queue the copy on the current stream of `device`."""
     ((table[LINES] * table[WIDTH] + (TILE_BYTES - 1)) // TILE_BYTES).cumsum(out=table[ENTRIES])
     grid = (int(table[ENTRIES, -1]),)
-    with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+    with launching_on(device):
         _copy_segments_kernel[grid](
             upload(table, device), table.shape[1], TILE_BYTES=TILE_BYTES, ACCESSES=ACCESSES, **OPTIONS
         )

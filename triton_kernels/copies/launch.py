@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..backend import choose_backend, forced_backend
+from ..backend import Backend, backend_for, capturing, forced_backend
 from .job import Job
 from .memory import addressable, allocate, need_gradients
 from .segments import Ints, Table
@@ -34,7 +34,7 @@ def run(jobs: Sequence[Job]) -> list[Tensor]:
     """The jobs' outputs, in order. Each is a fresh, ordinary tensor that passes gradients to its inputs."""
     if torch.compiler.is_compiling():
         return [job.reference() for job in jobs]
-    forced = forced_backend() is not None
+    forced = forced_backend()
     outputs: list[Any] = [None if forced else job.shortcut() for job in jobs]
     by_device: dict[torch.device, list[_Planned]] = {}
     for position, output in enumerate(outputs):
@@ -53,22 +53,25 @@ def run(jobs: Sequence[Job]) -> list[Tensor]:
     return outputs
 
 
-def _choose_kernel(device: torch.device, planned: list[_Planned], forced: bool) -> Kernel | None:
-    backend = choose_backend(device)
+def _choose_kernel(device: torch.device, planned: list[_Planned], forced: Backend | None) -> Kernel | None:
+    # A graph would replay the launch with whatever addresses the table's host memory holds by then.
+    backend = "torch" if capturing(device) else backend_for(device, forced)
     if backend == "triton":
         from .gpu import copy_segments
 
         return copy_segments
     if backend == "torch":
         return None
-    if not forced:
+    if forced == "cpu":
+        return _numba_kernel(True)
+    wanted = TABLE_WORTH_BYTES if _numba_kernel.cache_info().currsize else NUMBA_WORTH_BYTES
+    for _, job, shape in planned:
         # The reference reads all of an input that it pads or unpads, however little it keeps.
-        work = sum(
-            max(math.prod(shape), job.inputs[0].numel()) * job.inputs[0].itemsize for _, job, shape in planned
-        )
-        if work < (TABLE_WORTH_BYTES if _numba_kernel.cache_info().currsize else NUMBA_WORTH_BYTES):
-            return None
-    return _numba_kernel(forced)
+        first = job.inputs[0]
+        wanted -= max(math.prod(shape), first.numel()) * first.itemsize
+        if wanted <= 0:
+            return _numba_kernel(False)
+    return None
 
 
 @functools.cache

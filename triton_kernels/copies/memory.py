@@ -12,10 +12,14 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd import forward_ad
+
+from ..backend import capturing
 
 # Below two huge pages, a buffer may hold no aligned one.
 HUGE_BYTES = 4 << 20
+# A GPU copies about this much in the few microseconds that the host takes to plan for one tensor.
+GPU_BYTES_PER_TENSOR = 8 << 20
 
 
 @functools.cache
@@ -28,7 +32,7 @@ def _madvise() -> Callable[[int, int, int], int] | None:
 
 def allocate(shape: Sequence[int], like: Tensor) -> Tensor:
     """`torch.empty`. Filling a large tensor is bound by page faults, so those ask for huge pages."""
-    out = torch.empty(shape, dtype=like.dtype, device=like.device)
+    out = like.new_empty(shape)
     if out.nbytes >= HUGE_BYTES and out.is_cpu and (madvise := _madvise()):
         skip = -out.data_ptr() % mmap.PAGESIZE
         madvise(out.data_ptr() + skip, out.nbytes - skip, getattr(mmap, "MADV_HUGEPAGE"))  # noqa: B009
@@ -37,25 +41,36 @@ def allocate(shape: Sequence[int], like: Tensor) -> Tensor:
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
     """A copy of `array` on `device`, made without waiting for a GPU's queued work."""
-    if device.type == "cuda":
-        staged = torch.empty(
-            array.shape, dtype=getattr(torch, array.dtype.name), device="cpu", pin_memory=True
+    if device.type != "cuda":
+        copy = torch.from_numpy(array.copy())
+        return copy if device.type == "cpu" else copy.to(device)
+    if capturing(device):
+        raise RuntimeError(
+            "this operation takes indices or offsets from the host, which a CUDA graph can't replay: "
+            "call it outside the capture"
         )
-        staged.numpy()[...] = array
-        return staged.to(device, non_blocking=True)
-    return torch.from_numpy(array.copy()).to(device)
+    # torch reuses pinned memory only once the stream has passed the copy.
+    staged = torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), device="cpu", pin_memory=True)
+    staged.numpy()[...] = array
+    return staged.to(device, non_blocking=True)
 
 
 def addressable(tensors: Sequence[Tensor]) -> bool:
     """Whether copying these tensors' bytes copies all there is to them, backward gradients apart."""
     if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
         return False
+    if torch._C._is_tracing():
+        return False
+    may_be_dual = forward_ad._current_level >= 0
     for tensor in tensors:
         if type(tensor) is not Tensor and type(tensor) is not torch.nn.Parameter:
             return False
         if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
             return False
-        if unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
+        # Autograd hands out zeros that have no memory, as the gradient of sgn for one.
+        if tensor._is_zerotensor():
+            return False
+        if may_be_dual and forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
             return False
     return True
 

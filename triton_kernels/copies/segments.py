@@ -22,6 +22,7 @@ Entry = int | Ints
 SOURCE, SOURCE_PITCH, TARGET, TARGET_PITCH, LINES, WIDTH, IS_FILL = range(7)
 ENTRIES = 7
 PATTERN_BYTES = 16
+_INT64 = np.dtype(np.int64)
 
 
 class Segments(NamedTuple):
@@ -58,30 +59,18 @@ class Table:
     def __init__(self) -> None:
         self._single: list[Segments] = []
         self._batches: list[tuple[int, Segments]] = []
-        self._sources: list[Tensor] = []
+        # By id, which the tensor beside each source keeps taken.
+        self._sources: dict[tuple[int, int, int], tuple[Tensor, Source]] = {}
 
     def source(self, tensor: Tensor, axis: int, first: int = 0) -> Source:
         """Lines along `axis`, one for each index of the axes from `first` up to it.
 
-        A layout that segments can't describe is copied to a contiguous one first.
+        A layout that segments can't describe is copied to a contiguous one, once for all its jobs.
         """
-        tensor = tensor.resolve_conj().resolve_neg()
-        shape, size = tensor.shape, tensor.itemsize
-        lines, inner = math.prod(shape[first:axis]), math.prod(shape[axis + 1 :])
-        pitch, step = shape[axis] * inner, inner
-        if not tensor.is_contiguous():
-            strides = tensor.stride()
-            outer = _merged_stride(shape[first:axis], strides[first:axis])
-            dense_inner = _merged_stride(shape[axis + 1 :], strides[axis + 1 :]) == 1
-            dense_axis = shape[axis] == 1 or strides[axis] == inner
-            if outer is not None and dense_inner and (dense_axis or lines == 1):
-                pitch, step = outer, inner if dense_axis else strides[axis]
-            else:
-                tensor = tensor.contiguous()
-        if tensor.numel() and not tensor.untyped_storage().nbytes():
-            raise ValueError(f"a tensor of shape {tuple(shape)} has had its storage freed")
-        self._sources.append(tensor)
-        return Source(tensor, lines, pitch * size, step * size, inner * size)
+        key = id(tensor), axis, first
+        if key not in self._sources:
+            self._sources[key] = tensor, _source(tensor, axis, first)
+        return self._sources[key][1]
 
     def add(self, segments: Segments) -> None:
         if isinstance(segments.target, int):
@@ -102,6 +91,25 @@ class Table:
         return table
 
 
+def _source(tensor: Tensor, axis: int, first: int) -> Source:
+    tensor = tensor.resolve_conj().resolve_neg()
+    shape, size = tensor.shape, tensor.itemsize
+    lines, inner = math.prod(shape[first:axis]), math.prod(shape[axis + 1 :])
+    pitch, step = shape[axis] * inner, inner
+    if not tensor.is_contiguous():
+        strides = tensor.stride()
+        outer = _merged_stride(shape[first:axis], strides[first:axis])
+        dense_inner = _merged_stride(shape[axis + 1 :], strides[axis + 1 :]) == 1
+        dense_axis = shape[axis] == 1 or strides[axis] == inner
+        if outer is not None and dense_inner and (dense_axis or lines == 1):
+            pitch, step = outer, inner if dense_axis else strides[axis]
+        else:
+            tensor = tensor.contiguous()
+    if tensor.numel() and not tensor.untyped_storage().nbytes():
+        raise ValueError(f"a tensor of shape {tuple(shape)} has had its storage freed")
+    return Source(tensor, lines, pitch * size, step * size, inner * size)
+
+
 def _merged_stride(shape: tuple[int, ...], strides: tuple[int, ...]) -> int | None:
     """The one stride that walks these axes in order, if there is one."""
     axes = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size != 1]
@@ -115,6 +123,8 @@ def check_fill(value: complex, dtype: torch.dtype) -> None:
     """Raise ValueError unless `dtype` can hold `value`. Floats may round, but not overflow."""
     if not isinstance(value, (int, float, complex)):
         raise ValueError(f"a fill value is a Python number, not {type(value).__name__}")
+    if isinstance(value, int) and not -(1 << 63) <= value < 1 << 64:
+        raise ValueError(f"torch takes no integer of over 64 bits as a fill value, such as {value!r}")
     if dtype.is_complex:
         fits = _holds_float(value.real, dtype) and _holds_float(value.imag, dtype)
     elif isinstance(value, complex):
@@ -143,11 +153,14 @@ def fill_pattern(value: complex, dtype: torch.dtype) -> tuple[int, int]:
     return low, high
 
 
+def _is_ints(array: object) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype == _INT64 and array.ndim == 1
+
+
 def check_runs(starts: Ints, lengths: Ints | None, size: int) -> int:
     """Raise unless every run lies within `size`, and return their total length. None means runs of one."""
-    for name, array in (("starts", starts), ("lengths", starts if lengths is None else lengths)):
-        if not isinstance(array, np.ndarray) or array.dtype != np.int64 or array.ndim != 1:
-            raise ValueError(f"{name} must be a 1-D int64 array")
+    if not (_is_ints(starts) and (lengths is None or _is_ints(lengths))):
+        raise ValueError("starts and lengths must be 1-D int64 arrays")
     if lengths is not None and len(starts) == len(lengths) == 1:
         start, length = starts.item(), lengths.item()
         if 0 <= start <= start + length <= size:
@@ -164,12 +177,12 @@ def check_runs(starts: Ints, lengths: Ints | None, size: int) -> int:
         at = int(outside.argmax())
         length = 1 if lengths is None else lengths[at]
         raise IndexError(f"run {at} (start {starts[at]}, length {length}) is outside an axis of size {size}")
-    return len(starts) if lengths is None else int(lengths.sum())
+    return len(starts) if lengths is None else int(np.add.reduce(lengths))
 
 
 def run_starts(lengths: Ints) -> Ints:
     """Where each run begins when they are laid end to end."""
-    starts: Ints = lengths.cumsum() - lengths
+    starts: Ints = np.add.accumulate(lengths) - lengths
     return starts
 
 

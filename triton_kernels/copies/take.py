@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .job import Backward, Job, check_axis, resized
-from .memory import HUGE_BYTES, upload
+from .memory import GPU_BYTES_PER_TENSOR, HUGE_BYTES, upload
 from .segments import Ints, Table, check_runs, run_positions, run_starts
 
 # From this size on, torch copies a run on its OpenMP pool, which stalls for milliseconds on a busy machine.
@@ -44,14 +43,22 @@ class Take(Job):
     def shortcut(self) -> Tensor | None:
         if self.lengths is not None and len(self.starts) != 1:
             return None
-        tensor = self.tensor
-        size = math.prod(self.checked_shape()) * tensor.itemsize
-        if self.lengths is not None:
-            worth_a_table = size >= RUN_ELEMENTS * tensor.itemsize
-        else:
+        if self._is_worth_a_table():
+            return None
+        self.checked_shape()
+        return self.reference()
+
+    def _is_worth_a_table(self) -> bool:
+        """For one run, or single indices. Either way, the job is checked next."""
+        tensor, count = self.tensor, len(self.starts)
+        if not (0 <= self.dim < tensor.ndim and tensor.is_contiguous() and (size := tensor.nbytes)):
+            return False
+        size //= tensor.shape[self.dim]
+        if self.lengths is None:
             # All that the kernel has over index_select is huge pages.
-            worth_a_table = tensor.is_cpu and size >= max(HUGE_BYTES, len(self.starts) * INDEX_BYTES)
-        return None if worth_a_table and tensor.is_contiguous() else self.reference()
+            return tensor.is_cpu and size >= INDEX_BYTES and size * count >= HUGE_BYTES
+        least = RUN_ELEMENTS * tensor.itemsize if tensor.is_cpu else GPU_BYTES_PER_TENSOR
+        return len(self.lengths) == 1 and size * self.lengths.item() >= least
 
     def reference(self) -> Tensor:
         if self.lengths is not None and len(self.starts) == 1:

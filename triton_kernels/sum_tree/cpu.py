@@ -29,8 +29,9 @@ _compiled: dict[Callable[..., Any], Callable[..., Any] | None] = {}
 
 def _compile() -> None:
     try:
-        import numba
         from numba.extending import register_jitable
+
+        from ..numba_cache import compile_loop
     except ImportError as error:  # numba refuses a NumPy newer than itself
         if forced_backend() == "cpu":
             raise
@@ -42,10 +43,7 @@ def _compile() -> None:
         if isinstance(helper, types.FunctionType):
             register_jitable(helper)
     for loop, signature in _SIGNATURES.items():
-        try:
-            _compiled[loop] = numba.njit(signature, cache=True)(loop)
-        except (RuntimeError, OSError):  # there is nowhere to write the cache
-            _compiled[loop] = numba.njit(signature)(loop)
+        _compiled[loop] = compile_loop(loop, signature)
 
 
 def _choose(loop: Callable[..., Any], entries: int) -> Callable[..., Any] | None:

@@ -8,13 +8,12 @@ integer atomics alone, whose order doesn't matter.
 
 from __future__ import annotations
 
-import contextlib
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..backend import launching_on
 from . import arithmetic
 from .tree import FAN_OUT, SumTree, Written
 
@@ -251,10 +250,6 @@ def _write_kernel(
     tl.atomic_add(report_ptr + _CHANGE, block_change, sem="relaxed")
 
 
-def _on(device: torch.device) -> contextlib.AbstractContextManager[object]:
-    return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
-
-
 def sample(
     tree: SumTree, count: int, beta: int, added: int, draw: int, key0: int, key1: int
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -263,7 +258,7 @@ def sample(
     weights = torch.empty_like(slots, dtype=torch.float32)
     walk = (tree.nodes, tree.starts, slots, stamps, count, tree.capacity, added, draw, key0, key1)
     weigh = (tree.nodes, tree.table, slots, weights, tree.level_starts[-1], count, beta)
-    with _on(tree.device):
+    with launching_on(tree.device):
         _walk_kernel[(-(-count // BLOCK),)](*walk, len(tree.level_starts), BLOCK, **OPTIONS)
         _weigh_kernel[(1,)](*weigh, WEIGH_BLOCK, **WEIGH_OPTIONS)
     return slots, weights, stamps
@@ -283,7 +278,7 @@ def write(
     claim = (*entries, stamps if stamped else slots, count, tree.capacity, added, tree.limit, ticket)
     scale = (tree.log_limit, tree.alpha, tree.mass_bits)
     apply = (tree.nodes, tree.starts, tree.table, *entries, count, *scale, ticket)
-    with _on(tree.device):
+    with launching_on(tree.device):
         _claim_kernel[grid](*claim, stamped, BLOCK, **OPTIONS)
         _write_kernel[grid](*apply, len(tree.level_starts), BLOCK, **OPTIONS)
     invalid, stale, largest, change = report.tolist()

@@ -5,6 +5,7 @@ import pytest
 import torch
 from launches import triton_launches
 
+from batchpact.cli.main import main
 from batchpact.contracts import ragged
 from batchpact.triton_kernels.copies import Concat, Pad, Take, run
 
@@ -78,3 +79,29 @@ def test_operations_on_checked_offsets_never_wait_for_the_gpu():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.equal(out[0], rows[3])
+
+
+def test_tables_survive_while_their_launches_wait_in_the_queue():
+    x = torch.arange(1000, device="cuda")
+    jobs = [Take(x, np.array([start, 0]), np.array([3, 1])) for start in range(200)]
+    run(jobs[:1])
+    torch.cuda._sleep(200_000_000)
+    outputs = [run([job])[0] for job in jobs]
+    assert torch.stack(outputs).tolist() == [[start, start + 1, start + 2, 0] for start in range(200)]
+
+
+def test_a_cuda_graph_replays_a_concat_and_refuses_a_gather():
+    x = torch.zeros(4, device="cuda")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        [out] = run([Concat([x, x])])
+        with pytest.raises(RuntimeError, match="outside the capture"):
+            run([Take(x, np.array([1, 0]))])
+    x.fill_(3)
+    graph.replay()
+    assert out.tolist() == [3] * 8
+
+
+def test_doctor_finds_every_kernel_sound(monkeypatch, capsys):
+    monkeypatch.delenv("BATCHPACT_BACKEND")
+    assert main(["doctor"]) == 0
+    assert ": triton backend" in capsys.readouterr().out

@@ -179,6 +179,12 @@ def test_gradients_equal_those_of_slicing(device):
         assert torch.equal(ours, expected), job
 
 
+def test_a_gradient_of_zeros_that_have_no_memory(device):
+    x = torch.randn(2, 3, 5, device=device, requires_grad=True)
+    for out in run(one_of_each(x)):
+        assert not torch.autograd.grad(out.sgn().sum(), x)[0].any()
+
+
 def test_second_derivatives(monkeypatch):
     monkeypatch.setenv("BATCHPACT_BACKEND", "cpu")
     x = torch.randn(2, 3, 5, dtype=torch.float64, requires_grad=True)
@@ -207,6 +213,7 @@ BAD_JOBS = {
     "run past the end": (Take(X, ints(3), ints(2), 1), IndexError, "axis of size 4"),
     "negative length": (Take(X, ints(0, 1), ints(1, -1)), IndexError, "length -1"),
     "wrapping sum": (Take(X, ints(0, 1), ints(1, 2**63 - 1)), IndexError, "run 1"),
+    "one long run": (Take(torch.zeros(1 << 16), ints(1), ints(1 << 16)), IndexError, "length 65536"),
     "short table": (Take(X, ints(0, 1), ints(1)), ValueError, "2 starts, but 1 lengths"),
     "int32 table": (Take(X, np.zeros(1, np.int32)), ValueError, "int64"),
     "no such axis": (Take(X, ints(0), None, 2), IndexError, "axis 2"),
@@ -230,3 +237,11 @@ def test_a_bad_job_raises_before_any_kernel_runs(backend, fault):
     with triton_launches() as launches, pytest.raises(error, match=message):
         run([Concat([X]), job])
     assert not launches
+
+
+@pytest.mark.parametrize("fault", [name for name in BAD_JOBS if isinstance(BAD_JOBS[name][0], Take)])
+def test_a_bad_gather_raises_where_torch_would_serve_it(monkeypatch, fault):
+    monkeypatch.delenv("BATCHPACT_BACKEND", raising=False)
+    job, error, message = BAD_JOBS[fault]
+    with pytest.raises(error, match=message):
+        run([job])

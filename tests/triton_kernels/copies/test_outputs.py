@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 
 from batchpact.triton_kernels.copies import Concat, ConcatPadded, Pad, Take, check_fill, run
 from batchpact.triton_kernels.copies.memory import HUGE_BYTES
+from batchpact.triton_kernels.copies.segments import Table
 
 ORDER = np.array([1, 0], np.int64)
 
@@ -71,6 +72,19 @@ def test_what_is_more_than_its_bytes_goes_through_torch(monkeypatch):
         assert forward_ad.unpack_dual(flip(forward_ad.make_dual(x, x * 10))).tangent.tolist() == [20, 10]
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_jit_trace_records_the_copy(monkeypatch):
+    monkeypatch.setenv("BATCHPACT_BACKEND", "cpu")
+    traced = torch.jit.trace(lambda x: run([Concat([x, x])])[0], torch.ones(2), check_trace=False)
+    assert traced(torch.tensor([2.0, 3.0])).tolist() == [2, 3, 2, 3]
+
+
+def test_jobs_share_one_contiguous_copy_of_an_awkward_input():
+    table, x = Table(), torch.ones(3, 4).T
+    first, second = (table.source(x, 0).tensor for _ in range(2))
+    assert first is second and first.is_contiguous()
+
+
 def test_freed_storage_is_not_read(monkeypatch):
     monkeypatch.setenv("BATCHPACT_BACKEND", "cpu")
     x = torch.ones(2)
@@ -95,6 +109,7 @@ def test_dense_jobs_compile_to_one_graph():
         (torch.int64, [-100, 2**63 - 1], [0.5, 2**63, float("nan"), float("inf"), 1j, "0", None]),
         (torch.float16, [0.1, float("nan"), -float("inf")], [-1e9, 10**400, 1j]),
         (torch.float8_e4m3fn, [448, float("nan")], [500, float("inf")]),
+        (torch.float32, [1e30, 2**63], [10**30]),
         (torch.complex64, [1j, 2], ["0", 1e60j]),
     ],
 )

@@ -1,21 +1,16 @@
-import json
-import os
 import random
 import re
-import subprocess
-import sys
 from unittest import mock
 
 import pytest
 import torch
+from compile_kernels import builds
 from launches import triton_launches
-from overlays import REPO
 from replay_model import history
 
 from batchpact.contracts.replay import PrioritizedSampler
 
 pytestmark = pytest.mark.triton
-GPUS = ["sm_80", "sm_90", "gfx942"]
 
 
 def test_the_public_calls_launch_the_kernels(monkeypatch):
@@ -47,21 +42,12 @@ def test_programs_may_run_in_any_order(monkeypatch, seed):
     assert sampler._tree.nodes[0] == sampler._tree.leaves.sum()
 
 
-@pytest.fixture(scope="module")
-def builds():
-    env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, REPO / "tests/support/compile_sum_tree.py"]
-    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
 # One test, so that parallel workers don't each compile everything.
-def test_the_kernels_compile_once_without_spills_or_float_arithmetic(builds):
-    for gpu in GPUS:
-        variants = {name: len(built) for name, built in builds[gpu].items()}
+def test_the_kernels_compile_once_without_spills_or_float_arithmetic():
+    for gpu, kernels in builds("sum_tree").items():
+        variants = {name: len(built) for name, built in kernels.items()}
         assert variants == {"_walk_kernel": 1, "_weigh_kernel": 1, "_claim_kernel": 2, "_write_kernel": 1}
-        for name, built in ((kernel, built) for kernel in variants for built in builds[gpu][kernel]):
+        for name, built in ((kernel, built) for kernel in variants for built in kernels[kernel]):
             assembly = built["assembly"]
             # The only floats are masses, converted exactly, and the bits of the weights.
             float_operations = set(re.findall(r"= ((?:arith|math|tt)\.\w+) .*[ x]f\d\d\b", built["ir"]))

@@ -1,0 +1,92 @@
+"""Compile what the launch code launches, for GPUs that need not be present.
+
+The launches go through Triton's own argument binding, so the types and specialisations are the real ones.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import torch
+
+GPUS = {"sm_80": ("cuda", 80, 32), "sm_90": ("cuda", 90, 32), "gfx942": ("hip", "gfx942", 64)}
+
+
+def builds(family):
+    """For each GPU, each kernel's distinct builds. Kernels defined for the interpreter can't be compiled."""
+    env = {**os.environ, "TRITON_INTERPRET": "0"}
+    done = subprocess.run(
+        [sys.executable, __file__, family], env=env, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def _launch_copies():
+    from batchpact.triton_kernels.copies import gpu, segments
+
+    for count in (1, 16, 33):
+        gpu.copy_segments(np.ones((segments.ENTRIES + 1, count), np.int64), torch.device("cpu"))
+
+
+def _launch_sum_tree():
+    from batchpact.triton_kernels.sum_tree import SumTree, kernels
+
+    tree = SumTree(2**20, 0.6, 1e6, torch.device("cpu"))
+    for count, counter in [(1, 1), (4096, 2**31), (33, 2**40)]:
+        entries = torch.zeros(count, dtype=torch.int64)
+        kernels.sample(tree, count, counter, counter, counter, counter % 2**32, 0)
+        kernels.write(tree, entries, entries, entries, counter)
+        kernels.write(tree, entries, entries, None, counter)
+
+
+def _compile(launch, number, gpu):
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime import driver
+    from triton.runtime.jit import JITFunction
+
+    found, run = {}, JITFunction.run
+
+    def compile_only(kernel, *args, warmup, **kwargs):
+        built = run(kernel, *args, warmup=True, **kwargs)
+        found.setdefault(built.name, {})[built.hash] = built
+
+    driver.set_active(
+        SimpleNamespace(
+            get_current_device=lambda: number,
+            get_current_stream=lambda device: 0,
+            get_current_target=lambda: GPUTarget(*GPUS[gpu]),
+        )
+    )
+    with mock.patch.object(JITFunction, "run", compile_only):
+        launch()
+    return {name: [_describe(built) for built in variants.values()] for name, variants in found.items()}
+
+
+def _describe(built):
+    common = {"ir": built.asm["ttir"], "shared_bytes": built.metadata.shared}
+    if "amdgcn" in built.asm:
+        return {**common, "assembly": built.asm["amdgcn"]}
+    return {**common, "assembly": built.asm["ptx"], "usage": _resource_usage(built.asm["cubin"])}
+
+
+def _resource_usage(cubin):
+    import triton
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.cubin")
+        path.write_bytes(cubin)
+        cuobjdump = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
+        command = [cuobjdump, "--dump-resource-usage", path]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+if __name__ == "__main__":
+    launch = {"copies": _launch_copies, "sum_tree": _launch_sum_tree}[sys.argv[1]]
+    json.dump({gpu: _compile(launch, number, gpu) for number, gpu in enumerate(GPUS)}, sys.stdout)
