@@ -60,10 +60,10 @@ def _read_manifest(path: Path) -> tuple[Layout, dict[str, Any]]:
         raise DumpError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:
         return Layout(), {}  # the trainer's own file of that name
-    if manifest.get("version") != _VERSION:
-        raise DumpError(
-            f"{path} has version {manifest.get('version')!r}, and this batchpact reads {_VERSION}: upgrade it"
-        )
+    if not _is_count(version := manifest.get("version")):
+        raise DumpError(f"{path} is damaged: its version is {version!r}, not a whole number")
+    if version != _VERSION:
+        raise DumpError(f"{path} has version {version}, and this batchpact reads {_VERSION}: upgrade it")
     try:
         types = tuple(manifest["types"][name] for name in BUFFERS)
         root, *_, first_leaf = manifest["tree"]["level_starts"]

@@ -58,8 +58,7 @@ class OffsetTable:
         cls, lengths: Ints | Sequence[int], device: torch.device | str, dtype: torch.dtype = torch.int64
     ) -> OffsetTable:
         own = np.array(lengths, dtype=np.int64)
-        host = np.zeros(len(own) + 1, np.int64)
-        own.cumsum(out=host[1:])
+        host = _running_total(own)
         if np.count_nonzero(negative := own < 0):
             row = int(negative.argmax())
             raise ContractError(f"row {row} has a negative length", expected="0 or more", found=int(own[row]))
@@ -83,7 +82,10 @@ class OffsetTable:
         return cls.from_lengths(np.concatenate([table.lengths for table in tables]), device, dtype)
 
     def take(self, indices: Ints) -> OffsetTable:
-        return self.from_lengths(self.lengths[indices], *self._placement())
+        lengths, placement = self.lengths[indices], self._placement()
+        if placement[1] is not torch.int64 or len(lengths) * self.total >= 1 << 63:
+            return self.from_lengths(lengths, *placement)  # which sees whether the total fits
+        return OffsetTable(_Cuts(_running_total(lengths), lengths), placement)
 
     def split(self, sizes: Sequence[int]) -> list[OffsetTable]:
         """Tables for consecutive parts, each of so many rows."""
@@ -129,6 +131,12 @@ class OffsetTable:
     def _placement(self) -> tuple[torch.device, torch.dtype]:
         tensor = self._tensor
         return tensor if isinstance(tensor, tuple) else (tensor.device, tensor.dtype)
+
+
+def _running_total(lengths: Ints) -> Ints:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, out=offsets[1:])
+    return offsets
 
 
 def host_ints(tensor: Tensor, *, path: str = "") -> Ints:

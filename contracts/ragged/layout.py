@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -40,6 +40,8 @@ __all__ = [
 RowShape = Sequence[int | None]
 Shape = tuple[int | None, ...]
 ANY_SIZE = -1
+
+D = TypeVar("D")
 
 
 class Jagged(NamedTuple):
@@ -147,6 +149,11 @@ def is_dense(value: object) -> bool:
     )
 
 
+def plain_dim(dim: D) -> D:
+    """A NumPy integer, such as a serialiser hands back, as an int. `check_declaration` judges the rest."""
+    return dim.item() if isinstance(dim, (np.integer, np.ndarray)) and not dim.ndim else dim  # type: ignore[return-value]
+
+
 def check_declaration(row_ndim: int, dim: int, row_shape: RowShape | None, path: str) -> None:
     """Raise unless `dim` and `row_shape` agree with each other, and can describe rows of `row_ndim` axes."""
     if isinstance(dim, bool) or not isinstance(dim, int) or not 1 <= dim <= row_ndim:
@@ -205,7 +212,7 @@ def _ragged_axis(row_shape: RowShape, path: str) -> int:
     if isinstance(row_shape, Sequence):
         ragged = [axis for axis, size in enumerate(row_shape, 1) if size is None]
         if len(ragged) == 1 and all(
-            size is None or isinstance(size, (int, torch.SymInt)) for size in row_shape
+            size is None or isinstance(size, (int, np.integer, torch.SymInt)) for size in row_shape
         ):
             return ragged[0]
     raise ContractError(

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from ...triton_kernels import copies
+from ..eager import eager
 from ..errors import ContractError
 from ..offsets import OffsetTable, prefetch, read_offsets
 from ..rows import Indices, Parts, part_sizes, row_indices, whole_number
-from .eager import eager
 from .layout import (
     Jagged,
     RowShape,
@@ -22,6 +22,7 @@ from .layout import (
     is_dense,
     is_jagged,
     offsets_tensors,
+    plain_dim,
     read,
     row_shape_at,
     stored_values,
@@ -33,7 +34,7 @@ from .masks import kept_runs
 @eager
 def pack(rows: Iterable[Tensor], *, dim: int) -> Tensor:
     """Join rows into a tensor that is ragged at `dim`, whatever their lengths. Axis 0 counts the rows."""
-    tensors = list(rows)
+    tensors, dim = list(rows), plain_dim(dim)
     if not tensors:
         raise ContractError(
             "there are no rows to take a dtype and a shape from",
@@ -57,7 +58,7 @@ def validate(
     t: Tensor, *, dim: int | None = None, row_shape: RowShape | None = None, name: str | None = None
 ) -> None:
     """Raise ContractError unless `t` is a sound jagged tensor, ragged at `dim`, with rows of `row_shape`."""
-    inspect(t, dim=dim, row_shape=row_shape, path=name or "")
+    inspect(t, dim=plain_dim(dim), row_shape=row_shape, path=name or "")
 
 
 @eager
@@ -158,6 +159,7 @@ def from_padded(x: Tensor, mask: Tensor, *, dim: int) -> Tensor:
     for path, tensor in (("x", x), ("mask", mask)):
         if not is_dense(tensor):
             raise _not_dense(tensor, path)
+    dim = plain_dim(dim)
     check_declaration(x.ndim - 1, dim, None, "x")
     if mask.shape != (x.shape[0], x.shape[dim]):
         raise ContractError(
@@ -185,6 +187,7 @@ def from_parts(values: Tensor, offsets: Tensor, dim: int) -> Tensor:
     """The tensor that `to_parts` took apart, checked. It shares the values' memory."""
     if not is_dense(values):
         raise _not_dense(values, "values")
+    dim = plain_dim(dim)
     check_declaration(values.ndim, dim, None, "values")
     table = read_offsets(offsets, path="offsets")
     if values.shape[dim - 1] != table.total:

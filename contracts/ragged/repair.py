@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from ...triton_kernels.copies import Take, run
+from ..eager import eager
 from ..errors import ContractError
 from ..offsets import OffsetTable, read_offsets
-from .eager import eager
 from .internals import cached_extremes, connected_values, is_jagged, shaped_dim, stored_parts
 from .layout import (
     ANY_SIZE,
@@ -20,6 +20,7 @@ from .layout import (
     fits,
     from_dense,
     is_dense,
+    plain_dim,
     read,
     read_holes,
     row_shape_at,
@@ -39,7 +40,7 @@ def repack(t: Tensor, *, dim: int, row_shape: RowShape | None = None, name: str 
             cut in two ways it decides; without it, that raises. Pass it whenever you know it.
         name: The field's name, for errors.
     """
-    path = name or ""
+    dim, path = plain_dim(dim), name or ""
     if not is_jagged(t):
         if is_dense(t):
             check_declaration(t.ndim - 1, dim, row_shape, path)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..batch.rules import FieldMarkers, Rules
+from ..eager import eager
 from ..errors import ContractError
 from . import checkpoint, plain
 from .arguments import Integers, Reals
@@ -67,6 +68,7 @@ class PrioritizedBuffer(Generic[Batch]):
     def __repr__(self) -> str:
         return repr(self._sampler).replace(type(self._sampler).__name__, type(self).__name__)
 
+    @eager
     def add(self, batch: Batch, priorities: Reals | None = None) -> Tensor:
         """Store a batch over the oldest rows, and return its slots. See `PrioritizedSampler.add`."""
         addition = Addition(self._storage, batch, self._cursor, capacity=self.capacity, rules=self._rules)
@@ -75,6 +77,7 @@ class PrioritizedBuffer(Generic[Batch]):
         self._cursor = (self._cursor + addition.rows) % self.capacity
         return indices
 
+    @eager
     def sample(self, n: int, *, beta: float = 0.4) -> tuple[Batch, Draw]:
         """Draw `n` rows. A repeated row gets a fresh id, and Reduced fields are None."""
         draw = self._sampler.sample(n, beta=beta)

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 from ...triton_kernels import sum_tree
+from ...triton_kernels.backend import capturing
+from ..eager import eager
 from ..errors import ContractError
 from . import arguments, checkpoint
 from .arguments import Integers, Reals
@@ -83,6 +85,7 @@ class PrioritizedSampler:
         settings = ", ".join(f"{name}={value}" for name, value in self._settings().items())
         return f"<{type(self).__name__} of {len(self)} rows: {settings}, device={self.device}>"
 
+    @eager
     def add(self, n: int, priorities: Reals | None = None) -> Tensor:
         """Take the next `n` slots of the ring, and return their indices.
 
@@ -96,10 +99,13 @@ class PrioritizedSampler:
         self._write(slots, bits, None, self._added + n)
         return slots
 
+    @eager
     def sample(self, batch_size: int, *, beta: float = 0.4) -> Draw:
         """Draw one slot from each of `batch_size` equal strata of the total mass."""
         batch_size = arguments.integer("batch_size", batch_size, 1, _MAX_SIZE)
         beta = arguments.real("beta", beta, 0, 1)
+        if capturing(self._tree.device):
+            raise RuntimeError("a CUDA graph would replay this same draw: sample outside the capture")
         if not self._tree.total:
             raise ContractError(
                 "there is nothing to sample",
@@ -114,6 +120,7 @@ class PrioritizedSampler:
         self._last_indices = _copy(indices)
         return Draw(indices, weights, stamps)
 
+    @eager
     def update(self, indices: Integers, priorities: Reals, *, stamps: Integers | None = None) -> None:
         """Set raw priorities, before alpha. Of several for one slot, the last wins.
 

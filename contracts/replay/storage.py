@@ -171,6 +171,7 @@ class Addition:
             root = storage.check(batch, from_buffer=from_buffer)
         self.rows = root.rows[0]
         if not self.rows:
+            _refuse_a_lone_row(root)
             return
         if self.rows > capacity:
             problem, fix = "the batch has more rows than the buffer has slots", "add a part of it"
@@ -189,6 +190,18 @@ class Addition:
                 store.put(self._start, rows)
             storage.count = min(storage.count + self.rows, storage.capacity)
         return storage
+
+
+def _refuse_a_lone_row(root: Node) -> None:
+    """A transition given as scalars counts as a batch of no rows, and would be dropped without a word."""
+    columns = root.columns()
+    if columns and root.opened[0].rows is None and not any(column.per_row for column in columns):
+        raise ContractError(
+            "the batch has no per-row field, so there is nothing to store",
+            expected="a tensor, array or list with an entry for each row",
+            found=f"only shared values, such as {columns[0].path}",
+            fix="collate([row]) makes a batch of one row",
+        )
 
 
 def _storage_for(root: Node, old: Storage | None, capacity: int) -> Storage:

@@ -251,6 +251,7 @@ def test_the_version_1_sample_is_read_by_its_manifest(compare, tmp_path, a):
     ("old", "new", "message"),
     [
         ('"version": 1', '"version": 2', "upgrade it"),
+        ('"version": 1', '"version": "1"', "its version is '1', not a whole number"),
         ('"types"', '"kinds"', "it lacks 'types'"),
         ('"i64"', '"f16"', "types must be"),
         ('"i64"', "[]", "is damaged"),

@@ -65,6 +65,12 @@ def test_lengths_never_wrap(lengths, dtype, message):
         OffsetTable.from_lengths(lengths, "cpu", dtype)
 
 
+@pytest.mark.parametrize(("length", "dtype"), [(2**30, torch.int32), (2**62, torch.int64)])
+def test_repeated_rows_never_wrap(length, dtype):
+    with pytest.raises(ContractError, match="does not fit"):
+        OffsetTable.from_lengths([length], "cpu", dtype).take(np.zeros(2, np.int64))
+
+
 @pytest.mark.parametrize(
     "write",
     [

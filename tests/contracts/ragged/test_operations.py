@@ -290,3 +290,31 @@ def test_bad_input_names_its_cause(fault):
     with pytest.raises(ContractError, match=message) as caught:
         call()
     assert (caught.value.path, caught.value.shard) == (path, shard)
+
+
+@pytest.mark.parametrize("dim", [np.int64(2), np.array(2)])
+def test_an_axis_or_a_size_may_come_from_numpy(dim):
+    rows, row_shape = make_rows([2, 2]), (np.int32(4), None)
+    packed = ragged.pack(rows, dim=dim)
+    ragged.validate(packed, dim=dim, row_shape=row_shape)
+    for result in (
+        packed,
+        ragged.from_parts(packed.values(), packed.offsets(), dim),
+        ragged.from_padded(torch.stack(rows), torch.ones(2, 2), dim=dim),
+        ragged.repack(torch.stack(rows), dim=dim, row_shape=row_shape),
+    ):
+        assert_rows(result, rows, 2)
+        assert type(result._ragged_idx) is int
+
+
+def test_new_lengths_recompile_no_more_than_they_do_for_torchs_own_tensors():
+    def graphs(build):
+        made = []
+        torch.compiler.reset()
+        compiled = torch.compile(lambda t: t * 2, backend=lambda graph, _: made.append(graph) or graph)
+        for lengths in ([2, 5], [3, 9], [4, 13]):
+            compiled(build([torch.ones(length, 6) for length in lengths]))
+        return len(made)
+
+    theirs = graphs(lambda rows: torch.nested.nested_tensor(rows, layout=torch.jagged))
+    assert graphs(lambda rows: ragged.pack(rows, dim=1)) == theirs == 1

@@ -1,6 +1,8 @@
+import copy
 import dataclasses
 import gc
 import math
+import pickle
 import threading
 import tracemalloc
 import weakref
@@ -326,3 +328,53 @@ def test_an_opaque_shared_value_is_kept_as_it_is():
     tokenizer = threading.Lock()
     buffer = holding(*[{"x": [1], "tokenizer": tokenizer}] * 2, fields={"tokenizer": Shared()})
     assert every_row(buffer)["tokenizer"] is tokenizer
+
+
+def test_a_transition_of_scalars_is_refused_and_a_batch_of_no_rows_is_not():
+    buffer = PrioritizedBuffer(4)
+    for _ in range(2):
+        with pytest.raises(ContractError, match=r"nothing to store|has no rows"):
+            buffer.add({"reward": torch.tensor(1.0), "done": False})
+        for empty in ({}, {"reward": None}, {"reward": torch.ones(0), "done": False}):
+            assert buffer.add(empty).tolist() == []
+        buffer.add({"reward": torch.ones(1), "done": False})
+    assert len(buffer) == 2
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_a_clone_outlives_its_original_which_is_freed_at_once(clone):
+    """Packed and Fill fields look up their parent, which they refer to weakly."""
+
+    def batch(first, **more):
+        nested = {"sizes": torch.tensor([1, 2]), "patches": torch.arange(3) + first, **more}
+        return {"rollout": rollout([first, first + 1]), "images": nested}
+
+    def go_on(buffer):
+        gc.collect()
+        buffer.add(batch(4))
+        return contents(buffer.sample(7)[0])
+
+    fields = {"images.score": Fill(0), "images.patches": Packed(lengths="sizes")}
+    original = holding(batch(0), batch(2, score=torch.ones(2)), capacity=5, fields=fields)
+    twin, expected, storage = clone(original), go_on(original), weakref.ref(original._storage)
+    gc.disable()
+    try:
+        del original
+        assert storage() is None
+    finally:
+        gc.enable()
+    assert go_on(twin) == expected
+
+
+@pytest.mark.parametrize("cls", [PrioritizedSampler, PrioritizedBuffer])
+def test_replay_runs_between_compiled_graphs(cls):
+    def step(replay, rows):
+        replay.add(rows)
+        drawn = replay.sample(5)
+        draw = drawn if cls is PrioritizedSampler else drawn[1]
+        replay.update(draw.indices, draw.weights + draw.indices, stamps=draw.stamps)
+        return draw
+
+    rows = 2 if cls is PrioritizedSampler else {"tokens": rollout([1, 2]).input_ids}
+    compiled, ours, theirs = torch.compile(step, backend="eager"), cls(7), cls(7)
+    assert [plain(compiled(ours, rows)) for _ in range(3)] == [plain(step(theirs, rows)) for _ in range(3)]

@@ -67,6 +67,15 @@ def test_sampling_does_not_wait_for_the_gpu(gpu):
         torch.cuda.set_sync_debug_mode("default")
 
 
+def test_a_cuda_graph_cannot_freeze_a_draw():
+    sampler = PrioritizedSampler(10, device="cuda")
+    slots = sampler.add(10)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        slots.add_(1)  # torch warns of an empty graph
+        with pytest.raises(RuntimeError, match="outside the capture"):
+            sampler.sample(4)
+
+
 def test_a_state_moves_between_devices(gpu):
     on_cpu, on_gpu = PrioritizedSampler(500), PrioritizedSampler(500, device=gpu)
     for source, target in ((on_cpu, on_gpu), (on_gpu, on_cpu)):

@@ -1,4 +1,4 @@
-"""Keep functions that read offsets on the host out of compiled graphs."""
+"""Keep functions that work on the host, on offsets or indices, out of compiled graphs."""
 
 from __future__ import annotations
 
