@@ -11,6 +11,9 @@ PYTEST := $(BIN)/pytest -q -n 2 --dist loadgroup
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/merge_rollouts.py
+	@# Both exit with 1, since they find something.
+	$(BIN)/batchpact check examples/faulty_producers; test $$? = 1
+	$(BIN)/batchpact fix --diff examples/faulty_producers; test $$? = 1
 
 test: $(VENV)/.dev $(OVERLAYS)
 	PYTHONPATH=$(VENV)/overlays/tensordict-newest $(PYTEST) -m tensordict

@@ -82,7 +82,7 @@ def _select(rows: list[Tensor]) -> list[Tensor]:
 
 
 def _repack(rows: list[Tensor]) -> list[Tensor]:
-    guessed = torch.nested.as_nested_tensor([rows[2], rows[3][:, :7]], layout=torch.jagged)
+    guessed = torch.nested.as_nested_tensor([rows[2], rows[3][:, :7]], layout=torch.jagged)  # noqa: BP102
     return [ragged.repack(guessed, dim=2).values()]
 
 

@@ -35,7 +35,9 @@ def snapshot(value: Any, ancestors: tuple[int, ...] = ()) -> Any:
         named = Parts(parts.kind, {key: snapshot(item, ancestors) for key, item in parts.parts.items()})
         return named if len(named.parts) <= MAX_ITEMS else _digest_of(named)
     if inspect.isroutine(parts) or inspect.isclass(parts):
-        return Text(f"{parts.__module__}.{parts.__qualname__}")
+        captured = [cell.cell_contents for cell in getattr(parts, "__closure__", None) or ()]
+        name = f"{parts.__module__}.{parts.__qualname__}"
+        return Parts(name, {"closure": snapshot(captured, ancestors)}) if captured else Text(name)
     pickled = pickle.dumps(parts)
     return pickle.loads(pickled) if len(pickled) <= MAX_BYTES else _digest_of(parts)
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class ContractError(ValueError):
@@ -29,6 +32,8 @@ class ContractError(ValueError):
         self.expected = expected
         self.found = found
         self.fix = fix
+        # Further faults that the same check found, for warn mode.
+        self._others: list[ContractError] = []
 
     def __str__(self) -> str:
         details = {"shard": self.shard, "expected": self.expected, "found": self.found, "fix": self.fix}
@@ -37,8 +42,26 @@ class ContractError(ValueError):
         return "\n".join(lines)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.problem,), self.__dict__
+        return type(self), (self.problem,), self.__dict__ | {"_others": []}
 
 
 class ContractWarning(UserWarning):
     """A violation found by a checker in warn mode."""
+
+
+def check_all(check: Callable[[T], object], items: Iterable[T]) -> None:
+    """Check every item, and raise the first fault with the others attached."""
+    found: list[ContractError] = []
+    for item in items:
+        try:
+            check(item)
+        except ContractError as error:
+            found += faults_of(error)
+            error._others = []
+    if found:
+        found[0]._others = found[1:]
+        raise found[0]
+
+
+def faults_of(error: ContractError) -> list[ContractError]:
+    return [error, *error._others]

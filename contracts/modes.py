@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import sys
 import traceback
 import warnings
+import weakref
 from collections.abc import Callable, Hashable
-from typing import Any, Literal, Protocol, cast, get_args
+from typing import Any, Literal, cast, get_args
 
 import torch
 
-from .errors import ContractError, ContractWarning
+from .errors import ContractError, ContractWarning, faults_of
 
 Mode = Literal["raise", "warn", "off"]
 
@@ -46,7 +48,8 @@ def report_to_caller(checks: Callable[[], object]) -> None:
         if mode == "raise":
             raise
         caller = sys._getframe(2)
-        _warn_once(error, (caller.f_code.co_filename, caller.f_lineno))
+        for fault in faults_of(error):
+            _warn_once(fault, (caller.f_code.co_filename, caller.f_lineno))
 
 
 def _stack_level() -> int:
@@ -56,7 +59,7 @@ def _stack_level() -> int:
     return next((level for level, is_outside in enumerate(outside, start=1) if is_outside), 1)
 
 
-def outside_trace(function: Callable[..., None]) -> Callable[..., None]:
+def _outside_trace(function: Callable[..., None]) -> Callable[..., None]:
     """Have torch.compile run a function, not trace it: `assume_constant_result`, without importing dynamo."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
@@ -66,21 +69,46 @@ class _TracedContractError(ContractError, AssertionError):
     """torch.compile lets an AssertionError through, and wraps other errors as internal ones of its own."""
 
 
-class Checker(Protocol):
-    mode: Mode | None
+class Checker:
+    """A checked function or class.
+
+    torch.compile hands only plain constants to code outside its trace: the key, made one by formatting it.
+    """
+
+    def __init__(self, name: str, mode: Mode | None) -> None:
+        self.name = name
+        self.mode = mode
+        self.key = str(next(_keys))
+        _checkers[self.key] = self
+
+    def compile(self) -> None:
+        raise NotImplementedError
+
+    def compile_now(self) -> None:
+        _compile(f"{self.key}")
+
+    def report(self, error: ContractError) -> None:
+        """Raise or warn. The checker is the place."""
+        for fault in faults_of(error):
+            _report(f"{self.key}", fault.problem, fault.path, fault.expected, fault.found, fault.fix)
 
 
-def report(checker: Checker, name: str, error: ContractError) -> None:
-    """Raise or warn on behalf of a checked function or class, which is also the place."""
-    _report(checker, f"{error.problem} (in {name})", error.path, error.expected, error.found, error.fix)
+_keys = itertools.count()
+_checkers: weakref.WeakValueDictionary[str, Checker] = weakref.WeakValueDictionary()
 
 
-@outside_trace
-def _report(checker: Checker, problem: str, path: str, expected: Any, found: Any, fix: str | None) -> None:
+@_outside_trace
+def _compile(key: str) -> None:
+    _checkers[key].compile()
+
+
+@_outside_trace
+def _report(key: str, problem: str, path: str, expected: Any, found: Any, fix: str | None) -> None:
+    checker = _checkers[key]
     kind = _TracedContractError if torch.compiler.is_compiling() else ContractError
-    error = kind(problem, path=path, expected=expected, found=found, fix=fix)
+    error = kind(f"{problem} (in {checker.name})", path=path, expected=expected, found=found, fix=fix)
     mode = current_mode(checker.mode)
     if mode == "raise":
         raise error from None
     if mode == "warn":
-        _warn_once(error, cast(Hashable, checker))
+        _warn_once(error, key)

@@ -62,7 +62,7 @@ def show_refusal(title: str, call: Callable[[], object]) -> None:
 def main() -> None:
     guessed = torch.nested.as_nested_tensor(positions(8, 8), layout=torch.jagged)
     retagged = guessed.clone()
-    retagged._ragged_idx = 2  # type: ignore[attr-defined, ragged-write]
+    retagged._ragged_idx = 2
     faults = {
         "A shared value differs": {"sampling": Sampling([0, 2])},
         "One worker has no rewards": {"reward": None},

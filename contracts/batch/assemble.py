@@ -10,6 +10,9 @@ import torch
 
 from ..errors import ContractError
 from ..markers.column import Column, Pending
+from ..markers.reduced import ReducedColumn
+from ..markers.row_ids import RowIdsColumn
+from .counting import count_rows
 from .node import Node
 from .plan import Plan, Selection
 
@@ -37,7 +40,8 @@ def _join(node: Node, plan: Plan) -> Pending:
         return lambda: None
     shards = with_rows or present
     if node.own_concat is not None:
-        return lambda: _of_same_type(node.own_concat([node.batches[shard] for shard in shards]), node)
+        batches = [node.batches[shard] for shard in shards]
+        return lambda: _reopened(node.own_concat(batches), node, sum(node.rows), "concat").first
     return assemble(node, shards, sum(node.rows), lambda n: _join(n, plan), lambda column: column.join(plan))
 
 
@@ -45,7 +49,7 @@ def _take(node: Node, selection: Selection, plan: Plan) -> Pending:
     rows = len(selection.indices)
     own_select = node.own_method("select")
     if own_select is not None:
-        return lambda: _of_same_type(own_select(node.first, torch.from_numpy(selection.indices)), node)
+        return lambda: _take_by_own_method(node, own_select, selection)
     if node.holds_tracks:
         for track in node.children.values():
             if isinstance(track, Node) and track.rows != node.rows:
@@ -87,9 +91,46 @@ def _holds_data(child: Node | Column) -> bool:
     return isinstance(child, Node) and any(column.live for column in child.columns())
 
 
-def _of_same_type(result: Any, node: Node) -> Any:
-    """What a class's own method returned, held to the type that went in."""
+def _take_by_own_method(node: Node, select: Callable[..., Any], selection: Selection) -> Any:
+    """The class's own selection, with the fresh ids and the shares of totals that it knows nothing of."""
+    rows = len(selection.indices)
+    result = _reopened(select(node.first, torch.from_numpy(selection.indices)), node, rows, "select")
+    ours = {
+        column.path: column
+        for column in node.columns()
+        if column.live
+        and column.rows == node.rows
+        and (
+            selection.repeats
+            if isinstance(column, RowIdsColumn)
+            else isinstance(column, ReducedColumn) and not selection.keeps_totals
+        )
+    }
+    plan = Plan()
+
+    def of_column(column: Column) -> Pending:
+        return ours[column.path].take(selection, plan) if column.path in ours else lambda: column.values[0]
+
+    return _rebuilt(result, of_column)() if ours else result.first
+
+
+def _rebuilt(node: Node, of_column: Callable[[Column], Pending]) -> Pending:
+    return assemble(node, [0], node.rows[0], functools.partial(_rebuilt, of_column=of_column), of_column)
+
+
+def _reopened(result: Any, node: Node, rows: int, method: str) -> Node:
+    """What a class's own method returned, held to the type that went in and to the row count."""
+    name = f"{type(node.first).__name__}.{method}"
     if not isinstance(result, type(node.first)):
-        problem = f"a method of {type(node.first).__name__} returned a {type(result).__name__}"
-        raise ContractError(problem, path=node.path)
-    return result
+        raise ContractError(f"{name} returned a {type(result).__name__}", path=node.path)
+    reopened = Node([result], node.container, node.rules, node.place)
+    try:
+        count_rows(reopened)
+    except ContractError as error:
+        error.problem, error.shard = f"{error.problem} (in the result of {name})", None
+        raise
+    has_tracks = any(inner.holds_tracks for inner in reopened.nodes())
+    if reopened.rows[0] != rows and any(c.per_row and c.live for c in node.columns()) and not has_tracks:
+        problem = f"{name} returned {reopened.rows[0]} rows"
+        raise ContractError(problem, path=node.path, expected=rows, found=reopened.rows[0])
+    return reopened

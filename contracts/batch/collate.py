@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ import torch
 
 from ..containers import add_container
 from ..containers.container import Container, Fields, Opened
+from ..containers.patches import patch_markers
 from ..errors import ContractError
 from ..hints.records import Declared, fields_of
+from ..hints.shapes import ArraySpec
 from ..markers.column import absence_error
 from ..markers.offsets import Offsets
 from ..markers.packed import Packed
@@ -55,7 +58,7 @@ class _OneRowContainer(Container):
         return cls is _OneRow
 
     def open(self, batch: _OneRow) -> Opened:
-        return Opened(batch, rows=1)
+        return Opened(batch, None, 1, patch_markers(batch))
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Fields:
         return fields
@@ -85,6 +88,9 @@ class _Lifter:
         markings = {
             key: self._marking(join_path(path, key), declared.get(key), inherited) for key in keys + unseen
         }
+        for key, marker in patch_markers(markings).items():
+            if key in markings:
+                markings[key] = markings[key].over(Marking(marker))
         if filled := [key for key, marking in markings.items() if marking.fill]:
             keys = [key for key in keys if key not in filled] + sorted(filled, key=str)
         columns = {
@@ -114,11 +120,8 @@ class _Lifter:
         present = [cell for cell in cells if cell is not None and cell is not _MISSING]
         is_plain = role is None or type(role) is Rows
         is_list = is_plain and bool((declared and declared.is_list) or (fill and fill.value is None))
-        opens = (
-            role is None
-            or (not is_plain and role.reaches_into_mappings())
-            or self.rules.reach_below(path, path)
-        )
+        is_named_inside = bool(present) and self.rules.reach_inside(present[0], path, path)
+        opens = role is None or (not is_plain and role.reaches_into_mappings()) or is_named_inside
         if opens and not is_list and present and all(isinstance(cell, Mapping) for cell in present):
             if not (fill or (role and not role.per_row)):
                 _require_present(cells, path, (None, _MISSING))
@@ -134,24 +137,39 @@ class _Lifter:
             return [
                 fill.cells(1) if fill and (cell is None or cell is _MISSING) else [cell] for cell in cells
             ]
-        convert = np.asarray if spec and spec.array_type is np.ndarray else torch.as_tensor
-        lifted: list[Any] = []
-        for index, cell in enumerate(cells):
-            if cell is None or cell is _MISSING:
-                lifted.append(None)
-            elif isinstance(cell, _ARRAYS) or is_declared_array:
-                array = cell if isinstance(cell, _ARRAYS) else _as_array(convert, cell, path, index)
-                lifted.append(array if isinstance(role, Packed) else array[None])
-            else:
-                lifted.append([cell])  # beside arrays, which the join reports
-        return lifted
+        if is_declared_array:
+            cells = _as_arrays(cells, spec, path)
+        return [_lifted(cell, is_packed=isinstance(role, Packed)) for cell in cells]
 
 
-def _as_array(convert: Callable[[Any], Any], cell: Any, path: str, index: int) -> Any:
-    try:
-        return convert(cell)
-    except (TypeError, ValueError, RuntimeError) as cause:
-        raise ContractError(f"is no array: {cause}", path=path, shard=index, found=show(cell)) from cause
+def _lifted(cell: Any, *, is_packed: bool) -> Any:
+    if cell is None or cell is _MISSING:
+        return None
+    if not isinstance(cell, _ARRAYS):
+        return [cell]  # beside arrays, which the join reports
+    return cell if is_packed else cell[None]
+
+
+def _as_arrays(cells: list[Any], spec: ArraySpec | None, path: str) -> list[Any]:
+    """Python numbers and lists have no dtype of their own, so all of a column's get the same."""
+    tensors = {}
+    for index, cell in enumerate(cells):
+        if not (cell is None or cell is _MISSING or isinstance(cell, _ARRAYS)):
+            try:
+                tensors[index] = torch.as_tensor(cell)
+            except (TypeError, ValueError, RuntimeError) as cause:
+                raise ContractError(
+                    f"is no array: {cause}", path=path, shard=index, found=show(cell)
+                ) from cause
+    dtypes = [tensor.dtype for tensor in tensors.values() if tensor.numel()]
+    dtypes = dtypes or [cell.dtype for cell in cells if isinstance(cell, torch.Tensor)][:1] or [torch.int64]
+    dtype = functools.reduce(torch.promote_types, dtypes)
+    if spec and not spec.allows_dtype(dtype) and spec.allows_dtype(torch.get_default_dtype()):
+        dtype = torch.get_default_dtype()
+    converted = {index: tensor.to(dtype) for index, tensor in tensors.items()}
+    if spec and spec.array_type is np.ndarray:
+        return [converted[index].numpy() if index in converted else cell for index, cell in enumerate(cells)]
+    return [converted.get(index, cell) for index, cell in enumerate(cells)]
 
 
 def _ordered_keys(rows: Sequence[Mapping[Any, Any]]) -> list[Any]:

@@ -80,7 +80,7 @@ class Node:
 
     def own_method(self, name: str) -> Any:
         """The class's own method to use, unless that method is what called us."""
-        method = self.container.own_method(type(self.first), name)
+        method = self.container.own_method(type(self.first), name, is_nested=self.place.parent is not None)
         return None if method is None or _is_running(method) else method
 
     def sibling(self, name: str) -> Column | None:
@@ -196,8 +196,17 @@ class Node:
         place = Place(path, short_path, self._weak_self, marking, schema)
         for value in {type(value): value for value in present}.values():
             container = None if is_lazy(value) else container_for(type(value))
-            if container and self._opens(container, value, place, declared):
-                return Node(values, container_for(type(present[0])) or container, self.rules, place)
+            if container is None:
+                continue
+            if not self._opens(container, value, place, declared):
+                is_shared = isinstance(role, Shared) or (role is None and not _is_per_row(value))
+                if not (
+                    is_shared and self.rules.markings and self.rules.reach_inside(value, path, short_path)
+                ):
+                    continue
+                # Only the parts that `fields` names stop being shared.
+                place = place._replace(marking=Marking(_SHARED))
+            return Node(values, container_for(type(present[0])) or container, self.rules, place)
         if role is None:
             role = _ROWS if marking.fill or not present or any(map(_is_per_row, present)) else _SHARED
         return role.column(field)
@@ -223,10 +232,7 @@ class Node:
             return (role is None or type(role) is Rows) and (
                 is_declared or is_batches or container.nests(cls)
             )
-        if self.rules.reach_below(place.path, place.short_path) and (
-            isinstance(value, Mapping) or role is None
-        ):
-            return True
+
         if role is None:
             return (
                 container.nests(cls)

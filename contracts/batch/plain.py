@@ -17,7 +17,12 @@ from ..containers import container_for
 def concat_plain(shards: Sequence[Any]) -> Any:
     cls = type(shards[0])
     container = container_for(cls)
-    if container is None or not container.is_unannotated or set(map(type, shards)) != {cls}:
+    if (
+        container is None
+        or not container.is_plain
+        or container.schema(cls)
+        or set(map(type, shards)) != {cls}
+    ):
         return None
     opened = list(map(container.open, shards))
     keys, width = list(opened[0].fields), len(opened[0].fields)

@@ -68,7 +68,9 @@ class Plan:
         if isinstance(first, torch.Tensor):
             return self._add(copies.Concat(values))
         if isinstance(first, np.ndarray):
-            return lambda: np.concatenate(values)
+            is_masked = any(hasattr(value, "mask") for value in values)
+            library: Any = np.ma if is_masked else np
+            return lambda: library.concatenate(values)
         if not is_lazy(first):
             return lambda: (tuple if isinstance(first, tuple) else list)(
                 itertools.chain.from_iterable(values)

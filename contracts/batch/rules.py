@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ..containers import container_for
 from ..errors import ContractError
 from ..hints.records import fields_of, markers_among
 from ..markers.fill import Fill
 from ..markers.marker import Marker
 from ..markers.rows import Rows
-from ..values import show
+from ..values import MAX_DEPTH, join_path, show
 
 FieldMarkers = Mapping[str, Marker | Sequence[Marker]]
 
@@ -48,7 +49,12 @@ class Rules:
     """What the caller declared for one call."""
 
     def __init__(
-        self, schema: type | None = None, fields: FieldMarkers | None = None, *, ids_may_repeat: bool = False
+        self,
+        schema: type | None = None,
+        fields: FieldMarkers | None = None,
+        *,
+        ids_may_repeat: bool = False,
+        dense_may_be_ragged: bool = True,
     ) -> None:
         if schema is not None and not (isinstance(schema, type) and fields_of(schema)):
             raise TypeError(
@@ -58,6 +64,7 @@ class Rules:
             raise TypeError(f"fields must map paths to markers, not be {show(fields)}")
         self.schema = schema
         self.ids_may_repeat = ids_may_repeat
+        self.dense_may_be_ragged = dense_may_be_ragged
         self.markings = {path: _marking(path, markers) for path, markers in fields.items()} if fields else {}
         # The most specific pattern comes first.
         self.globs = sorted(
@@ -67,14 +74,36 @@ class Rules:
     def marking(self, path: str, short_path: str) -> Marking:
         found = self.markings.get(path) or self.markings.get(short_path) or UNMARKED
         for glob in self.globs:
-            if _pattern(glob).fullmatch(path) or _pattern(glob).fullmatch(short_path):
+            if _matches(glob, path, short_path):
                 found = found.over(self.markings[glob])
         return found
 
-    def reach_below(self, path: str, short_path: str) -> bool:
-        """Whether `fields` may name something inside this field."""
-        prefixes = (f"{path}.", f"{short_path}.")
-        return any(known.startswith(prefixes) or known.startswith("*.") for known in self.markings)
+    def reach_inside(self, value: Any, path: str, short_path: str, depth: int = 0) -> bool:
+        """Whether `fields` names something inside this value."""
+        if any(known.startswith((f"{path}.", f"{short_path}.")) for known in self.markings):
+            return True
+        container = container_for(type(value)) if self.globs and depth < MAX_DEPTH else None
+        if container is None or container.is_positional:
+            return False
+        for key, item in container.open(value).fields.items():
+            paths = join_path(path, key), join_path(short_path, key)
+            # A glob that matches the value itself, such as "*", says nothing more about its parts.
+            if any(_matches(glob, *paths) and not _matches(glob, path, short_path) for glob in self.globs):
+                return True
+            if item is not value and self.reach_inside(item, *paths, depth + 1):
+                return True
+        return False
+
+    def summary(self) -> frozenset[str]:
+        """What was declared, in a form that is the same in every process."""
+        named = {
+            f"{path}: {type(m).__name__}" for path, marking in self.markings.items() for m in marking if m
+        }
+        return frozenset(named | ({f"schema {self.schema.__name__}"} if self.schema else set()))
+
+
+def _matches(glob: str, path: str, short_path: str) -> bool:
+    return bool(_pattern(glob).fullmatch(path) or _pattern(glob).fullmatch(short_path))
 
 
 def _marking(path: object, given: object) -> Marking:

@@ -35,6 +35,7 @@ class Signature:
     _type_name: str
     _fields: dict[Hashable, Any]
     _markers: dict[Hashable, Marker]
+    _declared: frozenset[str]
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{key}: {self._show(key)}" for key in self._fields)
@@ -62,6 +63,10 @@ def require_joinable(shards: Iterable[Any], rules: Rules) -> None:
     """`check_shards`, whatever the mode."""
     shards = as_shard_list(shards)
     if any(isinstance(shard, Signature) for shard in shards):
+        for shard, batch in enumerate(shards):
+            if isinstance(batch, Signature) and (missed := rules.summary() - batch._declared):
+                problem = f"this Signature was made without {', '.join(sorted(missed))}"
+                raise ContractError(problem, shard=shard, fix="give describe the same schema and fields")
         shards = [
             batch if isinstance(batch, Signature) else signature_of(parse_one(batch, rules, shard))
             for shard, batch in enumerate(shards)
@@ -79,7 +84,9 @@ def signature_of(node: Node) -> Signature:
         elif child.live:
             value, marker = child.describe()
             fields[key], markers[key] = _portable(value), marker or _Outlined()
-    return Signature(node.rows[0], node.container.type_name(node.first), fields, markers)
+    return Signature(
+        node.rows[0], node.container.type_name(node.first), fields, markers, node.rules.summary()
+    )
 
 
 def _portable(value: Any) -> Any:

@@ -13,7 +13,7 @@ import torch
 
 from ..containers import container_for
 from ..containers.tuples import Unfused
-from ..errors import ContractError
+from ..errors import ContractError, check_all, faults_of
 from ..hints.records import fields_of
 from ..hints.scope import Array, Scope
 from ..markers.column import Column, absence_error
@@ -31,11 +31,7 @@ def parse(shards: Iterable[Any], rules: Rules) -> Node:
     """Check each shard, and that all can be joined."""
     root = open_root(as_shard_list(shards), rules)
     check_each(root)
-    for node in root.nodes():
-        _compare_presence(node)
-        for child in node.children.values():
-            if isinstance(child, Column):
-                child.compare()
+    check_all(_compare, [part for node in root.nodes() for part in node.children.values()])
     return root
 
 
@@ -45,7 +41,8 @@ def parse_one(batch: Any, rules: Rules, shard: int | None = None) -> Node:
         root = open_root([batch], rules)
         check_each(root)
     except ContractError as error:
-        error.shard = shard
+        for fault in faults_of(error):
+            fault.shard = shard
         raise
     return root
 
@@ -72,18 +69,28 @@ def check_each(root: Node, *, annotations: bool = True) -> None:
     columns = [column for column in root.columns() if type(column) is not DenseColumn]
     with prefetch(device_offsets(columns)):
         count_rows(root)
-        for column in columns:
-            for shard in column.live:
-                try:
-                    column.check(shard)
-                except ContractError as error:
-                    error.shard = shard
-                    raise
+        check_all(_check_column, columns)
     for node in root.nodes():
         if annotations and node.declared:
             _check_annotations(node)
         if node.container.is_positional and not (node.holds_tracks or isinstance(node.first, Unfused)):
             _require_same_ids(node)
+
+
+def _check_column(column: Column) -> None:
+    for shard in column.live:
+        try:
+            column.check(shard)
+        except ContractError as error:
+            error.shard = shard
+            raise
+
+
+def _compare(part: Node | Column) -> None:
+    if isinstance(part, Column):
+        part.compare()
+    else:
+        _compare_presence(part)
 
 
 def _check_annotations(node: Node) -> None:
@@ -168,8 +175,7 @@ def _require_same_ids(node: Node) -> None:
 def _compare_presence(node: Node) -> None:
     """Report a missing nested batch as one field, not as the first field inside it."""
     parent = node.place.parent
-    if parent is None:
-        return
+    assert parent is not None
     lacking = [shard for shard, batch in enumerate(node.batches) if batch is None and parent.rows[shard]]
     if lacking and (needed := [c for c in node.columns() if c.live and not c.may_be_absent]):
         holder = needed[0].live[0]

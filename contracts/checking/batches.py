@@ -12,7 +12,7 @@ from ..batch.node import Node, open_root, short_key
 from ..batch.rules import Rules
 from ..batch.tree import check_each, device_offsets
 from ..containers import container_for
-from ..errors import ContractError
+from ..errors import ContractError, check_all, faults_of
 from ..hints.records import Declared
 from ..hints.scope import Scope
 from ..markers.marker import Marker
@@ -29,7 +29,8 @@ def _errors_under(path: str) -> Iterator[None]:
     try:
         yield
     except ContractError as error:
-        error.path, error.shard = join_path(path, error.path), None
+        for fault in faults_of(error):
+            fault.path, fault.shard = join_path(path, fault.path), None
         raise
 
 
@@ -77,6 +78,7 @@ class RecordCheck(Check):
         self.own_names: frozenset[str] = frozenset()
         self.quick: Callable[[Any], tuple[Any, ...] | None] | None = None
         self.quick_names: tuple[str, ...] = ()
+        self.of_subclass: Callable[[type], Check] | None = None
 
     def fits(self, value: Any) -> bool:
         if self.instance_of is not None:
@@ -91,6 +93,13 @@ class RecordCheck(Check):
         super().check(value, path, at)
         require_shallow(path, at)
         if (
+            self.of_subclass is not None
+            and type(value) is not self.instance_of
+            and not torch.compiler.is_compiling()
+        ):
+            self.of_subclass(type(value)).check(value, path, at)
+            return
+        if (
             self.quick is not None
             and not torch.compiler.is_compiling()
             and self._passes_quickly(value, path, at)
@@ -103,20 +112,20 @@ class RecordCheck(Check):
         rules = None if at.in_tree or is_cell else self.rules
         in_batch, in_tree = at.in_batch or rules is not None, at.in_tree or rules is not None
         inside = Context(at.run, scope, self.own_names | at.linkable, in_batch, in_tree, at.depth + 1)
-        for name, check, declared in self.fields:
-            field = fields.get(name)
-            if name not in fields and not declared.may_be_absent:
-                raise ContractError(
-                    f"is missing from {self.text}", path=join_path(path, name), expected=check.text
-                )
-            if (
-                field is not None
-                or declared.resolved.problem
-                or (name in fields and not declared.may_be_none)
-            ):
-                check.check(field, join_path(path, name), inside)
+        check_all(lambda field: self._check_field(*field, fields, path, inside), self.fields)
         if rules is not None:
             check_rows(value, rules, path, inside, has_hints=bool(self.fields))
+
+    def _check_field(
+        self, name: str, check: Check, declared: Declared, fields: Mapping[Any, Any], path: str, at: Context
+    ) -> None:
+        if name not in fields and not declared.may_be_absent:
+            raise ContractError(
+                f"is missing from {self.text}", path=join_path(path, name), expected=check.text
+            )
+        value = fields.get(name)
+        if value is not None or declared.resolved.problem or (name in fields and not declared.may_be_none):
+            check.check(value, join_path(path, name), at)
 
     def _passes_quickly(self, value: Any, path: str, at: Context) -> bool:
         assert self.quick is not None

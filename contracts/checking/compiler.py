@@ -15,6 +15,7 @@ from beartype.roar import BeartypeException
 
 from ..batch.rules import Rules
 from ..containers import container_for
+from ..containers.container import comes_from, per_class
 from ..hints.records import as_record, declares_batch, fields_of, markers_among
 from ..hints.resolve import Recursive, Resolved, is_union, resolve
 from ..hints.shapes import ArraySpec, is_array_annotation
@@ -92,6 +93,9 @@ class Compiler:
             and (collection := self._collection(origin, arguments, text))
         ):
             return collection
+        if type(hint) is type(torch.LongTensor):
+            # By convention on any device, and FloatTensor of any precision, which isinstance denies.
+            return InstanceCheck((torch.Tensor,), text)
         if origin is None and isinstance(hint, type) and not getattr(hint, "_is_protocol", False):
             return InstanceCheck(_NUMBERS.get(hint, (hint,)), text)
         return BeartypeCheck(hint, text)
@@ -134,6 +138,9 @@ class Compiler:
     def _has_checked_fields(self, cls: type) -> bool:
         """Other classes' annotations, a library's configuration say, are often not meant to be enforced."""
         fields = fields_of(cls, self.local_names)
+        if comes_from(cls, "transformers", "ModelOutput") and IS_CHECKED not in vars(cls):
+            # Its bare tensors and tuples of layers are no batch.
+            return any(field.markers or field.spec for field in fields.values())
         return (
             typing_extensions.is_typeddict(cls)
             or IS_CHECKED in vars(cls)
@@ -155,6 +162,7 @@ class Compiler:
             check = self._records[cls] = RecordCheck(cls.__name__, instance_of, rules)
             self._add_fields(check, cls)
             quick_record(check, cls)
+            check.of_subclass = record_check if instance_of else None
         return self._records[cls]
 
     def schema(self, schema: Schema, container: Check = ANYTHING) -> RecordCheck:
@@ -162,7 +170,12 @@ class Compiler:
         cls = schema.cls
         if cls is not None:
             fields_of(cls, self.local_names)
-        check = RecordCheck(cls.__name__ if cls else "a batch", None, Rules(cls, schema.fields), container)
+        check = RecordCheck(
+            cls.__name__ if cls else "a batch",
+            None,
+            Rules(cls, schema.fields, dense_may_be_ragged=False),
+            container,
+        )
         if cls is not None:
             self._add_fields(check, cls)
         return check
@@ -173,11 +186,18 @@ class Compiler:
         check.own_names = frozenset().union(*(field.names for _, field, _ in check.fields))
 
 
+@per_class
+def record_check(cls: type) -> Check:
+    """The check of a class that no hint named, such as an argument's subclass."""
+    return Compiler().record(cls)
+
+
 def _has_rows(cls: type) -> bool:
-    """Weights of shapes "i o" and "o" are no batch of rows: with no marker, unlike first axes say so."""
+    """Weights of shapes "i o" and "o" are no batch of rows, where those annotations are all that is said."""
     fields = fields_of(cls).values()
     first_axes = {field.spec.axes[0][:2] for field in fields if field.spec and field.spec.axes}
-    return len(first_axes) <= 1 or any(field.markers for field in fields)
+    has_unshaped_rows = any(field.is_list or (field.holds_arrays and not field.spec) for field in fields)
+    return len(first_axes) <= 1 or has_unshaped_rows or any(field.markers for field in fields)
 
 
 def _union(options: list[Check]) -> Check:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 
+from ..errors import check_all
 from ..hints.scope import Scope
 from ..offsets import prefetch
 
@@ -27,8 +28,7 @@ class Run:
         if self.waiting:
             offsets, waiting, self.offsets, self.waiting = self.offsets, self.waiting, [], []
             with prefetch(offsets):
-                for work in waiting:
-                    work()
+                check_all(lambda work: work(), waiting)
 
     def finish(self) -> None:
         self.flush()

@@ -18,7 +18,7 @@ from ..hints.records import Declared
 from ..hints.resolve import Resolved, own_annotations, resolve
 from ..hints.scope import Binding, Scope
 from ..markers.offsets import Offsets
-from ..modes import Mode, outside_trace, report
+from ..modes import Checker, Mode
 from .checks import ANYTHING, BrokenCheck, Check, ItemsCheck, MappingCheck
 from .compiler import Compiler
 from .context import Context, Run
@@ -49,7 +49,7 @@ class _Compiled:
     quick_names: tuple[tuple[str, str], ...] = ()
 
 
-class Contract:
+class Contract(Checker):
     def __init__(
         self,
         function: Callable[..., Any],
@@ -57,9 +57,8 @@ class Contract:
         frames: Sequence[types.FrameType],
         owner: dict[str, type],
     ) -> None:
+        super().__init__(getattr(function, "__qualname__", repr(function)), mode)
         self.function = function
-        self.name = getattr(function, "__qualname__", repr(function))
-        self.mode = mode
         self.frames = frames
         self.owner = owner
         self.hints: dict[str, Resolved] = {}
@@ -78,6 +77,7 @@ class Contract:
         return {"function": self.function, "name": self.name, "mode": self.mode, "hints": self.hints}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__init__(state["name"], state["mode"])
         vars(self).update(state, frames=(), owner={})
         self._reset()
 
@@ -109,7 +109,7 @@ class Contract:
         )
 
     def check_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Scope:
-        _compile_outside_trace(self)
+        self.compile_now()
         compiled = self.compiled
         assert compiled is not None
         if not torch.compiler.is_compiling():
@@ -131,7 +131,7 @@ class Contract:
         """Each result starts from what the arguments bound: a generator's items may differ."""
         compiled = self.compiled
         assert compiled is not None
-        if (check := compiled.results.get(kind)) is None:
+        if (check := compiled.results.get(kind)) is None or value is NotImplemented:
             return
         scope, run = Scope(compiled.names, bound.arguments if isinstance(bound, Scope) else {}), Run()
         if isinstance(bound, Scope):
@@ -148,12 +148,7 @@ class Contract:
         try:
             work(*args)
         except ContractError as error:
-            report(self, self.name, error)
-
-
-@outside_trace
-def _compile_outside_trace(contract: Contract) -> None:
-    contract.compile()
+            self.report(error)
 
 
 def _compile(
@@ -202,12 +197,18 @@ def _header(signature: inspect.Signature, code: Code) -> str:
     return str(inspect.Signature(parameters))[1:-1]
 
 
+def _is_generator(function: Callable[..., Any]) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
 def _result_hints(function: Callable[..., Any], hints: Mapping[str, Resolved]) -> dict[str, Resolved]:
     result = hints.get("return")
     if result is None:
         return {}
-    if result.problem or not (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)):
+    if result.problem or not _is_generator(inspect.unwrap(function)):
         return {"return": result}
+    if not _is_generator(function):
+        return {}  # the hint is that of the generator inside a context manager
     arguments = get_args(result.hint)
     kinds = {"yield": arguments[0]} if arguments else {}
     if get_origin(result.hint) is collections.abc.Generator and len(arguments) == 3:

@@ -15,7 +15,7 @@ from ..hints.records import as_record, fields_of
 from ..hints.resolve import resolve
 from ..hints.scope import Scope
 from ..hints.shapes import is_array_annotation
-from ..modes import Mode, outside_trace, report, report_to_caller
+from ..modes import Checker, Mode, report_to_caller
 from .batches import RecordCheck
 from .checks import Check
 from .compiler import Compiler
@@ -30,7 +30,7 @@ _checks_by_class: dict[type, Check] = {}
 def check(value: T, hint: Any = None, *, fields: FieldMarkers | None = None) -> T:
     """Hold a value to a hint, or a batch to its own annotations and to `fields`. Returns the value.
 
-    A TypedDict, or any class given for a value that is not of that class, serves as the batch's schema.
+    A TypedDict or a plain annotated class serves as the schema of any container.
     """
     caller = sys._getframe(1)
     report_to_caller(lambda: check_value(_check_for(value, hint, fields, caller), value))
@@ -77,7 +77,7 @@ def defining_frames(frame: types.FrameType | None) -> list[types.FrameType]:
     return frames
 
 
-class InstanceContract:
+class InstanceContract(Checker):
     """What the instances of one checked class must keep."""
 
     def __init__(self, cls: type, mode: Mode | None, frames: Sequence[types.FrameType]) -> None:
@@ -89,7 +89,8 @@ class InstanceContract:
         return self.cls, self.mode
 
     def __setstate__(self, state: tuple[type, Mode | None]) -> None:
-        self.cls, self.mode = state
+        self.cls, mode = state
+        super().__init__(self.cls.__name__, mode)
         self.frames = ()
         self.is_complete = False
 
@@ -104,13 +105,8 @@ class InstanceContract:
         quick = self.record.quick if self.is_complete else None
         if quick is not None and quick(instance) is not None:
             return
-        _compile(self)
+        self.compile_now()
         try:
             check_value(self.record, instance)
         except ContractError as error:
-            report(self, self.cls.__name__, error)
-
-
-@outside_trace
-def _compile(contract: InstanceContract) -> None:
-    contract.compile()
+            self.report(error)

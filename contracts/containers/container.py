@@ -42,8 +42,8 @@ class Container:
     is_positional: ClassVar[bool] = False
     """Whether its items are batches that each get the whole of `schema` and `fields`."""
 
-    is_unannotated: ClassVar[bool] = False
-    """Whether it has no schema and no methods of its own, so that only its values say how it joins."""
+    is_plain: ClassVar[bool] = False
+    """Whether, given no schema and no markers, its values alone say how it joins."""
 
     def accepts(self, cls: type) -> bool:
         raise NotImplementedError
@@ -63,7 +63,7 @@ class Container:
         """The class whose annotations describe the fields."""
         return None
 
-    def own_method(self, cls: type, name: str) -> Any:
+    def own_method(self, cls: type, name: str, *, is_nested: bool) -> Any:
         """The class's own "concat" or "select", where that must be used in place of ours."""
         return None
 

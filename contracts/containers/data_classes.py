@@ -5,51 +5,20 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-import types
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any
 
-import torch
-
-from ..errors import ContractError
-from ..hints.records import declares_batch, fields_of
+from ..hints.records import declares_batch
+from ..markers.derived import RECOMPUTE, Derived, construct
 from ..values import is_lazy, leading_size
 from .container import Container, Fields, Opened, per_class
 
 
-class _Layout(NamedTuple):
-    names: tuple[str, ...]
-    # The unmarked attributes outside __init__ that __post_init__ mentions: it can work them out again.
-    derivable: frozenset[str]
-    post_init_arguments: tuple[Any, ...]
-
-
 @per_class
-def _layout(cls: Any) -> _Layout:
+def _field_names(cls: Any) -> tuple[tuple[str, ...], frozenset[str]]:
+    """All fields, and those that the constructor takes."""
     fields = dataclasses.fields(cls)
-    names = tuple(field.name for field in fields)
-    hooks = [
-        inspect.unwrap(vars(base)["__post_init__"]) for base in cls.__mro__ if "__post_init__" in vars(base)
-    ]
-    init_vars = len(inspect.signature(hooks[0]).parameters) - 1 if hooks else 0
-    pseudo_fields = [field for name, field in cls.__dataclass_fields__.items() if name not in names]
-    arguments = tuple(field.default for field in pseudo_fields if "InitVar" in str(field.type))[:init_vars]
-    if any(argument is dataclasses.MISSING for argument in arguments):
-        return _Layout(names, frozenset(), ())
-    codes = [hook.__code__ for hook in hooks]
-    mentioned = {
-        word for code in codes for word in (*code.co_names, *code.co_consts) if isinstance(word, str)
-    }
-    carried = {
-        field.name for field in fields if field.init or field.metadata or fields_of(cls)[field.name].markers
-    }
-    return _Layout(names, frozenset(mentioned - carried), arguments)
-
-
-def overrides(cls: type, name: str) -> bool:
-    """Whether `name` is more than what a base class without fields gives to all its subclasses."""
-    owners = [base for base in cls.__mro__ if name in vars(base)]
-    return len(owners) > 1 or any(vars(owner).get("__dataclass_fields__") for owner in owners)
+    return tuple(field.name for field in fields), frozenset(field.name for field in fields if field.init)
 
 
 class DataclassContainer(Container):
@@ -60,58 +29,46 @@ class DataclassContainer(Container):
 
     def open(self, batch: Any) -> Opened:
         cls = type(batch)
-        names, derivable, _ = _layout(cls)
+        names, given = _field_names(cls)
         fields = {name: getattr(batch, name, None) for name in names}
-        extras = getattr(batch, "__dict__", {})
-        if len(extras) > len(fields) or (extras and derivable):
-            fields |= {name: value for name, value in extras.items() if _is_data(cls, name, derivable)}
-        derived = [name for name in derivable if name in fields and not _has_rows(fields[name])]
-        for name in derived:
-            del fields[name]
-        return Opened(fields, (cls, {name: getattr(batch, name, None) for name in derived}))
+        for name, value in getattr(batch, "__dict__", {}).items():
+            if name not in fields and not _is_cache(cls, name):
+                fields[name] = value
+        if len(fields) == len(given):
+            return Opened(fields, cls)
+        derived, has_post_init = Derived(batch), hasattr(cls, "__post_init__")
+        unrowed = [name for name, value in fields.items() if name not in given and not _has_rows(value)]
+        return Opened(
+            fields, cls, None, {name: derived for name in unrowed if has_post_init or name[0] == "_"}
+        )
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
-        cls, derived = context
-        batch = object.__new__(cls)
-        _assign(batch, derived | fields)
-        if derived:
-            tensors = {n: v for n, v in fields.items() if type(v) is torch.Tensor and not v.is_inference()}
-            versions = {name: tensor._version for name, tensor in tensors.items()}
-            batch.__post_init__(*_layout(cls).post_init_arguments)
-            for name, tensor in tensors.items():
-                if tensor._version != versions[name]:
-                    problem = (
-                        f"{cls.__name__}.__post_init__ changes it in place, so it cannot run a second time"
-                    )
-                    raise ContractError(
-                        problem, path=name, fix=f"assign a new tensor, or mark {', '.join(derived)}"
-                    )
-            _assign(batch, fields)
+        batch = object.__new__(context)
+        stale = [name for name, value in fields.items() if value is RECOMPUTE]
+        fresh = construct(context, fields, stale[0]) if stale and hasattr(context, "__post_init__") else batch
+        for name, value in fields.items():
+            if value is not RECOMPUTE:
+                object.__setattr__(batch, name, value)
+            elif hasattr(fresh, name):
+                object.__setattr__(batch, name, getattr(fresh, name))
         return batch
 
     def nests(self, cls: type) -> bool:
-        return declares_batch(cls) or self.own_method(cls, "concat") is not None
+        return declares_batch(cls) or self.own_method(cls, "concat", is_nested=True) is not None
 
     def schema(self, cls: type) -> type:
         return cls
 
-    def own_method(self, cls: type, name: str) -> Any:
-        if not isinstance(inspect.getattr_static(cls, "concat", None), (classmethod, staticmethod)):
-            return None
-        method = getattr(cls, name, None)
-        return method if isinstance(method, (types.FunctionType, types.MethodType)) else None
+    def own_method(self, cls: type, name: str, *, is_nested: bool) -> Any:
+        is_unbound = isinstance(inspect.getattr_static(cls, name, None), (classmethod, staticmethod))
+        return getattr(cls, name) if name == "concat" and is_nested and is_unbound else None
 
 
-def _is_data(cls: type, name: str, derivable: frozenset[str]) -> bool:
-    """Attributes beside the fields travel too, except private ones and cached properties."""
-    is_cache = isinstance(getattr(cls, name, None), functools.cached_property)
-    return name in derivable or not (is_cache or name.startswith("_"))
+def _is_cache(cls: type, name: str) -> bool:
+    return name.startswith("__") or isinstance(getattr(cls, name, None), functools.cached_property)
 
 
 def _has_rows(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return any(leading_size(item) is not None for item in value.values())
     return is_lazy(value) or (not isinstance(value, tuple) and leading_size(value) is not None)
-
-
-def _assign(batch: object, fields: Fields) -> None:
-    for name, value in fields.items():
-        object.__setattr__(batch, name, value)

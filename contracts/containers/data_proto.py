@@ -7,16 +7,18 @@ import functools
 from collections.abc import Collection
 from typing import Any
 
+from ..errors import ContractError
 from ..markers.marker import Marker
 from ..markers.reduced import Reduced
 from ..markers.rows import WideningRows
+from ..markers.shared import Shared
 from ..values import object_array
-from .container import BROADCAST, Container, Fields, Opened, Sectioned
+from .container import Container, Fields, Opened, Sectioned
 from .tensor_dicts import TensorDictContainer
 
 _SECTIONS = ("batch", "non_tensor_batch", "meta_info")
 _METRICS = Sectioned("meta_info", "metrics")
-_COLUMN, _COLLECTED = WideningRows(), Reduced("collect")
+_COLUMN, _SHARED, _COLLECTED = WideningRows(), Shared(), Reduced("collect")
 _TENSORS = TensorDictContainer()
 _key = functools.lru_cache(maxsize=4096, typed=True)(Sectioned)
 
@@ -31,7 +33,7 @@ class DataProtoContainer(Container):
         tensors = Opened({}) if batch.batch is None else _TENSORS.open(batch.batch)
         fields = {_key("batch", name): value for name, value in tensors.fields.items()}
         markers: dict[Any, Marker] = {_key("batch", name): value for name, value in tensors.markers.items()}
-        for section, marker in (("non_tensor_batch", _COLUMN), ("meta_info", BROADCAST)):
+        for section, marker in (("non_tensor_batch", _COLUMN), ("meta_info", _SHARED)):
             for name, value in (getattr(batch, section) or {}).items():
                 key = _key(section, name)
                 fields[key], markers[key] = value, marker
@@ -42,16 +44,16 @@ class DataProtoContainer(Container):
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         sections: dict[str, Fields] = {section: {} for section in _SECTIONS}
         for key, value in fields.items():
-            is_per_row = key not in unrowed and value is not None
-            if key.section == "batch":
-                sections["batch"][key.name] = value
-            elif is_per_row:
-                sections["non_tensor_batch"][key.name] = (
-                    object_array(value) if isinstance(value, list) else value
+            section = sections[key.section]
+            if key.section != "non_tensor_batch":
+                # A copy, since trainers write to the dicts in meta_info.
+                section[key.name] = copy.copy(value) if type(value) is dict else value
+            elif key in unrowed:
+                raise ContractError(
+                    "non_tensor_batch holds only per-row columns", path=str(key), fix="use meta_info"
                 )
-            else:
-                # Only meta_info can hold what has no rows. A copy, since trainers write to it.
-                sections["meta_info"][key.name] = copy.copy(value) if isinstance(value, dict) else value
+            elif value is not None:
+                section[key.name] = object_array(value) if isinstance(value, list) else value
         tensors, template = sections.pop("batch"), context.batch
         if template is None and tensors:
             from tensordict import TensorDict

@@ -25,7 +25,8 @@ class ExperienceContainer(DataclassContainer):
         return dataclasses.is_dataclass(cls) and bool(_markers(cls))
 
     def open(self, batch: Any) -> Opened:
-        return super().open(batch)._replace(markers=_markers(type(batch)))
+        opened = super().open(batch)
+        return opened._replace(markers={**opened.markers, **_markers(type(batch))})
 
     def nests(self, cls: type) -> bool:
         return True

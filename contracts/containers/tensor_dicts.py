@@ -18,7 +18,7 @@ _PLAIN = {torch.Tensor}
 
 
 class TensorDictContainer(Container):
-    is_unannotated = True
+    is_plain = True
 
     def accepts(self, cls: type) -> bool:
         return comes_from(cls, "tensordict", "TensorDictBase") and not getattr(cls, "_is_non_tensor", False)
@@ -42,6 +42,10 @@ class TensorDictContainer(Container):
                 if value.data is not None:
                     markers[key] = BROADCAST
         return Opened(fields, batch, rows, markers)
+
+    def type_name(self, batch: Any) -> str:
+        # A lazy one comes out of every operation as a plain one.
+        return "TensorDict" if self.schema(type(batch)) is None else super().type_name(batch)
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         from tensordict import TensorDict
@@ -81,8 +85,6 @@ def _entry(value: Any, size: torch.Size, is_unrowed: bool, device: torch.device 
 
 
 class TensorClassContainer(TensorDictContainer):
-    is_unannotated = False
-
     def accepts(self, cls: type) -> bool:
         return getattr(cls, "_is_tensorclass", False) and not getattr(cls, "_is_non_tensor", False)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -15,7 +16,7 @@ from ..markers.shared import Shared
 from ..markers.tracks import Tracks
 from ..values import is_lazy
 from .container import Fields, Opened, per_class
-from .data_classes import DataclassContainer, overrides
+from .data_classes import DataclassContainer
 
 _OFFSETS = "_packed_cu_seqlens"
 _ROWS, _TRACKS = Rows(), Tracks()
@@ -42,13 +43,30 @@ def _markers(cls: Any) -> dict[str, Marker]:
     return markers | {_OFFSETS: Offsets()} if "PACKED" in kinds.values() else markers
 
 
+def overrides(cls: type, name: str) -> bool:
+    """Whether `name` is more than what a base class without fields gives to all its subclasses."""
+    owners = [base for base in cls.__mro__ if name in vars(base)]
+    return len(owners) > 1 or any(vars(owner).get("__dataclass_fields__") for owner in owners)
+
+
+def _counts_items(batch: Any, name: str) -> bool:
+    """Whether `batch_size` is the length of a list, which then holds a cell per row, and not tracks."""
+    items = getattr(batch, name)
+    if isinstance(items, Mapping) or batch.batch_size != len(items):
+        return False
+    longer = copy.copy(batch)
+    object.__setattr__(longer, name, [*items, items[-1]])
+    return bool(longer.batch_size == len(items) + 1)
+
+
 class UniRLContainer(DataclassContainer):
     def accepts(self, cls: type) -> bool:
         return dataclasses.is_dataclass(cls) and any(map(_kind, dataclasses.fields(cls)))
 
     def open(self, batch: Any) -> Opened:
         cls = type(batch)
-        opened, markers = super().open(batch), _markers(cls)
+        opened = super().open(batch)
+        markers = {**opened.markers, **_markers(cls)}
         fields = (
             {**opened.fields, _OFFSETS: getattr(batch, _OFFSETS, None)}
             if _OFFSETS in markers
@@ -59,7 +77,11 @@ class UniRLContainer(DataclassContainer):
             return Opened(fields, opened.context, None, markers)
         # A class whose only rows are those of the batches it holds counts them its own way: they are tracks.
         per_row = [name for name, marker in markers.items() if marker.per_row]
-        if len(per_row) == 1 and self._holds_batches(fields.get(per_row[0])):
+        if (
+            len(per_row) == 1
+            and self._holds_batches(fields.get(per_row[0]))
+            and not _counts_items(batch, per_row[0])
+        ):
             markers = markers | {per_row[0]: _TRACKS}
         return Opened(fields, opened.context, int(batch.batch_size), markers)
 
@@ -81,5 +103,5 @@ class UniRLContainer(DataclassContainer):
     def nests(self, cls: type) -> bool:
         return True
 
-    def own_method(self, cls: type, name: str) -> Any:
+    def own_method(self, cls: type, name: str, *, is_nested: bool) -> Any:
         return getattr(cls, name) if overrides(cls, name) else None

@@ -55,7 +55,8 @@ class Column:
 
     @property
     def may_be_absent(self) -> bool:
-        return self.field.fill is not None
+        # A class that joins itself would never see the fill.
+        return self.field.fill is not None and not self.field.parent.joins_itself
 
     def counts(self) -> list[int | None]:
         """The row count that each shard's value claims. An empty list claims none: it may mean absent."""

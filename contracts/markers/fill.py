@@ -64,6 +64,8 @@ def exact_scalar(value: Any, template: Any, path: str, shard: int | None) -> Any
             )
         given = value.tolist() if hasattr(value, "tolist") else value
         rounds = value is not None and not isinstance(value, str) and ("float" in name or "complex" in name)
+        if rounds and not _is_finite(result) and _is_finite(torch.as_tensor(given, dtype=torch.complex128)):
+            raise OverflowError
         if rounds or name == "object_" or result.tolist() == given:
             return result.to(template.device) if isinstance(result, torch.Tensor) else result
     except (TypeError, ValueError, RuntimeError, OverflowError):
@@ -76,3 +78,7 @@ def exact_scalar(value: Any, template: Any, path: str, shard: int | None) -> Any
         found=show(value),
         fix="give a value that the dtype holds, or keep the field as a per-row list",
     )
+
+
+def _is_finite(array: Any) -> bool:
+    return bool(np.isfinite(np.array(array.tolist())).all())

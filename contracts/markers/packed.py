@@ -79,7 +79,7 @@ class PackedColumn(Column):
         if callable(self.marker.lengths):
             try:
                 given = self.marker.lengths(self.field.parent.batches[shard])
-            except (KeyError, AttributeError, TypeError, IndexError) as cause:
+            except Exception as cause:
                 raise self.error(f"its lengths function failed with {cause!r}", shard) from cause
         else:
             given = cutter.values[shard] if cutter else None
@@ -90,6 +90,8 @@ class PackedColumn(Column):
         return host_ints(as_integer_tensor(given, cutter.path if cutter else f"lengths of {self.path}"))
 
     def check(self, shard: int) -> None:
+        if shard in self.lengths:  # filled to fit
+            return
         size = leading_size(self.values[shard])
         lengths = self._read_lengths(shard) if size or self.rows[shard] else np.zeros(0, dtype=np.int64)
         name = self.marker.offsets or self.marker.lengths
@@ -112,9 +114,8 @@ class PackedColumn(Column):
 
     def filled(self, shard: int, fill: Fill) -> Any:
         lengths = self._read_lengths(shard)
-        return fill.like(
-            self.values[self.live[0]], 0 if lengths is None else int(lengths.sum()), self.path, shard
-        )
+        self.lengths[shard] = np.zeros(self.rows[shard], dtype=np.int64) if lengths is None else lengths
+        return fill.like(self.values[self.live[0]], int(self.lengths[shard].sum()), self.path, shard)
 
     def compare(self) -> None:
         if cutter := self._cutter():

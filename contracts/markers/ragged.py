@@ -56,6 +56,8 @@ class RaggedColumn(Column):
         if not layout.is_jagged(value):
             if not isinstance(value, torch.Tensor):
                 raise self.error("is not a tensor", shard, expected="a jagged tensor", found=show(value))
+            if self.dim is not None and not self.field.parent.rules.dense_may_be_ragged:
+                raise layout.not_jagged(value, self.path)
             if self.dim is None:
                 problem = f"is dense in shard {shard}, but jagged in another"
                 raise self.error(

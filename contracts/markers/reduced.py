@@ -71,9 +71,11 @@ class ReducedColumn(Column):
             raise self.error(
                 f"has no {self.how}", shard, expected="a number or array", found=show(value), fix=fix
             )
-        if isinstance(value, torch.Tensor) and self.how == "mean" and not value.is_floating_point():
+        is_whole = isinstance(value, torch.Tensor) and not value.is_floating_point()
+        is_bool = dtype_name(getattr(value, "dtype", None)) in ("bool", "bool_")
+        if (self.how == "mean" and is_whole) or (self.how == "sum" and is_bool):
             fix = "cast it where it is produced; nothing is promoted"
-            raise self.error("the mean needs a floating dtype", shard, found=show(value), fix=fix)
+            raise self.error(f"its dtype cannot hold a {self.how}", shard, found=show(value), fix=fix)
 
     def traits(self, shard: int) -> Traits:
         value = self.values[shard]

@@ -139,3 +139,17 @@ def test_as_the_collate_fn_of_worker_processes(start_method):
         )
     with pytest.raises(ContractError, match="'u0' repeats"):
         next(batches)
+
+
+def test_python_numbers_in_one_column_get_one_dtype():
+    class Scored(TypedDict):
+        reward: Float[Tensor, " b"]
+        tokens: Annotated[Tensor, Ragged(1)]
+
+    for rewards in ([1, 0.5], [1, 0]):
+        rows = [
+            {"reward": reward, "tokens": tokens} for reward, tokens in zip(rewards, ([], [1, 2]), strict=True)
+        ]
+        batch = collate(rows, schema=Scored)
+        assert (batch["reward"].dtype, batch["tokens"].dtype) == (torch.float32, torch.int64)
+        assert batch["reward"].tolist() == rewards

@@ -450,3 +450,42 @@ def test_the_result_shares_no_rows_with_a_single_shard():
 def test_misuse_is_named(call, error, match):
     with pytest.raises(error, match=match):
         call()
+
+
+def test_a_pattern_reaches_only_the_parts_of_a_shared_object_that_it_names():
+    def shards(*indices):
+        return [{"x": ones(2), "sampling": Sampling([0, index], float(n))} for n, index in enumerate(indices)]
+
+    rejects(shards(1, 2), "1 != 2", "sampling.sde_indices[1]", 1, fields={"*.seconds": Reduced("max")})
+    for fields in (
+        {"*.temperature": Reduced("max")},
+        {"sampling": Shared(), "sampling.temperature": Reduced("max")},
+    ):
+        assert merges(shards(1, 1), fields=fields)["sampling"] == Sampling([0, 1], 1.0)
+        rejects(shards(1, 2), "1 != 2", "sampling.sde_indices[1]", 1, fields=fields)
+
+
+def test_a_signature_cannot_take_new_markers():
+    batch, fields = {"uid": ["a"]}, {"uid": RowIds()}
+    with refused("made without uid: RowIds", "", 0):
+        check_shards([describe(batch)] * 2, fields=fields)
+
+
+def test_values_that_would_change_silently():
+    half = {"x": ones(1), "y": ones(1, 1).half()}
+    with refused("not a value of float16", "y", 1):
+        concat([half, {"x": ones(1)}], fields={"y": Fill(-1e9)})
+    with refused("not a value of float16", "y", 0):
+        concat([half, half], fields={"y": Padded(1, -1e9)})
+    assert concat([half, {"x": ones(1)}], fields={"y": Fill(-math.inf)})["y"][1] == -math.inf
+    with refused("cannot hold a sum", "done", 0):
+        concat([{"done": tensor(True)}] * 2, fields={"done": Reduced("sum")})
+
+
+def test_closures_compare_by_what_they_capture():
+    def shard(scale):
+        return describe({"x": ones(1), "reward_fn": lambda x: x * scale})
+
+    check_shards([shard(1), shard(1)])
+    with refused("1 != 2", "reward_fn.closure[0]", 1):
+        check_shards([shard(1), shard(2)])

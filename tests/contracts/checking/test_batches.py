@@ -332,3 +332,28 @@ def test_markers_inside_cells_and_mapping_values_are_checked():
     assert merged.seconds == {"gen": 3.0}
     with refused("repeats", "turns[0].ids[1]"):
         check(episodes(rollout([0, 0])))
+
+
+def test_a_subclass_is_held_to_its_own_annotations():
+    @dataclasses.dataclass
+    class Longer(Chain):
+        y: Float[Tensor, "b 2"] = None
+
+    check(Longer(ones(1), y=ones(1, 2)), Chain | None)
+    with refused("must be 2", "y"):
+        check(Longer(ones(1), y=ones(1, 3)), Chain | None)
+
+
+def test_unlike_first_axes_do_not_excuse_a_list():
+    class Output(NamedTuple):
+        reward: Vector
+        logits: Float[Tensor, "... v"]
+        prompts: list[str]
+
+    with refused("has 3 rows", "prompts"):
+        check(Output(ones(2), ones(2, 5), ["a"] * 3))
+
+
+def test_a_checker_does_not_take_dense_for_ragged():
+    with refused("not a jagged tensor", "x"):
+        check({"x": ones(2, 3)}, fields={"x": Ragged(1)})

@@ -1,5 +1,6 @@
 import asyncio
 import collections.abc
+import contextlib
 import inspect
 import re
 import threading
@@ -411,3 +412,20 @@ def test_ragged_works_under_beartype_alone(decorate, metadata):
     for bad in (guessed, retagged, ones(3, 4, 5)):
         with pytest.raises((BeartypeCallHintParamViolation, jaxtyping.TypeCheckError)):
             f(bad)
+
+
+def test_context_managers_and_operators_of_a_checked_class():
+    @checked
+    class Timer:
+        @contextlib.contextmanager
+        def running(self, name: str) -> collections.abc.Iterator[str]:
+            yield name
+
+        def __lt__(self, other: object) -> bool:
+            return NotImplemented
+
+    with Timer().running("gen") as name:
+        assert name == "gen"
+    with refused("int is not str", "name"):
+        Timer().running(1)
+    assert Timer().__lt__(1) is NotImplemented

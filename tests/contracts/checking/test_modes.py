@@ -1,4 +1,5 @@
 import warnings
+from typing import TypedDict
 
 import pytest
 from jaxtyping import Float
@@ -59,3 +60,18 @@ def test_an_unknown_mode_is_named(monkeypatch):
     monkeypatch.setenv("BATCHPACT_MODE", "1")
     with pytest.raises(ValueError, match="BATCHPACT_MODE is '1'"):
         checked(add)
+
+
+def test_warn_mode_reports_every_faulty_field(monkeypatch):
+    class Pair(TypedDict):
+        a: Float[Tensor, "2"]
+        b: Float[Tensor, "2"]
+
+    monkeypatch.setenv("BATCHPACT_MODE", "warn")
+
+    @checked
+    def f(pair: Pair): ...
+
+    shards = [{"x": ones(1), "y": ["a"], "lr": 1}, {"x": ones(1).long(), "lr": 2}]
+    assert warned(lambda: check_shards(shards)) == ["x", "y", "lr"]
+    assert warned(lambda: f({"a": ones(1), "b": ones(1)})) == ["pair.a", "pair.b"]

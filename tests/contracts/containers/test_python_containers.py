@@ -4,12 +4,24 @@ import functools
 import types
 from typing import Annotated, NamedTuple
 
+import numpy as np
 import pytest
 from rollouts import plain, refused
 from torch import Tensor, ones, tensor
 from verdicts import merges, rejects
 
-from batchpact.contracts import Reduced, Shared, Tracks, check, check_shards, concat, register, select, split
+from batchpact.contracts import (
+    Fill,
+    Reduced,
+    Shared,
+    Tracks,
+    check,
+    check_shards,
+    concat,
+    register,
+    select,
+    split,
+)
 
 
 class Pair(NamedTuple):
@@ -86,17 +98,85 @@ def test_attributes_beside_the_fields():
     assert (selected.notes, selected._size, selected.total) == (["b"], 1, 2)
 
 
-def test_a_post_init_that_cannot_run_twice_is_refused():
-    @dataclasses.dataclass
-    class Batch:
-        x: Tensor
+def with_post_init(post_init, **annotations):
+    return dataclasses.make_dataclass(
+        "Batch", [("x", Tensor), *annotations.items()], namespace={"__post_init__": post_init}
+    )
 
-        def __post_init__(self):
-            self.x -= 1
-            self.size = len(self.x)
 
-    with refused("changes it in place", "x"):
-        concat([Batch(ones(1))])
+def test_a_post_init_never_touches_the_inputs_or_the_result():
+    def post_init(self):
+        self.x -= 1
+        self.array *= 2
+        self.log.append("built")
+        self.size = len(self.x)
+
+    cls = with_post_init(post_init, array=np.ndarray, log=Annotated[list, Shared()])
+    merged = merges([cls(ones(n), np.ones(n), []) for n in (1, 2)])
+    assert (merged.x.tolist(), merged.array.tolist(), merged.log, merged.size) == (
+        [0] * 3,
+        [2] * 3,
+        ["built"],
+        3,
+    )
+
+
+def test_what_was_assigned_after_post_init_is_not_reset():
+    def post_init(self):
+        self.version, self.meta, self._weights, self._cache = 0, {}, None, None
+
+    cls = with_post_init(post_init)
+    shards = [cls(tensor([1])), cls(tensor([2]))]
+    for shard in shards:
+        shard.version, shard.meta["adv"], shard._weights, shard._cache = 5, -shard.x, shard.x * 3, object()
+    selected = select(merges(shards), [1])
+    assert (selected.version, selected.meta["adv"].item(), selected._weights.item(), selected._cache) == (
+        5,
+        -2,
+        6,
+        None,
+    )
+    shards[1].version = 7
+    rejects(shards, "5 != 7", "version", 1)
+
+
+def test_what_post_init_cannot_work_out_again_is_refused():
+    def scale(self):
+        self.x = self.x * 2
+        self.total = float(self.x.sum())
+
+    def largest(self):
+        self.largest = float(self.x.max())
+
+    with refused("changes x each time", "total"):
+        select(with_post_init(scale)(ones(2)), [0])
+    with refused("constructing Batch fails", "largest"):
+        select(with_post_init(largest)(ones(2)), [])
+
+
+def test_a_mapping_subclass_keeps_its_attributes_or_is_refused():
+    class Versioned(dict):
+        version = 0
+
+    class Named(dict):
+        def __init__(self, name=None, **items):
+            super().__init__(items)
+
+    shards = [Versioned(x=ones(1)), Versioned(x=ones(1))]
+    shards[0].version = shards[1].version = 5
+    assert merges(shards).version == 5
+    shards[1].version = 7
+    rejects(shards, "5 != 7", "__dict__.version", 1)
+    with refused("Named loses 'x'", ""):
+        concat([Named(x=ones(1))])
+
+
+def test_masked_arrays_keep_their_masks():
+    assert concat([{"x": np.ma.array([1, 2], mask=[0, 1])}, {"x": np.array([3])}])["x"].tolist() == [
+        1,
+        None,
+        3,
+    ]
 
 
 @dataclasses.dataclass
@@ -120,6 +200,23 @@ def test_a_nested_class_merges_by_its_own_concat_once_checked():
     rejects([shard([[1]]), shard(None)], "absent", "text", 1)
     with refused("has 2 rows", "text.tokens", 1):
         concat([shard([[1]]), shard([[2], [3]])])
+
+
+def test_an_own_concat_is_given_no_gap_to_fill_and_its_result_is_checked():
+    @dataclasses.dataclass
+    class Careless:
+        x: Tensor
+        images: list | None = None
+
+        @staticmethod
+        def concat(items):
+            return items[0]
+
+    full, bare = {"inner": Careless(ones(1), ["a"])}, {"inner": Careless(ones(1))}
+    rejects([full, bare], "absent", "inner.images", 1, fields={"inner.images": Fill(None)})
+    with refused("Careless.concat returned 1 rows", "inner"):
+        concat([full, full])
+    assert concat([full["inner"]] * 2).images == ["a", "a"]
 
 
 def test_a_class_whose_own_concat_calls_ours():

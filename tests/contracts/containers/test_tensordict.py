@@ -110,6 +110,7 @@ def test_without_a_batch_size_and_stacked_lazily():
     assert concat([TensorDict({"x": ones(2)}, [])] * 2)["x"].shape == (4,)
     lazy = lazy_stack([TensorDict({"x": tensor(n)}, []) for n in range(3)])
     assert select(lazy, [2, 0])["x"].tolist() == [2, 0]
+    assert concat([lazy, select(lazy, [1])])["x"].tolist() == [0, 1, 2, 1]
 
 
 @tensorclass

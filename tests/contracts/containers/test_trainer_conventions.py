@@ -3,15 +3,17 @@
 # ruff: noqa: RUF009
 import enum
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import pytest
 import torch
 from rollouts import plain, refused
 from torch import ones, tensor
 from transformers import AutoTokenizer, BatchEncoding, BatchFeature
+from transformers.modeling_outputs import BaseModelOutput, ModelOutput
 from verdicts import merges, rejects
 
-from batchpact.contracts import Padded, check, concat, select, split
+from batchpact.contracts import Fill, Padded, RowIds, Shared, check, checked, collate, concat, select, split
 
 Kind = enum.Enum("Kind", "CONCAT PACKED SHARED MAX MIN SUM MEAN")
 
@@ -109,27 +111,49 @@ def test_tracks_and_parts_differ_in_row_count(hold):
     assert plain(merged) == plain(Response(hold([segment(1, 3, calls=2), segment(1, 2, 3, 4, calls=2)])))
 
 
-def test_an_overridden_batch_size_concat_and_select_are_used():
+def test_a_list_that_batch_size_counts_is_per_row():
     @dataclass
-    class Indexed(Base):
-        owners: list = kind("CONCAT")
-        size: int = kind("SUM")
+    class Items(Base):
+        items: list = kind("CONCAT")
 
         @property
         def batch_size(self):
-            return self.size
+            return len(self.items)
 
-        @classmethod
-        def concat(cls, items):
-            return cls(list(range(size := sum(item.size for item in items))), size)
+    shards = [Items([segment(1), segment(2)]), Items([segment(3), segment(4)])]
+    assert [item.rewards.item() for item in merges(shards).items] == [1, 2, 3, 4]
 
-        def select(self, indices):
-            return Indexed(list(range(len(indices))), len(indices))
 
-    merged = merges([Indexed([0], 1), Indexed([0, 1], 2)])
-    assert (merged, split(merged, [1, 2])[1]) == (Indexed([0, 1, 2], 3), Indexed([0, 1], 2))
-    with refused("the batch has 2", "owners", 0):
-        concat([Indexed([0], 2)])
+@dataclass
+class Indexed(Base):
+    ids: Annotated[list, RowIds()] = kind("CONCAT")
+    positions: list = kind("CONCAT")
+    calls: int = kind("SUM", 0)
+
+    @property
+    def batch_size(self):
+        return len(self.positions)
+
+    @classmethod
+    def of(cls, ids, calls):
+        return cls(list(ids), list(range(len(ids))), calls)
+
+    @classmethod
+    def concat(cls, items):
+        merged = concat(items)
+        return cls.of(merged.ids, merged.calls)
+
+    def select(self, indices):
+        return self.of([self.ids[index] for index in indices], self.calls)
+
+
+def test_an_overridden_batch_size_concat_and_select_are_used():
+    merged = merges([Indexed.of("a", 4), Indexed.of("bc", 6)])
+    assert merged == Indexed.of("abc", 10)
+    assert split(merged, [1, 2]) == [Indexed.of("a", 10), Indexed.of("bc", 0)]
+    assert select(merged, [2, 2]) == Indexed.of(["c", "c#1"], 10)
+    with refused("the batch has 2", "ids", 0):
+        concat([Indexed(["a"], [0, 1])])
 
 
 @dataclass
@@ -191,3 +215,33 @@ def test_a_tokenizer_output_keeps_its_encodings():
     expected = tokenizer([texts[2], texts[0]])
     assert plain(selected) == plain(expected)
     assert [selected.tokens(row) for row in (0, 1)] == [expected.tokens(row) for row in (0, 1)]
+
+
+def test_a_text_only_shard_is_filled_with_no_pixels():
+    fields = {"pixel_values": Fill(None), "image_grid_thw": Fill(None), "num_images": Fill(0)}
+    for text in ({"input_ids": tensor([[0]]), "num_images": [0]}, {"input_ids": tensor([[0]])}):
+        assert plain(merges([text, pixels([4])], fields=fields)) == plain(pixels([], [4]))
+
+
+def test_rows_of_pixels_collate_by_patch():
+    rows = [
+        pixels(row) | {"input_ids": tensor([len(row)]), "num_images": len(row)} for row in ([4], [], [2, 2])
+    ]
+    assert plain(collate(rows)) == plain(pixels([4], [], [2, 2]))
+    with refused("lengths function failed", "pixel_values"):
+        check(pixels([4]) | {"image_grid_thw": tensor([[2, 2]])})
+
+
+def test_model_outputs():
+    @dataclass
+    class Marked(ModelOutput):
+        ids: Annotated[list[str], RowIds()] = None
+        stops: Annotated[list[int], Shared()] = None
+
+    @checked
+    def forward(mask: torch.LongTensor) -> BaseModelOutput:
+        return BaseModelOutput(last_hidden_state=ones(2, 3).bfloat16(), hidden_states=(ones(2, 3),) * 7)
+
+    assert len(forward(ones(2, device="meta").long()).hidden_states) == 7
+    assert merges([Marked(["a"], [0]), Marked(["b"], [0])]) == Marked(["a", "b"], [0])
+    rejects([Marked(["a"], [0]), Marked(["b"], [1])], "0 != 1", "stops[0]", 1)

@@ -18,6 +18,7 @@ from batchpact.contracts import (
     Ragged,
     Reduced,
     RowIds,
+    Rows,
     Schema,
     check,
     checked,
@@ -173,3 +174,10 @@ def test_a_shard_whose_axis_torch_guessed():
     )
     with refused("ragged axis is 1", "position_ids", 1):
         concat([jagged_shard([2, 5]), guessed])
+
+
+def test_a_per_row_list_in_meta_info_stays_there():
+    shards = [worker_shard(n, meta={"global_token_num": [n, n + 5]}) for n in (0, 1)]
+    merged = merges(shards, fields={"global_token_num": Rows()})
+    assert merged.meta_info["global_token_num"] == [0, 5, 1, 6]
+    assert "global_token_num" not in merged.non_tensor_batch
