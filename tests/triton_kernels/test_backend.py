@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 import torch
 
 from batchpact.triton_kernels import backend
+from batchpact.triton_kernels.copies import launch, upload
 
 
 @pytest.mark.parametrize(
@@ -35,3 +37,13 @@ def test_a_missing_package_means_torch_unless_its_backend_is_forced(monkeypatch)
     monkeypatch.setenv("BATCHPACT_BACKEND", "cpu")
     with pytest.raises(ImportError, match="pip install numba"):
         backend.choose_backend(torch.device("cpu"))
+
+
+def test_no_host_table_goes_into_a_cuda_graph(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    gpu, table = torch.device("cuda"), np.arange(2)
+    assert launch._choose_kernel(gpu, [], "triton") is None
+    with pytest.raises(RuntimeError, match="outside the capture"):
+        upload(table, gpu)
+    assert upload(table, torch.device("cpu")).tolist() == [0, 1]

@@ -31,8 +31,9 @@ from .segments import (
 # A thread costs about as much as copying this many bytes. The sum of both costs is least when the thread
 # count is the square root of their ratio.
 THREAD_COST_BYTES = 2 << 20
-# A copy this large outgrows the cache, with its source. Storing past the cache saves reading the target.
-STREAMING_BYTES = 12 << 20
+# With its source, a copy this large outgrows a core's share of the cache. Storing past the cache saves
+# reading the target, which is about what it costs a caller who reads the output at once.
+STREAMING_BYTES = 3 << 20
 CACHE_LINE = 64
 # The hardware takes about this far to notice a new stream of reads.
 PREFETCH_BYTES = 2048
