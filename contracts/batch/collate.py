@@ -13,6 +13,7 @@ import torch
 from ..containers import add_container
 from ..containers.container import Container, Fields, Opened
 from ..containers.patches import patch_markers
+from ..eager import eager
 from ..errors import ContractError
 from ..hints.records import Declared, fields_of
 from ..hints.shapes import ArraySpec
@@ -31,6 +32,7 @@ _MISSING: Any = object()
 _ARRAYS = (torch.Tensor, np.ndarray)
 
 
+@eager
 def collate(
     rows: Iterable[Mapping[Any, Any]], *, schema: type | None = None, fields: FieldMarkers | None = None
 ) -> dict[Any, Any]:

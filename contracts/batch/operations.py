@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ..containers.tuples import Unfused
+from ..eager import eager
 from ..errors import ContractError
 from ..rows import Indices, Parts, part_sizes, row_indices, whole_number
 from ..values import is_lazy
@@ -22,6 +23,7 @@ from .tree import as_shard_list, parse, parse_one
 Batch = TypeVar("Batch")
 
 
+@eager
 def concat(
     shards: Iterable[Batch], *, schema: type | None = None, fields: FieldMarkers | None = None
 ) -> Batch:
@@ -31,6 +33,7 @@ def concat(
     return _concat(shards, Rules(schema, fields)) if merged is None else merged
 
 
+@eager
 def split(
     batch: Batch, parts: Parts, *, schema: type | None = None, fields: FieldMarkers | None = None
 ) -> list[Batch]:
@@ -39,6 +42,7 @@ def split(
     return one.cut(part_sizes(parts, one.rows))
 
 
+@eager
 def select(
     batch: Batch, indices: Indices, *, schema: type | None = None, fields: FieldMarkers | None = None
 ) -> Batch:
@@ -49,6 +53,7 @@ def select(
     return result
 
 
+@eager
 def pad_to_multiple(
     batch: Batch, n: int, *, schema: type | None = None, fields: FieldMarkers | None = None
 ) -> tuple[Batch, torch.Tensor]:
@@ -60,6 +65,7 @@ def pad_to_multiple(
     return one.take([selection])[0], torch.from_numpy(positions < one.rows)
 
 
+@eager
 def unfuse(
     batch: Batch, copies: int = 2, *, schema: type | None = None, fields: FieldMarkers | None = None
 ) -> tuple[Batch, ...]:
@@ -75,6 +81,7 @@ def unfuse(
     return Unfused(parts)
 
 
+@eager
 def fuse(parts: Iterable[Batch], *, schema: type | None = None, fields: FieldMarkers | None = None) -> Batch:
     """Undo `unfuse`: join parts that have the same number of rows."""
     parts = as_shard_list(parts)

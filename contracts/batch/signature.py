@@ -11,6 +11,7 @@ import torch
 from ..containers import add_container
 from ..containers.container import Container, Opened
 from ..digests import digest
+from ..eager import eager
 from ..errors import ContractError
 from ..markers.column import Column, Field
 from ..markers.marker import Marker
@@ -46,6 +47,7 @@ class Signature:
         return repr(value if isinstance(value, (Outline, Signature)) else self._markers[key])
 
 
+@eager
 def describe(batch: Any, *, schema: type | None = None, fields: FieldMarkers | None = None) -> Signature:
     """Check a batch and summarise it, so that `check_shards` can compare it without its tensors."""
     return signature_of(parse_one(batch, Rules(schema, fields)))
@@ -59,6 +61,7 @@ def check_shards(
     report_to_caller(lambda: require_joinable(shards, rules))
 
 
+@eager
 def require_joinable(shards: Iterable[Any], rules: Rules) -> None:
     """`check_shards`, whatever the mode."""
     shards = as_shard_list(shards)

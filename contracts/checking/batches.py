@@ -114,7 +114,7 @@ class RecordCheck(Check):
         inside = Context(at.run, scope, self.own_names | at.linkable, in_batch, in_tree, at.depth + 1)
         check_all(lambda field: self._check_field(*field, fields, path, inside), self.fields)
         if rules is not None:
-            check_rows(value, rules, path, inside, has_hints=bool(self.fields))
+            check_rows(value, rules, path, inside, has_hints=len(self.fields) > 0)
 
     def _check_field(
         self, name: str, check: Check, declared: Declared, fields: Mapping[Any, Any], path: str, at: Context
@@ -152,6 +152,7 @@ class MarkedCheck(Check):
     def __init__(self, inner: Check, markers: list[Marker], offsets_arguments: list[str]) -> None:
         self.inner = inner
         self.markers = markers
+        self.is_per_row = all(marker.per_row for marker in markers)
         self.row_names = [marker.name for marker in markers if isinstance(marker, Rows) and marker.name]
         self.packed = next((marker for marker in markers if isinstance(marker, Packed)), None)
         self.offsets_arguments = offsets_arguments
@@ -162,8 +163,7 @@ class MarkedCheck(Check):
         return self.inner.fits(value)
 
     def check(self, value: Any, path: str, at: Context) -> None:
-        is_rows = all(marker.per_row for marker in self.markers)
-        self.inner.check(value, path, at if is_rows else at._replace(in_batch=True, in_tree=False))
+        self.inner.check(value, path, at if self.is_per_row else at._replace(in_batch=True, in_tree=False))
         if value is None or (at.in_tree and not self.row_names):
             return
         if len(self.markers) == 1 and self.row_names and isinstance(value, (list, torch.Tensor)):

@@ -19,7 +19,7 @@ from ..hints.resolve import Resolved, own_annotations, resolve
 from ..hints.scope import Binding, Scope
 from ..markers.offsets import Offsets
 from ..modes import Checker, Mode
-from .checks import ANYTHING, BrokenCheck, Check, ItemsCheck, MappingCheck
+from .checks import ANYTHING, BrokenCheck, Check, InstanceCheck, ItemsCheck, MappingCheck
 from .compiler import Compiler
 from .context import Context, Run
 from .quick import Code, NotQuickError, define
@@ -32,6 +32,11 @@ _Parameter = inspect.Parameter
 
 def _undecided(*args: Any, **kwargs: Any) -> None:
     """The quick path of a function that has none."""
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    # The types come first, since older torch cannot trace `is` between unlike containers.
+    return type(value) is type(default) and value is default
 
 
 @dataclasses.dataclass
@@ -119,7 +124,7 @@ class Contract(Checker):
         run.scopes.append(scope)
         at = Context(run, scope, compiled.names)
         for name, check, default in compiled.parameters:
-            if arguments[name] is not default or isinstance(check, BrokenCheck):
+            if not _is_default(arguments[name], default) or isinstance(check, BrokenCheck):
                 self._attempt(check.check, arguments[name], name, at)
         for name, check in compiled.results.items():
             if isinstance(check, BrokenCheck):
@@ -221,10 +226,13 @@ def _add_quick_paths(compiled: _Compiled, code: Code, header: str, name: str) ->
     first_users: dict[str, str] = {}
     try:
         for parameter, check, default in compiled.parameters:
-            if default is _Parameter.empty:
+            if default is _Parameter.empty or (isinstance(check, InstanceCheck) and check.accepts(default)):
                 code.value(check, parameter)
             else:
-                with code.block(f"if {parameter} is not {code.constant(default)}:"):
+                is_default = f"{code.constant(_is_default)}({parameter}, {code.constant(default)})"
+                with code.block(
+                    f"if {parameter} is not None:" if default is None else f"if not {is_default}:"
+                ):
                     code.value(check, parameter)
             first_users = dict.fromkeys(code.variables, parameter) | first_users
         accept_arguments = code.function(header, name)

@@ -23,5 +23,7 @@ def triton_launches():
 
     with contextlib.ExitStack() as stack:
         for kind in (InterpretedFunction, JITFunction):
-            stack.enter_context(mock.patch.object(kind, "run", recording(kind.run)))
+            # In Triton 3.2, the interpreter launches straight from `kernel[grid]`.
+            method = "run" if hasattr(kind, "run") else "__getitem__"
+            stack.enter_context(mock.patch.object(kind, method, recording(getattr(kind, method))))
         yield names

@@ -4,9 +4,22 @@ from typing import Annotated, Literal
 import pytest
 import torch
 from jaxtyping import Float, Shaped
+from rollouts import rollout
 from torch import Tensor, ones
 
-from batchpact.contracts import ContractError, ContractWarning, Ragged, RowIds, Rows, checked, ragged
+from batchpact.contracts import (
+    ContractError,
+    ContractWarning,
+    Ragged,
+    RowIds,
+    Rows,
+    check,
+    check_shards,
+    checked,
+    concat,
+    ragged,
+    select,
+)
 
 Vector = Float[Tensor, " b"]
 
@@ -104,3 +117,13 @@ def test_warn_mode():
     f = compiled(checked(quick.__wrapped__, mode="warn"))
     with pytest.warns(ContractWarning, match="b is 2"):
         assert f(ones(2, 3), ones(1)).tolist() == [3, 3]
+
+
+def test_operations_and_check_work_between_graphs():
+    def step(a, b):
+        check_shards([a, b])
+        return check(select(concat([a, b]), [2, 0])).reward * 2
+
+    assert torch.compile(step, backend="eager")(rollout([1]), rollout([2, 3])).tolist() == [6, 2]
+    with pytest.raises(ContractError, match="repeats"):
+        torch.compile(step, backend="eager")(rollout([1]), rollout([1]))
