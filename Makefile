@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-# Only what gets imported is worth compiling to bytecode.
+# Only what gets imported is worth compiling to bytecode, and that must then be kept.
+unexport PYTHONDONTWRITEBYTECODE
 PIP := $(BIN)/pip install --quiet --no-compile
 PINNED := $(PIP) --constraint requirements/constraints.txt
 OVERLAYS := $(patsubst requirements/overlay-%.txt,$(VENV)/overlays/%/.installed,$(wildcard requirements/overlay-*.txt))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from harness import Result, duration, race, speedup
 from tensordict import TensorDict
+from verl import DataProto
 
 from batchpact.contracts import Packed, Ragged, RowIds, concat, ragged, select, split
 
@@ -16,11 +17,9 @@ CONCAT_CASES = [(8, (16, 128), 1), (64, (16, 128), 1), (8, (128, 4096), 1), (64,
 FIELDS = {"ids": RowIds(), "positions": Ragged(2), "flat": Packed("cuts")}
 
 
-def dense_shards(count: int, shape: tuple[int, int], device: str = "cpu") -> list[TensorDict]:
+def dense_shards(count: int, shape: tuple[int, int]) -> list[TensorDict]:
     return [
-        TensorDict(
-            {f"f{i}": torch.randint(2, shape, device=device).to(d) for i, d in enumerate(DTYPES)}, shape[:1]
-        )
+        TensorDict({f"f{i}": torch.randint(2, shape).to(d) for i, d in enumerate(DTYPES)}, shape[:1])
         for _ in range(count)
     ]
 
@@ -31,6 +30,15 @@ def against_tensordict(count: int, shape: tuple[int, int], target: float) -> Res
     times = race({"ours": lambda: concat(shards), "theirs": lambda: torch.cat(shards)})
     work = f"`concat`, 12 fields: {count} shards of {shape}"
     return speedup(work, "`torch.cat` of TensorDicts", **times, at_least=target)
+
+
+def against_verl(count: int, shape: tuple[int, int]) -> Result:
+    """With a column and meta_info beside the tensors, which takes the general path."""
+    columns = {"uid": np.array(["prompt"] * shape[0], dtype=object)}
+    shards = [DataProto(tensors, columns, {"temperature": 1.0}) for tensors in dense_shards(count, shape)]
+    assert (concat(shards).batch == DataProto.concat(shards).batch).all()
+    times = race({"ours": lambda: concat(shards), "theirs": lambda: DataProto.concat(shards)})
+    return speedup(f"`concat` of DataProtos: {count} shards of {shape}", "verl's unchecked one", **times)
 
 
 def mixed_batch(rows: int) -> dict[str, Any]:
@@ -84,6 +92,8 @@ def operations(rows: int, shards: int) -> dict[str, Callable[[], object]]:
 def run() -> Iterator[Result]:
     for case in CONCAT_CASES:
         yield against_tensordict(*case)
+    for shape in ((16, 128), (128, 4096)):
+        yield against_verl(8, shape)
     small, large = operations(10_000, 8), operations(100_000, 8)
     for name in small:
         yield from growth(f"`{name}`, 10^4 to 10^5 rows", small[name], large[name])

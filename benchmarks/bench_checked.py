@@ -1,6 +1,8 @@
 """What `@checked` adds to a call, against what `@jaxtyped(typechecker=beartype)` adds."""
 
 import dataclasses
+import os
+import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -8,7 +10,7 @@ from typing import Annotated, Any
 
 import torch
 from beartype import beartype
-from harness import Result, duration, race, speedup
+from harness import Result, race, speedup
 from jaxtyping import Bool, Float, Int, TypeCheckError, jaxtyped
 from torch import Tensor
 
@@ -101,7 +103,8 @@ def run() -> Iterator[Result]:
     bad = (good[0], ragged.from_parts(values[:3], offsets, 2))
     yield overheads("two jagged tensors", jagged_function, good, bad, 10, unmarked_jagged_function)
 
-    seconds = sorted(float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(5))[2]
-    yield Result(
-        "importing `batchpact.contracts` after torch", "", seconds, "s", at_most=0.3, detail=duration(seconds)
-    )
+    # An installed package has its bytecode, so a checkout gets to keep its own.
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    runs = [float(subprocess.check_output([sys.executable, "-c", IMPORT], env=env)) for _ in range(6)]
+    seconds = statistics.median(runs[1:])
+    yield Result("importing `batchpact.contracts` after torch", "", seconds, "s", at_most=0.3)

@@ -40,8 +40,8 @@ def construct(cls: Any, values: Mapping[str, Any], path: str) -> Any:
     try:
         return cls(**arguments)
     except Exception as cause:
-        problem = f"cannot be worked out again, since constructing {cls.__name__} fails with {cause!r}"
-        raise ContractError(problem, path=path, fix=_FIX) from cause
+        problem = f"cannot be worked out again, since constructing {cls.__name__} fails"
+        raise ContractError(problem, path=path, found=f"{type(cause).__name__}: {cause}", fix=_FIX) from cause
 
 
 def _copied(value: Any, depth: int = 0) -> Any:

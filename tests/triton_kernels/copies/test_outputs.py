@@ -72,6 +72,7 @@ def test_what_is_more_than_its_bytes_goes_through_torch(monkeypatch):
         assert forward_ad.unpack_dual(flip(forward_ad.make_dual(x, x * 10))).tangent.tolist() == [20, 10]
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch 2.16 has no jit.trace")
 @pytest.mark.filterwarnings("ignore")
 def test_a_jit_trace_records_the_copy(monkeypatch):
     monkeypatch.setenv("BATCHPACT_BACKEND", "cpu")
