@@ -18,7 +18,7 @@ from batchpact.codemods.source import SourceError
 from batchpact.codemods.workspace import Workspace
 
 LABELS = Path(__file__).with_name("rule_labels.csv")
-TRAINERS = ("verl", "trl", "openrlhf", "areal", "swift")
+TRAINERS = ("verl", "trl", "openrlhf", "areal", "swift", "skyrl_train", "trinity", "art", "siirl", "oat")
 
 
 def findings(package: Path) -> tuple[int, set[tuple[str, int, str]]]:

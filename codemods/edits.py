@@ -61,7 +61,7 @@ class AddItems(NamedTuple):
 class DropFilters(NamedTuple):
     """Remove the `if` clauses of a comprehension's first `for`."""
 
-    node: ast.ListComp | ast.DictComp
+    node: ast.ListComp | ast.DictComp | ast.GeneratorExp
 
 
 class Import(NamedTuple):

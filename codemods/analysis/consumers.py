@@ -15,7 +15,31 @@ from collections.abc import Callable, Iterable, Iterator
 from ..findings import Change, Consumer
 from .flow import ANY, Route, follow, follow_holder, is_constructor
 from .scope import Module, Scope
-from .syntax import Loop, argument, callee, is_none, item_read, last_name, receiver, root, string, text, words
+from .syntax import (
+    argument,
+    assignment,
+    callee,
+    is_none,
+    item_read,
+    last_name,
+    receiver,
+    root,
+    string,
+    text,
+    words,
+)
+from .uses import (
+    ITERATES_ITEMS,
+    SPLATS,
+    catches_missing,
+    is_spelled_without,
+    iterates_rows,
+    merged_over,
+    tests_value,
+    uses_all_keys,
+    uses_cells,
+    uses_own_fields,
+)
 
 Search = Callable[[str, "re.Pattern[bytes]"], Iterable[Module]]
 """Gives the other modules whose bytes contain the word and match the pattern."""
@@ -23,8 +47,6 @@ Search = Callable[[str, "re.Pattern[bytes]"], Iterable[Module]]
 _Start = tuple[Scope, ast.expr, Route]
 # Once one consumer has made the fix unsafe, reading on only makes their list longer.
 _ENOUGH_BYTES = 20_000
-_KEY_VIEWS = ("keys", "items", "values")
-_KEY_READERS = ("len", "list", "set", "sorted", "tuple", "iter", "enumerate", "zip", "frozenset")
 
 
 class ConsumerSearch:
@@ -43,6 +65,8 @@ class ConsumerSearch:
             self._value_used(scope, change.value, hops=2)
         for key in change.keys:
             self._find_key(key)
+        if thorough and isinstance(change.batch, ast.Call) and is_constructor(change.batch):
+            self._constructed(callee(change.batch))
         self._trace(scope, follow_holder(scope, change.batch), hops=8 if thorough else 1)
         if thorough and not self.consumers and not isinstance(change.batch, ast.Call):
             self._find_untraced()
@@ -77,6 +101,32 @@ class ConsumerSearch:
             for attribute in scope.all(ast.Attribute):
                 if attribute.attr == key and isinstance(attribute.ctx, ast.Load):
                     self._value_used(scope, attribute, hops=2)
+
+    def _constructed(self, name: str) -> None:
+        """A class may give the field a default, or look at it while the object is made."""
+        for scope in self._scopes(f"class {name}", rf"class {re.escape(name)}\b"):
+            for definition in (each for each in scope.all(ast.ClassDef) if each.name == name):
+                for target, default in filter(None, map(assignment, definition.body)):
+                    self._defaulted(scope, text(target), default)
+                for method in scope.module.scopes:
+                    if method.owner is definition and method.name in ("__init__", "__post_init__"):
+                        self._initialised(method)
+
+    def _initialised(self, method: Scope) -> None:
+        for read in uses_own_fields(method):
+            self._note(method, read, ITERATES_ITEMS)
+        for key in self.change.keys:
+            for read in method.reads(key):
+                self._value_used(method, read, hops=2)
+        for given in method.all(ast.arguments):
+            positional = zip(reversed(given.args), reversed(given.defaults), strict=False)
+            for parameter, default in (*positional, *zip(given.kwonlyargs, given.kw_defaults, strict=True)):
+                self._defaulted(method, parameter.arg, default)
+
+    def _defaulted(self, scope: Scope, field: str, default: ast.expr | None) -> None:
+        if default and field in self.change.keys and self.change.before == "missing":
+            none = is_none(argument(default, None, "default") if isinstance(default, ast.Call) else default)
+            self._note(scope, default, None if none else f"gives it a default, `{text(default)[:20]}`")
 
     def _key_used(self, scope: Scope, start: ast.expr, route: Route = ()) -> None:
         for node, way in follow(scope, start, route):
@@ -128,7 +178,7 @@ class ConsumerSearch:
         if self.change.before == "missing":
             if default is not None and not is_none(default):
                 return self._note(scope, read, f"reads it with a default, `{text(default)[:20]}`")
-            if default is None and callee(read) != "get" and _catches_missing(scope, read):
+            if default is None and callee(read) != "get" and catches_missing(scope, read):
                 return self._note(scope, read, "catches the KeyError")
         return self._value_used(scope, read, hops=2)
 
@@ -137,9 +187,12 @@ class ConsumerSearch:
             return
         for node, route in follow(scope, start):
             if route:
+                tested = len(route) == 1 and isinstance(node, ast.List | ast.Tuple)
+                if tested and callee(scope.parent[node]) in ("any", "all", "filter"):
+                    self._note(scope, node, "tests its truth")
                 continue
-            self._note(scope, node, _tests_value(scope, node))
-            if self.change.before == "short" and _uses_cells(scope.parent[node]):
+            self._note(scope, node, tests_value(scope, node))
+            if self.change.before == "short" and uses_cells(scope.parent[node]):
                 self._note(scope, node, "uses a column that may now hold None")
             if not self.thorough or self.consumers:
                 continue
@@ -168,6 +221,9 @@ class ConsumerSearch:
             return  # its keys stay the same, and the rule has looked at what it does with the columns
         above = scope.parent[node]
         call = scope.parent.get(above)
+        made_here = node is self.change.batch or callee(node) == self.producer.name
+        if made_here and not self.change.keys and catches_missing(scope, node):
+            self._note(scope, node, "catches the KeyError of a row that lacks a key")
         key: ast.expr | None = None
         if isinstance(above, ast.Compare) and node is not above.left:
             key = above.left
@@ -179,9 +235,17 @@ class ConsumerSearch:
             self._value_used(scope, above, hops=2)
         if key is not None and (not self.change.keys or string(key) in (None, *self.change.keys)):
             self._keyed(scope, key)
-        how = _uses_all_keys(scope, node)
-        if self.change.before == "missing" or how in ("passes it on with `**`", "iterates over its items"):
-            self._note(scope, node, how)
+        how = uses_all_keys(scope, node)
+        if self.change.before == "missing" or how in (SPLATS, ITERATES_ITEMS):
+            self._note(scope, node, how or self._merged(scope, node))
+
+    def _merged(self, scope: Scope, node: ast.expr) -> str | None:
+        """A new key overwrites what the other mapping had. A producer may put its own parts together."""
+        under = merged_over(scope, node)
+        if under is None:
+            return None
+        harmless = scope is self.producer and is_spelled_without(scope, under, node, self.change.keys)
+        return None if harmless else "merges it into another mapping"
 
     def _onwards(self, scope: Scope, node: ast.expr, route: Route) -> Iterator[_Start]:
         """Where the value turns up in other functions."""
@@ -234,68 +298,10 @@ class ConsumerSearch:
             for parameter in scope.parameters if scope is not self.producer else ():
                 if words(parameter.arg)[-1:] == ("batch",):
                     for node in scope.reads(parameter.arg):
-                        if not _iterates_rows(scope.parent[node]):
+                        if not iterates_rows(scope.parent[node]):
                             self._batch_used(scope, node)
 
     def _first_time(self, *step: object) -> bool:
         new = step not in self._seen
         self._seen.add(step)
         return new
-
-
-def _iterates_rows(above: ast.AST) -> bool:
-    """A parameter called `batch` is as often a list of rows."""
-    if isinstance(above, Loop | ast.comprehension):
-        return text(above.target) not in ("k", "key", "name", "field")
-    return isinstance(above, ast.Call | ast.Subscript)
-
-
-def _uses_cells(above: ast.AST) -> bool:
-    return isinstance(above, Loop | ast.comprehension | ast.keyword) or callee(above) not in (
-        "",
-        "len",
-        "print",
-    )
-
-
-def _uses_all_keys(scope: Scope, node: ast.expr) -> str | None:
-    above = scope.parent[node]
-    if isinstance(above, ast.keyword) and above.arg is None:
-        return None if callee(scope.parent[above]) in ("dict", "update") else "passes it on with `**`"
-    if isinstance(above, ast.Attribute) and above.attr in _KEY_VIEWS:
-        return "iterates over its keys" if above.attr == "keys" else "iterates over its items"
-    if isinstance(above, Loop | ast.comprehension) and node is above.iter:
-        return "iterates over its keys"
-    if callee(above) in ("fields", "asdict", "vars"):
-        return "iterates over its items"
-    if callee(above) in _KEY_READERS or isinstance(above, ast.Starred):
-        return "iterates over its keys"
-    if isinstance(above, ast.Compare) and isinstance(above.ops[0], ast.Eq | ast.NotEq):
-        return "compares it as a whole"
-    return "tests whether it is empty" if _tests_value(scope, node) == "tests its truth" else None
-
-
-def _tests_value(scope: Scope, node: ast.expr) -> str | None:
-    above = scope.parent[node]
-    if isinstance(above, ast.Compare) and any(map(is_none, (above.left, *above.comparators))):
-        return "compares it with None"
-    negated = isinstance(above, ast.UnaryOp) and isinstance(above.op, ast.Not)
-    shortcut = isinstance(above, ast.BoolOp) and node is not above.values[-1]
-    if negated or shortcut or node is getattr(above, "test", None) or node in getattr(above, "ifs", ()):
-        return "tests its truth"
-    if isinstance(above, ast.Match) or callee(above) in ("isinstance", "is_tensor", "type"):
-        return "tests its type"
-    return "tests its truth" if callee(above) == "bool" else None
-
-
-def _catches_missing(scope: Scope, node: ast.AST) -> bool:
-    for above in scope.ancestors(node):
-        if isinstance(above, ast.Try):
-            caught = [text(handler.type) if handler.type else "Exception" for handler in above.handlers]
-        elif isinstance(above, ast.With):
-            caught = [text(item) for item in above.items if callee(item.context_expr) == "suppress"]
-        else:
-            continue
-        if re.search(r"KeyError|LookupError|AttributeError|Exception", " ".join(caught)):
-            return True
-    return False

@@ -7,7 +7,19 @@ from typing import Literal, NamedTuple
 
 from . import rows as row_lists
 from .scope import Scope
-from .syntax import Loop, argument, callee, integer, is_none, is_path, position, receiver, substituted, text
+from .syntax import (
+    Loop,
+    argument,
+    assignment,
+    callee,
+    integer,
+    is_none,
+    is_path,
+    position,
+    receiver,
+    substituted,
+    text,
+)
 
 
 class Presence(NamedTuple):
@@ -136,12 +148,23 @@ def _counted(scope: Scope, node: ast.expr) -> Guard | None:
 
 
 def first_of(scope: Scope, node: ast.expr) -> ast.expr | None:
-    """`rows` for `rows[0]`, `next(iter(rows))`, or a name for either."""
+    """`rows` for `rows[0]`, `next(iter(rows))`, or a name for either, as in `first, *rest = rows`."""
     node = scope.resolve(node)
+    binding = scope.definition(node)
+    target, whole = (assignment(binding.node) if binding else None) or (None, None)
+    if (
+        isinstance(target, ast.Tuple)
+        and isinstance(target.elts[-1], ast.Starred)
+        and whole
+        and is_path(whole)
+    ):
+        return whole if text(target.elts[0]) == text(node) else None
     if isinstance(node, ast.Subscript) and integer(node.slice) in (0, -1) and is_path(node.value):
         return node.value
     if isinstance(node, ast.Call) and callee(node) == "next" and callee(inner := argument(node, 0)) == "iter":
-        return argument(inner, 0) if isinstance(inner, ast.Call) else None
+        rows = argument(inner, 0) if isinstance(inner, ast.Call) else None
+        # A set has no first row: this takes out its only member.
+        return None if rows and isinstance(scope.resolve(rows), ast.SetComp) else rows
     return None
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .scope import Scope
@@ -69,12 +69,12 @@ def built(scope: Scope, node: ast.expr) -> Built | None:
     return Built(iterated(loop.iter), once and appends_once(loop.body, calls))
 
 
-def appends_once(body: list[ast.stmt], calls: list[ast.Call]) -> bool:
+def appends_once(body: list[ast.stmt], calls: Sequence[ast.AST]) -> bool:
     """Whether every pass through a loop body makes exactly one of the calls."""
     return _counts(body, calls) == {1}
 
 
-def _counts(block: list[ast.stmt], calls: list[ast.Call], start: int = 0) -> set[int]:
+def _counts(block: list[ast.stmt], calls: Sequence[ast.AST], start: int = 0) -> set[int]:
     """How many of the calls one pass through a loop body can make; -1 stands for any number."""
     for index, statement in enumerate(block):
         inner = [
@@ -92,7 +92,7 @@ def _counts(block: list[ast.stmt], calls: list[ast.Call], start: int = 0) -> set
                 branch if leaves(branch) else branch + rest for branch in (statement.body, statement.orelse)
             )
             return {count for branch in branches for count in _counts(branch, calls, start)}
-        if isinstance(statement, ast.Expr):
+        if isinstance(statement, ast.Expr | ast.AugAssign):
             start += len(inner)
         elif any(node in calls for node in inner) or (inner and not isinstance(statement, Loop | ast.While)):
             return {-1}

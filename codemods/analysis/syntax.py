@@ -85,8 +85,10 @@ def root(node: ast.expr) -> ast.expr:
 def is_path(node: ast.AST) -> bool:
     """Whether it is only names, attributes and simple items, so that it can be evaluated twice."""
     if isinstance(node, ast.Subscript):
-        simple = (
-            isinstance(node.slice, ast.Constant) or integer(node.slice) is not None or is_path(node.slice)
+        parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        nested_key = len(parts) == 1 or all(map(string, parts))
+        simple = nested_key and all(
+            isinstance(each, ast.Constant) or integer(each) is not None or is_path(each) for each in parts
         )
         return simple and is_path(node.value)
     return is_path(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)

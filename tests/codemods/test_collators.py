@@ -5,7 +5,9 @@ import itertools
 from collections import defaultdict
 
 import pytest
+import torch
 from linted_projects import Project, dedented, executed
+from tensordict import TensorDict
 
 ROWS = [{"id": "a"}, {"id": "b", "image": "cat"}, {"id": "c"}]
 
@@ -72,6 +74,66 @@ COLLATORS = {
                 for key, value in row.items(): columns.setdefault(key, []).append(value)
             return {key: list(values) for key, values in columns.items()}
     """,
+    "items": """
+        def produce(rows):
+            return {key: [row[key] for row in rows] for key, _ in rows[0].items()}
+    """,
+    "pairs": """
+        def produce(rows):
+            first, *_ = rows
+            return dict((key, [row[key] for row in rows]) for key in first)
+    """,
+    "filtered": """
+        def produce(rows):
+            return {key: [row[key] for row in rows if key in row] for key in rows[0]}
+    """,
+    "filtered on the value": """
+        def produce(rows):
+            return {key: [row[key] for row in rows if row.get(key) is not None] for key in rows[0]}
+    """,
+    "guarded append": """
+        def produce(rows):
+            out = defaultdict(list)
+            for key in rows[0]:
+                for row in rows:
+                    if key in row:
+                        out[key].append(row[key])
+            return out
+    """,
+    "added in place": """
+        def produce(rows):
+            columns = defaultdict(lambda: [])
+            for row in rows:
+                for key, value in row.items():
+                    columns[key] += [value]
+            return columns
+    """,
+    "extended by one": """
+        def produce(rows):
+            columns = defaultdict(list)
+            for row in rows:
+                for key in row:
+                    columns[key].extend([row[key]])
+            return columns
+    """,
+    "rows are left out": """
+        def produce(rows):
+            columns = defaultdict(list)
+            for row in [None, *rows]:
+                if row is None:
+                    continue
+                for key, value in row.items():
+                    columns[key].append(value)
+            return columns
+    """,
+    "beside a whole column": """
+        def produce(rows):
+            out = {"id": [row["id"] for row in rows]}
+            for row in rows:
+                if "image" in row:
+                    out.setdefault("image", []).append(row["image"])
+            return out
+    """,
     "opened by hand": """
         def produce(rows):
             columns = {}
@@ -115,6 +177,14 @@ QUIET = {
                 for key, value in row.items():
                     parts[key].append(value)
             return {key: torch.cat(values) for key, values in parts.items()}
+    """,
+    "extended by many": """
+        def f(rows):
+            columns = defaultdict(list)
+            for row in rows:
+                for key, values in row.items():
+                    columns[key] += values
+            return columns
     """,
     "group": """
         def f(rows):
@@ -177,32 +247,83 @@ def test_so_does_a_column_that_is_appended_to_and_then_stacked(project):
     assert finding.risks == ["`torch.stack` on line 7 may not accept None"]
 
 
-def test_a_caller_that_goes_through_a_short_column_makes_the_fix_unsafe(project):
-    project.write("train.py", 'def step(rows):\n    return encode(produce(rows)["image"])\n')
+@pytest.mark.parametrize("use", ['encode(produce(rows)["image"])', 'produce(rows)["image"][0].size'])
+def test_a_caller_that_goes_through_a_short_column_makes_the_fix_unsafe(project, use):
+    project.write("train.py", f"def step(rows):\n    return {use}\n")
     (finding,) = project.check(COLLATORS["defaultdict"])
     assert [(each.path.name, each.line) for each in finding.consumers] == [("train.py", 2)]
 
 
+def test_so_does_a_caller_that_catches_the_error_of_an_uneven_row(project):
+    project.write("train.py", "def step(rows):\n    try: produce(rows)\n    except KeyError: pass\n")
+    (finding,) = project.check(COLLATORS["comprehension"])
+    assert [(each.path.name, each.line) for each in finding.consumers] == [("train.py", 2)]
+
+
 @pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ("        for key,", "        if row.skipped:\n            continue\n        for key,"),
-        ("    for row in", '    columns["id"].append("head")\n    for row in'),
-    ],
-    ids=["rows are skipped", "columns start with entries"],
+    "loop",
+    ['columns["id"].append("head")\n    for row in rows:', "while more():\n      for row in rows:"],
+    ids=["columns start with entries", "the loop is repeated"],
 )
-def test_no_fix_where_the_row_number_is_not_the_column_length(project, old, new):
-    code = dedented(COLLATORS["defaultdict"]).replace(old, new)
+def test_no_fix_where_the_row_number_is_not_the_column_length(project, loop):
+    code = dedented(COLLATORS["defaultdict"]).replace("for row in rows:", loop)
     assert [each.fix for each in project.check(code)] == [None]
 
 
-def test_no_fix_where_the_first_rows_value_picks_the_branch(project):
-    (finding,) = project.check("""
+@pytest.mark.parametrize("form", ["named", "key tuple", "beside a whole column"])
+def test_a_column_that_the_code_names_is_in_every_shard(project, form):
+    assert collator(project.fixed(COLLATORS[form]))(ROWS[:1]) == {"id": ["a"], "image": [None]}
+
+
+def test_a_row_that_leaves_the_loop_early_keeps_its_place(project):
+    code = """
         def produce(rows):
-            out = {}
-            for key in rows[0]:
-                if isinstance(rows[0][key], str):
-                    out[key] = [row[key] for row in rows]
+            out = defaultdict(list)
+            for row in rows:
+                out["id"].append(row["id"])
+                if "image" not in row:
+                    continue
+                out["image"].append(row["image"])
             return out
-    """)
-    assert (finding.code, finding.fix) == ("BP202", None)
+    """
+    fixed = project.fixed(code, unsafe=True)
+    assert collator(fixed)(ROWS) == {"id": ["a", "b", "c"], "image": [None, "cat", None]}
+
+
+@pytest.mark.parametrize(
+    "header", ["key in rows[0]:\n        value = rows[0][key]", "key, value in rows[0].items():"]
+)
+def test_the_first_row_with_the_key_picks_the_branch(project, header):
+    code = f"""def produce(rows):
+    out = {{}}
+    for {header}
+        out[key] = [row[key] for row in rows] if isinstance(value, str) else value
+    return out
+"""
+    assert [each.fix for each in project.check(code)] == ["unsafe"]
+    rows = [{"id": "a", "step": 1}, {"id": "b", "image": "cat", "step": 2}]
+    fixed = project.fixed(code, unsafe=True)
+    assert collator(fixed)(rows) == {"id": ["a", "b"], "step": 1, "image": [None, "cat"]}
+
+
+def test_rows_may_be_tensordicts_which_do_not_iterate_over_their_keys(project):
+    fixed = project.fixed(COLLATORS["variable"])
+    rows = [TensorDict({"id": torch.tensor(0)}), TensorDict({"id": torch.tensor(1), "x": torch.tensor(2)})]
+    assert collator(fixed)(rows) == {"id": [0, 1], "x": [None, 2]}
+
+
+@pytest.mark.parametrize(
+    "picked",
+    [
+        "key in rows[0] if isinstance(rows[0][key], str)",
+        "key, cell in rows[0].items() if isinstance(cell, str)",
+    ],
+)
+def test_keys_that_are_picked_by_their_value_are_picked_from_every_row(project, picked):
+    code = f"""
+        def produce(rows):
+            keys = [key for {picked}]
+            return {{key: [row[key] for row in rows] for key in keys}}
+    """
+    rows = [{"id": "a", "step": 1}, ROWS[1]]
+    assert collator(project.fixed(code, unsafe=True))(rows) == {"id": ["a", "b"], "image": [None, "cat"]}

@@ -13,6 +13,21 @@ IMAGE_ROWS = [{"id": "a", "image": "cat"}, {"id": "b", "image": "dog"}]
 TEXT_ROWS = [{"id": "c"}, {"id": "d"}, {"id": "e"}]
 
 SAFE = {
+    "cells that raise without the value": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if all(row.get("image") for row in rows):
+                out["pixels"] = [row["image"] if row["image"] else None for row in rows]
+            return out
+    """,
+    "empty columns are deleted": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows], "pixels": [row.get("image") for row in rows]}
+            for key, column in list(out.items()):
+                if all(cell is None for cell in column):
+                    del out[key]
+            return out
+    """,
     "collapses as a keyword": """
         def produce(rows):
             pixels = [row.get("image") for row in rows]
@@ -245,6 +260,23 @@ SAFE = {
 }
 
 UNSAFE = {
+    "keys that the caller lists": """
+        def produce(rows, optional_keys=("image",)):
+            out = {"ids": [row["id"] for row in rows]}
+            for key in optional_keys:
+                if any(key in row for row in rows):
+                    out[key] = [row.get(key) for row in rows]
+            return out
+    """,
+    "a filtered list with other uses": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            pixels = [row["image"] for row in rows if "image" in row]
+            if pixels:
+                assert None not in pixels
+                out["pixels"] = pixels
+            return out
+    """,
     "splat of optional keys": """
         def produce(rows):
             optional = {}
@@ -276,6 +308,19 @@ UNSAFE = {
 }
 
 ROWS = {
+    "deleted afterwards": """
+        @dataclass
+        class Sample:
+            prompt: str
+            image: str | None
+
+            def to_dict(self):
+                out = asdict(self)
+                for key in list(out):
+                    if out[key] is None:
+                        del out[key]
+                return out
+    """,
     "to_dict": """
         @dataclass
         class Sample:
@@ -311,6 +356,14 @@ ROWS = {
 }
 
 QUIET = {
+    "the only member of a set": """
+        def merge(parts):
+            steps = {part.step for part in parts if part.step is not None}
+            step = next(iter(steps), None)
+            if step is not None:
+                return Source(step=step)
+            return Source(origin=[part.origin for part in parts])
+    """,
     "kwargs": """
         def f(rows, model):
             extra = {}
@@ -495,6 +548,32 @@ def test_a_fix_settles_with_the_same_keys_on_both_ways(project, body):
     assert produce(True).keys() == produce(False).keys()
 
 
+def test_three_returns_end_with_the_same_keys(project):
+    fixed = project.fixed("""
+        def produce(rows):
+            if all("image" in row for row in rows):
+                return {"images": [row["image"] for row in rows]}
+            if any("image" in row for row in rows):
+                return {"some": [row.get("image") for row in rows]}
+            return {"texts": [row["id"] for row in rows]}
+    """)
+    for rows in (IMAGE_ROWS, TEXT_ROWS, IMAGE_ROWS + TEXT_ROWS):
+        assert producer(fixed)(rows).keys() == {"images", "some", "texts"}
+
+
+def test_a_declared_producer_may_build_its_keys(project):
+    code = """
+        def produce(rows):  # batchpact: producer
+            out = {}
+            for kind in ("image", "video"):
+                if any(kind in row for row in rows):
+                    out[f"{kind}s"] = [row.get(kind) for row in rows]
+            return out
+    """
+    made = producer(project.fixed(code, unsafe=True))(IMAGE_ROWS)
+    assert made == {"images": ["cat", "dog"], "videos": [None, None]}
+
+
 def test_a_fill_does_not_overwrite_what_the_caller_gave(project):
     code = """
         def produce(rows, batch):
@@ -505,6 +584,43 @@ def test_a_fill_does_not_overwrite_what_the_caller_gave(project):
     produce = producer(project.fixed(code, unsafe=True))
     assert produce(TEXT_ROWS, {"pixels": [1, 2, 3]}) == {"pixels": [1, 2, 3]}
     assert produce(TEXT_ROWS, {}) == {"pixels": [None] * 3}
+
+
+@pytest.mark.parametrize("text_only", ["batch", "{**batch}"])
+def test_nor_does_an_early_return_of_it(project, text_only):
+    fixed = project.fixed(f"""
+        def produce(rows, batch):
+            if not any("image" in row for row in rows):
+                return {text_only}
+            return {{**batch, "pixels": [row.get("image") for row in rows]}}
+    """)
+    given = {}
+    assert producer(fixed)(TEXT_ROWS, {"pixels": [1, 2, 3]}) == {"pixels": [1, 2, 3]}
+    assert (producer(fixed)(TEXT_ROWS, given), given) == ({"pixels": [None] * 3}, {})
+
+
+@pytest.mark.parametrize("merged", ["{**batch, **extra}", "batch | extra", "dict(batch, **extra)"])
+def test_a_part_that_is_merged_over_the_callers_batch_is_unsafe_to_fill(project, merged):
+    (finding,) = project.check(f"""
+        def produce(rows, batch):
+            extra = {{}}
+            if any("image" in row for row in rows):
+                extra["pixels"] = [row.get("image") for row in rows]
+            return {merged}
+    """)
+    assert [each.line for each in finding.consumers] == [5]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'if rows:\n        os.environ["RANK"] = "0"',
+        'best = None\n    for row in rows:\n        if row: best = row\n    return {"best": best}',
+    ],
+    ids=["a module's own mapping", "a value kept across passes"],
+)
+def test_even_a_declared_producer_has_code_that_is_no_field(project, body):
+    assert project.check(f"import os\n\ndef produce(rows):  # batchpact: producer\n    {body}\n") == []
 
 
 def test_a_fill_for_dataproto_is_an_object_array(project):

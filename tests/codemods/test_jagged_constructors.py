@@ -37,6 +37,9 @@ def contents(tensor):
         "[torch.arange(n).expand(4, n) for n in lengths]",
         "[torch.stack([torch.arange(n)] * 3) for n in lengths]",
         "x[0].split(lengths, dim=1)",
+        "[torch.arange(n)[None] for n in lengths]",
+        "[row[0, :n].unsqueeze(0) for row, n in zip(x, lengths)]",
+        "[torch.arange(n).repeat(3, 1) for n in lengths]",
     ],
 )
 def test_the_axis_no_longer_depends_on_the_lengths(project, rows):
@@ -73,6 +76,8 @@ def test_dtype_and_autograd_stay_as_the_constructor_made_them(project, construct
         "[torch.cat([row[:n], row[:n]], dim=-1) for row, n in zip(x, lengths)]",
         '[sample["input_ids"] for sample in x]',
         "x.split(lengths)",
+        "[torch.arange(n)[:, None] for n in lengths]",
+        "[torch.arange(n).unsqueeze(-1) for n in lengths]",
         "torch.zeros(2, 4, 6)",
     ],
 )
@@ -143,3 +148,40 @@ def test_stack_or_fall_back_on_an_error_is_reported(project):
                 return {JAGGED}
     """)
     assert "dense when the rows have equal lengths" in finding.message
+
+
+def test_one_row_repeated_is_reported(project):
+    fixed = project.fixed(building("[torch.arange(8)[None]] * len(lengths)"))
+    assert executed(fixed)["build"](PADDED, [1, 1])._ragged_idx == 2
+
+
+def test_rows_that_may_be_arrays_make_the_fix_unsafe(project):
+    (finding,) = project.check(building("[np.ones((4, n)) for n in lengths]", "torch.nested.nested_tensor"))
+    assert "NumPy" in finding.risks[0]
+
+
+def test_rows_indexed_out_of_a_nested_tensor_keep_its_axis(project):
+    fixed = project.fixed("""
+        import torch
+
+        def pick(t, indices):
+            if t.is_nested:
+                return torch.nested.as_nested_tensor([t[i] for i in indices], layout=torch.jagged)
+    """)
+    t = torch.nested.as_nested_tensor([torch.ones(4, 2), torch.ones(4, 3)], layout=torch.jagged)
+    picked = executed(fixed)["pick"](t, [1])
+    assert (picked._ragged_idx, contents(picked)) == (2, contents(t)[1:])
+
+
+def test_the_sizes_that_decide_on_stacking_name_the_axis(project):
+    code = """
+        import torch
+
+        def build(rows):
+            lengths = {row.shape[-1] for row in rows}
+            if len(lengths) == 1:
+                return torch.stack(rows)
+            return torch.nested.as_nested_tensor(rows, layout=torch.jagged)
+    """
+    built = executed(project.fixed(code, unsafe=True))["build"](list(PADDED))
+    assert (built._ragged_idx, contents(built)) == (2, PADDED.tolist())

@@ -153,3 +153,24 @@ def test_a_tensor_that_others_may_hold_is_unsafe_to_replace(project, before, tar
     (finding,) = project.check(code)
     assert reason in finding.risks[0]
     assert project.fixed(code) == dedented(code)
+
+
+@pytest.mark.tensordict
+@pytest.mark.parametrize(
+    "item",
+    [
+        'batch["inputs"]["positions"]',
+        'batch["inputs", "positions"]',
+        'inputs = batch["inputs"]; inputs["positions"]',
+        'inputs = batch.get("inputs"); inputs["positions"]',
+        'for inputs in batch.values(): inputs["positions"]',
+        'for _, inputs in batch.items(): inputs["positions"]',
+    ],
+)
+def test_the_rewrite_unlocks_the_tensordict_around_the_one_it_writes_to(project, item):
+    mend = executed(project.fixed(f"def mend(batch):\n    {item}._ragged_idx = 2\n"))["mend"]
+    batch = TensorDict({"inputs": {"positions": guessed(EQUAL)}}, [len(EQUAL)]).consolidate()
+    mend(batch)
+    assert_rows(batch["inputs", "positions"], EQUAL)
+    assert batch.is_locked
+    assert batch["inputs"].is_locked

@@ -49,6 +49,11 @@ def consumers(project, producer, line):
         'return isinstance(data.get("images"), list)',
         'try: return data["images"]\n    except KeyError: pass',
         "return model(**collate(rows))",
+        "return {**data, **collate(rows)}",
+        "return data | collate(rows)",
+        "data.update(collate(rows))",
+        "return json.dumps(collate(rows))",
+        'return any([data.get("images")])',
         "return [key for key in collate(rows)]",
         "made = collate(rows); return {key: value.cpu() for key, value in made.items()}",
         "return [len(each) for each in [collate(part) for part in rows]]",
@@ -173,3 +178,44 @@ def test_a_new_import_is_safe_only_if_the_project_declares_it(tmp_path, name, co
     project = Project(tmp_path, "")
     project.write(name, content)
     assert project.check(NEEDS_IMPORT)[0].fix == ("safe" if declared else "unsafe")
+
+
+@pytest.mark.parametrize(
+    "store",
+    ["if any(images): out[IMAGES] = images", "out[IMAGES] = images if any(images) else None"],
+)
+def test_the_readers_of_an_imported_key_cannot_all_be_found(project, store):
+    (finding,) = project.check(f"""
+        from keys import IMAGES
+
+        def collate(rows):
+            out, images = {{}}, [row.image for row in rows]
+            {store}
+            return out
+    """)
+    assert "`IMAGES` is not spelled out" in finding.risks[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "line"),
+    [
+        ("def __init__(self, images=None):\n        self.count = len(images) if images else 0", 3),
+        (
+            "def __init__(self, images=None):\n        self.x = images\n    def has(self): not self.x",
+            4,
+        ),
+        ("def __post_init__(self):\n        check(vars(self))", 3),
+        ("images: list = field(default_factory=list)", 2),
+        ("def __init__(self, *, images=()): ...", 2),
+        ("images: list | None = field(default=None)", None),
+    ],
+)
+def test_the_class_that_is_built_is_a_consumer_too(project, body, line):
+    project.write("conditions.py", f"class Conditions:\n    {body}\n")
+    (finding,) = project.check("""
+        def collate(rows):
+            if any(row.image for row in rows):
+                return Conditions(images=[row.image for row in rows])
+            return Conditions()
+    """)
+    assert [each.line for each in finding.consumers] == ([line] if line else [])

@@ -17,6 +17,7 @@ from ...analysis.syntax import (
     integer,
     is_none,
     is_path,
+    item_read,
     names,
     position,
     receiver,
@@ -140,16 +141,29 @@ def _without(scope: Scope, statement: ast.Assign, write: Write) -> str | None:
     return " = ".join(", ".join(map(code, side)) for side in zip(*pairs, strict=True))
 
 
+def _holders(scope: Scope, item: ast.expr) -> list[ast.expr]:
+    """The containers on the way to an item, outermost first: a TensorDict can't unlock under a locked one."""
+    holders: list[ast.expr] = []
+    node: ast.expr | None = item
+    while node is not None:
+        if (read := item_read(node)) and is_path(read[0]) and scope.unchanged(read[0], item):
+            node, key = read
+            if integer(key) is None:
+                holders.insert(0, node)
+        elif holders and (binding := scope.definition(node)) and binding.node in scope.parent:
+            node = binding.value if binding.kind == "value" else receiver(binding.value, "values", "items")
+            if node and binding.kind != "value" and is_path(node) and scope.unchanged(node, item):
+                holders.insert(0, node)
+        else:
+            break
+    return holders
+
+
 def _unlocked(scope: Scope, tensor: ast.expr, store: str) -> tuple[str, list[Import]]:
     """A consolidated TensorDict is locked. The write got past the lock, so its replacement must too."""
-    holders: list[ast.expr] = []
-    while isinstance(tensor, ast.Subscript):
-        if integer(tensor.slice) is None:
-            holders.insert(0, tensor.value)
-        tensor = tensor.value
     contexts: list[str] = []
     imports: list[Import] = []
-    for holder in holders:
+    for holder in _holders(scope, tensor):
         made = scope.resolve(holder)
         kind, name = scope.annotation(holder) or callee(made), scope.module.code(holder)
         if re.fullmatch(r"'?(\w+\.)?(TensorDict(Base)?|consolidate)'?", kind):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from ...analysis.scope import Scope
@@ -10,7 +11,7 @@ from ...analysis.syntax import argument, assignment, callee, has_splat, is_none,
 from ...edits import KEPT, ChangeArguments, Edit, Insert, Replace
 from ...findings import Fix, Hazard, Rule
 from . import examples
-from .axes import Axis, axes_of_rows, by_name
+from .axes import Axis, axes_of_rows, by_name, compared_axis
 from .stacking import Choice, drop_stacking, stack_or_jagged
 
 _CONSTRUCTORS = ("as_nested_tensor", "nested_tensor")
@@ -114,7 +115,8 @@ def _pack(scope: Scope, call: ast.Call, rows: ast.expr, axes: set[Axis]) -> Fix 
     ]
     if methods := _conversions(scope, call):
         edits.append(Replace(call, KEPT + methods, keep=call))
-    return Fix(edits)
+    arrays = _constructor(scope, call) == "nested_tensor" and re.search(r"\b(np|numpy|ndarray)\b", scope.text)
+    return Fix(edits, ["the rows may be NumPy arrays, which `ragged.pack` does not take"] if arrays else [])
 
 
 def _dim(scope: Scope, axes: set[Axis], rows: str, at: ast.Call) -> str | None:
@@ -149,10 +151,13 @@ def _conversions(scope: Scope, call: ast.Call) -> str:
 
 
 def _always_jagged(scope: Scope, choice: Choice, call: ast.Call, rows: ast.expr) -> Fix | None:
-    packed = _pack(scope, call, rows, _axes(scope, call, rows))
+    axes = _axes(scope, call, rows)
+    if axes == {Axis("unknown")} and not isinstance(choice, ast.Try):
+        axes = {compared_axis(scope, choice.test) or Axis("unknown")}
+    packed = _pack(scope, call, rows, axes)
     dropped = drop_stacking(scope, choice, call)
     risk = "equal-length batches become jagged, and code that gets them may expect a dense tensor"
-    return Fix([*packed.edits, dropped], [risk]) if packed and dropped else None
+    return Fix([*packed.edits, dropped], [risk, *packed.risks]) if packed and dropped else None
 
 
 RULE = Rule(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from typing import Literal, NamedTuple
 
 from ...analysis import vocabulary
@@ -13,29 +14,9 @@ from ...analysis.syntax import argument, callee, integer, is_none, last_name, na
 _MAX_HOPS = 12
 _SAME_SHAPE = {
     *("to", "cpu", "cuda", "clone", "detach", "contiguous", "long", "int", "float", "bool", "half", "double"),
-    *(
-        "bfloat16",
-        "type",
-        "type_as",
-        "abs",
-        "exp",
-        "log",
-        "clamp",
-        "masked_fill",
-        "copy",
-        "pin_memory",
-        "roll",
-    ),
-    *(
-        "ones_like",
-        "zeros_like",
-        "full_like",
-        "empty_like",
-        "rand_like",
-        "randn_like",
-        "from_numpy",
-        "softmax",
-    ),
+    *("bfloat16", "type", "type_as", "abs", "exp", "log", "clamp", "masked_fill", "copy", "pin_memory"),
+    *("roll", "softmax", "from_numpy"),
+    *(f"{maker}_like" for maker in ("ones", "zeros", "full", "empty", "rand", "randn")),
 }
 _SIZED = ("zeros", "ones", "empty", "rand", "randn", "full", "new_zeros", "new_ones", "new_empty", "new_full")
 _FLAT = ("arange", "flatten", "ravel", "randperm", "linspace", "masked_select")
@@ -49,17 +30,17 @@ class Axis(NamedTuple):
     source: ast.expr | None = None
 
 
-_FIRST, _UNKNOWN = Axis("cut", 1), Axis("unknown")
+_FLAT_ROW, _FIRST, _UNKNOWN = Axis("flat"), Axis("cut", 1), Axis("unknown")
 
 
 def axes_of_rows(scope: Scope, rows: ast.expr, hops: int = _MAX_HOPS) -> set[Axis]:
     """One axis for each way in which a row of this list can be made."""
     if _asserted_flat(scope, rows, rows):
-        return {Axis("flat")}
+        return {_FLAT_ROW}
     found = _rows(scope, rows, hops - 1) if hops else {_UNKNOWN}
     # The rows of one tensor share their ragged axis, so a cut in any of them speaks for the rest.
     cuts = {axis for axis in found if axis.kind in ("cut", "last")}
-    return by_name(cuts | (found & {Axis("flat")}) if cuts else found, last_name(rows))
+    return by_name(cuts | (found & {_FLAT_ROW}) if cuts else found, last_name(rows))
 
 
 def _rows(scope: Scope, rows: ast.expr, hops: int) -> set[Axis]:
@@ -132,7 +113,7 @@ def _row(scope: Scope, row: ast.expr, hops: int) -> set[Axis]:
 
 def _indexed(scope: Scope, row: ast.Subscript, hops: int) -> set[Axis]:
     if _asserted_flat(scope, row.value, row):
-        return {Axis("flat")}
+        return {_FLAT_ROW}
     indices = row.slice.elts if isinstance(row.slice, ast.Tuple) else [row.slice]
     kept = [each for each in indices if is_none(each) or not _is_scalar(scope, each)]
     cuts = [place for place, each in enumerate(kept) if _is_cut(scope, each)]
@@ -140,12 +121,29 @@ def _indexed(scope: Scope, row: ast.Subscript, hops: int) -> set[Axis]:
         if len(kept) > 2 and text(kept[0]) == text(kept[-1]) == ":":
             return {_FIRST}  # `row[:, heads, :]` picks features of each token
         if kept:
-            return _row(scope, row.value, hops)
+            return _with_new_axes(scope, row.value, kept, hops)
+        tests = (text(each.test) for each in scope.ancestors(row) if isinstance(each, ast.If))
+        if any(f"{text(row.value)}.is_nested" in test for test in tests):
+            return by_name({Axis("unbound", source=row.value)}, last_name(row))
         return by_name(axes_of_rows(scope, row.value, hops), last_name(row))
     if any(_is_ellipsis(each) for each in kept[: cuts[0]]):
         along_tokens = by_name({_UNKNOWN}, last_name(row)) == {_FIRST}
         return {_FIRST if along_tokens else Axis("last") if cuts[0] == len(kept) - 1 else _UNKNOWN}
     return {Axis("cut", cuts[0] + 1)}
+
+
+def _with_new_axes(scope: Scope, row: ast.expr, indices: list[ast.expr], hops: int) -> set[Axis]:
+    """Each None before the ragged axis, as in `row[None]`, moves it on by one."""
+    found = _row(scope, row, hops)
+    if not any(map(is_none, indices)):
+        return found
+    leading = len(list(itertools.takewhile(is_none, indices)))
+    if not leading or any(map(is_none, indices[leading:])):
+        return {_FIRST if not leading and axis in (_FLAT_ROW, _FIRST) else _UNKNOWN for axis in found}
+    guessed = by_name({_UNKNOWN}, last_name(row)) != {_UNKNOWN}
+    moved = {axis for axis in found if axis.kind == "flat" or (axis.kind == "cut" and not guessed)}
+    rest = {axis if axis.kind == "last" else _UNKNOWN for axis in found - moved}
+    return {Axis("cut", max(axis.dim, 1) + leading) for axis in moved} | rest
 
 
 def _is_ellipsis(node: ast.expr) -> bool:
@@ -184,13 +182,15 @@ def _computed(scope: Scope, call: ast.Call, hops: int) -> set[Axis]:
     name = callee(call)
     tensor, given = _operands(scope, call)
     if name in _FLAT or (name in ("view", "reshape") and [integer(each) for each in given.args] == [-1]):
-        return {Axis("flat")}
+        return {_FLAT_ROW}
     if name in _SAME_SHAPE and tensor:
         return _row(scope, tensor, hops)
     if name in ("cat", "concat", "concatenate"):
         # On a later axis it may be features that are joined, so only the parts can tell.
         along = _along(argument(call, 1, "dim", "axis"))
         return axes_of_rows(scope, call.args[0], hops) if call.args and along != _FIRST else {along}
+    if name in ("unsqueeze", "repeat", "tile") and tensor:
+        return _widened(scope, tensor, given, hops)
     if name == "narrow":
         return {_along(argument(given, 0, "dim"))}
     if name in _SIZED or name in ("view", "reshape", "expand", "randint"):
@@ -205,13 +205,38 @@ def _computed(scope: Scope, call: ast.Call, hops: int) -> set[Axis]:
         nested = isinstance(inner, ast.List) and any(
             not isinstance(e, ast.Constant | ast.Name) for e in inner.elts
         )
-        return {_UNKNOWN if nested or "position" in text(call.args[0]) else Axis("flat")}
+        return {_UNKNOWN if nested or "position" in text(call.args[0]) else _FLAT_ROW}
     if name == "stack" and call.args and not argument(call, 1, "dim"):
         parts = axes_of_rows(scope, call.args[0], hops)
         return {
             Axis("cut", max(each.dim, 1) + 1) if each.kind in ("flat", "cut") else _UNKNOWN for each in parts
         }
-    return {_UNKNOWN} if name in ("transpose", "permute", "t", "unsqueeze") else by_name({_UNKNOWN}, name)
+    return {_UNKNOWN} if name in ("transpose", "permute", "t") else by_name({_UNKNOWN}, name)
+
+
+def _widened(scope: Scope, tensor: ast.expr, call: ast.Call, hops: int) -> set[Axis]:
+    if callee(call) == "unsqueeze":
+        place = integer(argument(call, 0, "dim"))
+        new, rest = ast.Constant(None), ast.Constant(...)
+        indices: list[ast.expr] = [new] if place == 0 else [rest, new]
+        return _with_new_axes(scope, tensor, indices, hops) if place in (0, 1, -1) else {_UNKNOWN}
+    flat = _row(scope, tensor, hops) == {_FLAT_ROW} and [integer(each) for each in _sizes(call)[-1:]] == [1]
+    return {Axis("cut", len(_sizes(call))) if flat else _UNKNOWN}
+
+
+def compared_axis(scope: Scope, test: ast.expr) -> Axis | None:
+    """The one axis whose sizes a test compares, as in `len({row.shape[-1] for row in rows}) == 1`."""
+    found = set()
+    for node in (each for part in ast.walk(test) for each in ast.walk(_resolved(scope, part))):
+        if isinstance(node, ast.Subscript) and last_name(node.value) == "shape":
+            found.add(_along(node.slice))
+        elif isinstance(node, ast.Call) and callee(node) == "size" and node.args:
+            found.add(_along(node.args[0]))
+    return found.pop() if len(found) == 1 else None
+
+
+def _resolved(scope: Scope, node: ast.AST) -> ast.AST:
+    return scope.resolve(node) if isinstance(node, ast.Name) else node
 
 
 def _operands(scope: Scope, call: ast.Call) -> tuple[ast.expr | None, ast.Call]:
@@ -261,7 +286,7 @@ def _from_annotation(scope: Scope, rows: ast.Name) -> Axis:
     annotation = getattr(getattr(scope.definition(rows), "node", None), "annotation", None)
     shapes = [each.value for each in ast.walk(annotation or rows) if isinstance(each, ast.Constant)]
     single = len(shapes) == 1 and isinstance(shapes[0], str) and shapes[0].strip().isidentifier()
-    return Axis("flat") if single and "Tensor, " in text(annotation or rows) else _UNKNOWN
+    return _FLAT_ROW if single and "Tensor, " in text(annotation or rows) else _UNKNOWN
 
 
 def by_name(found: set[Axis], name: str) -> set[Axis]:
@@ -281,7 +306,7 @@ def _asserted_flat(scope: Scope, subject: ast.expr, at: ast.expr) -> bool:
     for each in scope.preceding(at):
         if isinstance(each, ast.If) and isinstance(each.body[-1], ast.Return | ast.Raise):
             tests.append((each.test, False))
-    for child, above in zip(line, line[1:], strict=False):  # noqa: RUF007
+    for child, above in itertools.pairwise(line):
         if isinstance(above, ast.If | ast.IfExp) and child is not above.test:
             tests.append(
                 (above.test, child is above.body or (isinstance(above, ast.If) and child in above.body))

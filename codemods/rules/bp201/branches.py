@@ -287,7 +287,10 @@ def _fill_in(
     )
     if display := next(displays, None):
         return combined(
-            [*repairs, add_entries(display, [(each, fills[name][0]) for name, each in pending.items()])]
+            [
+                *repairs,
+                add_entries(scope, display, [(each, fills[name][0]) for name, each in pending.items()]),
+            ]
         )
     careful = not is_complete(way.entries) or _is_set_elsewhere(scope, chain[0], holder, pending)
     target = scope.module.code(holder)

@@ -6,10 +6,10 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from ...analysis.scope import Scope
-from ...analysis.syntax import callee, text
+from ...analysis.syntax import callee, is_path, text
 from ...edits import KEPT, AddItems, ChangeArguments, Insert, Replace
 from ...findings import Fix, Hazard
-from .entries import Entries, Entry, display_entries, entries_before, is_display, lacks
+from .entries import Entries, Entry, display_entries, entries_before, is_complete, is_display, lacks
 from .filling import change, combined, fill, hazard, unconditional, without_flag
 from .producers import Producer, judge, may_matter
 
@@ -20,14 +20,25 @@ def find(scope: Scope) -> Iterator[Hazard]:
             yield found
     for branch in scope.all(ast.If):
         if isinstance(early := branch.body[-1], ast.Return) and early.value:
-            late = _final_return([*branch.orelse, *_rest(scope, branch)])
-            if late and late.value and (found := _compare(scope, branch, early.value, late.value)):
-                yield found
+            for late in _later_returns(scope, [*branch.orelse, *_rest(scope, branch)]):
+                if late.value and (found := _compare(scope, branch, early.value, late.value)):
+                    yield found
+                    break
 
 
 def _rest(scope: Scope, branch: ast.If) -> list[ast.stmt]:
     above = scope.parent[branch]
     return [*scope.following(branch), *(_rest(scope, above) if isinstance(above, ast.If) else ())]
+
+
+def _later_returns(scope: Scope, block: list[ast.stmt]) -> Iterator[ast.Return]:
+    """The final return, then the early ones before it that the rows also decide."""
+    if final := _final_return(block):
+        yield final
+    for branch in (each for each in block if isinstance(each, ast.If)):
+        if isinstance(early := branch.body[-1], ast.Return) and may_matter(scope, branch.test):
+            yield early
+        yield from _later_returns(scope, branch.orelse)
 
 
 def _final_return(block: list[ast.stmt]) -> ast.Return | None:
@@ -120,17 +131,26 @@ def _fill_in(scope: Scope, producer: Producer, side: ast.expr, own: Entries, lac
             repairs.append(Fix([Replace(own[name].value, code)]))
         else:
             pending.append((each, code))
-    if pending and isinstance(side, ast.Name) and isinstance(scope.parent[side], ast.Return):
+    if pending and isinstance(side, ast.Name) and not is_complete(own):
+        # It came from elsewhere: it may have these keys, and others may hold it.
+        defaults = ", ".join(f"{each.key}: {code}" for each, code in pending)
+        repairs.append(Fix([Replace(side, f"{{{defaults}, **{side.id}}}")]))
+    elif pending and isinstance(side, ast.Name) and isinstance(scope.parent[side], ast.Return):
         stores = "\n".join(f"{side.id}[{each.key}] = {code}" for each, code in pending)
         repairs.append(Fix([Insert(scope.statement(side), stores, after=False)]))
     elif pending:
-        repairs.append(add_entries(side, pending))
+        repairs.append(add_entries(scope, side, pending))
     return combined(repairs)
 
 
-def add_entries(display: ast.expr, added: Sequence[tuple[Entry, str]]) -> Fix | None:
-    """Give a display these keys, each with the code beside it as its value."""
+def add_entries(scope: Scope, display: ast.expr, added: Sequence[tuple[Entry, str]]) -> Fix | None:
+    """Give a display these keys, each with the code beside it as its value, unless a splat brings them."""
     if isinstance(display, ast.Dict):
+        splats = [each.value for each in (display_entries(scope, display) or {}).values() if not each.names]
+        if not all(is_path(splat) and scope.unchanged(splat, display) for splat in splats):
+            return None
+        for splat in map(scope.module.code, splats):
+            added = [(each, f"{splat}.get({each.key}, {code})") for each, code in added]
         return Fix([AddItems(display, tuple(f"{each.key}: {code}" for each, code in added))])
     if isinstance(display, ast.Call) and all(
         len(e.names) == 1 and e.names[0].isidentifier() for e, _ in added

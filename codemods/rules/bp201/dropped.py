@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from ...analysis import rows as row_lists
 from ...analysis.flow import destination
@@ -21,6 +22,7 @@ def find(scope: Scope) -> Iterator[Hazard]:
     removes = ".pop(" in scope.text or "del " in scope.text
     found = [
         *(_removed(scope, branch) for branch in scope.all(ast.If) if removes),
+        *(_pruned(scope, loop) for loop in scope.all(ast.For) if removes),
         *(_filtered(scope, each) for each in scope.all(ast.DictComp) if each.generators[0].ifs),
     ]
     if scope.declared or is_row_class(scope):
@@ -59,7 +61,9 @@ def _removed(scope: Scope, branch: ast.If) -> Hazard | None:
     changes = [change(producer, holder, each) for each in entries.values()]
     only = list(entries) == branch.body and not branch.orelse and not scope.is_elif(branch)
     if only and all(_is_whole(scope, producer, branch.test, each) for each in entries.values()):
-        repairs: list[Fix | None] = [Fix([ReplaceStatement(branch, "")]), without_flag(scope, branch.test)]
+        loop = scope.parent[branch]
+        idle = loop if isinstance(loop, ast.For) and loop.body == [branch] and not loop.orelse else branch
+        repairs: list[Fix | None] = [Fix([ReplaceStatement(idle, "")]), without_flag(scope, branch.test)]
     else:
         repairs = []
         for statement, each in entries.items():
@@ -70,6 +74,30 @@ def _removed(scope: Scope, branch: ast.If) -> Hazard | None:
             ]
     found = hazard(branch, producer, list(entries.values()), combined([*repairs, *changes]))
     return found._replace(also=list(entries))
+
+
+def _pruned(scope: Scope, loop: ast.For) -> Hazard | None:
+    """`for key in list(out): if out[key] is None: del out[key]`, or the same for columns with no value."""
+    branch = loop.body[0]
+    if len(loop.body) > 1 or not isinstance(branch, ast.If) or len(branch.body) > 1 or branch.orelse:
+        return None
+    over, removal = row_lists.iterated(loop.iter), _removal(branch.body[0])
+    if removal is None or text(receiver(over, "keys", "items") or over) != text(removal[0]):
+        return None
+    values = [text(ast.Subscript(*removal)), *map(text, getattr(loop.target, "elts", [])[1:])]
+    own, guard = presence(branch.test), over_rows(scope, branch.test)
+    if own and own.how == "not none" and not own.wanted and text(own.subject) in values:
+        counts = scope.declared or is_row_class(scope)
+        return _drops_none_hazard(scope, loop, removal[0], ReplaceStatement(loop, ""), []) if counts else None
+    if not (guard and guard.alone and not guard.wanted and text(guard.rows) in values):
+        return None
+    columns = entries_before(scope, removal[0], loop).values()
+    removed = Entry("", tuple(name for each in columns for name in each.names), guard.rows)
+    producer = judge(scope, branch.test, removal[0], [removed])
+    if producer is None:
+        return None
+    fix = Fix([ReplaceStatement(loop, "")], changes=[_change(loop, removal[0], (), "rows")])
+    return hazard(loop, producer._replace(is_row=False), [removed], fix)
 
 
 def _only_asks_for_it(test: ast.expr, holder: ast.expr) -> bool:
@@ -189,9 +217,18 @@ def _drops_none_hazard(
 ) -> Hazard | None:
     if not scope.declared and not destination(scope, mapping).is_data:
         return None
-    fix = Fix([edit], changes=[Change(mapping, tuple(names or _optional_fields(scope)), "missing", "none")])
+    fix = Fix([edit], changes=[_change(node, mapping, names or _optional_fields(scope), "none")])
     message = "a field that is None is left out, so the keys depend on the data"
     return Hazard(node, message, "keep every key, with None as its value", fix)
+
+
+def _change(
+    edited: ast.AST, mapping: ast.expr, keys: Sequence[str], after: Literal["none", "rows"]
+) -> Change:
+    removed = ast.walk(edited) if isinstance(edited, ast.For) else ()
+    return Change(
+        mapping, tuple(keys), "missing", after, mended=tuple(e for e in removed if isinstance(e, ast.expr))
+    )
 
 
 def _optional_fields(scope: Scope) -> list[str]:

@@ -8,7 +8,19 @@ from typing import NamedTuple
 
 from ...analysis.flow import is_constructor
 from ...analysis.scope import Scope
-from ...analysis.syntax import assignment, callee, is_none, is_path, leaves, receiver, root, string, text
+from ...analysis.syntax import (
+    assignment,
+    callee,
+    is_none,
+    is_path,
+    last_name,
+    leaves,
+    receiver,
+    root,
+    string,
+    text,
+    words,
+)
 
 
 class Entry(NamedTuple):
@@ -49,9 +61,24 @@ def key_names(scope: Scope, key: ast.expr) -> tuple[str, ...]:
     return () if None in found else tuple(filter(None, found))
 
 
+def _is_fixed(scope: Scope, key: ast.expr) -> bool:
+    """Whether a key that is not spelled out is a constant, or one of a list that the rows have no say in."""
+    if isinstance(key, ast.JoinedStr):
+        parts = (each.value for each in key.values if isinstance(each, ast.FormattedValue))
+        return scope.declared and all(key_names(scope, each) or _is_fixed(scope, each) for each in parts)
+    binding = scope.definition(key)
+    if not (binding and binding.kind == "element" and binding.value):
+        return isinstance(key, ast.Name | ast.Attribute) and last_name(key).isupper()
+    over = binding.value
+    sources = scope.bindings(text(root(over)), over)
+    given = all(each.kind == "parameter" or each.node not in scope.parent for each in sources)
+    named = words(last_name(over))[-1:] in (("keys",), ("fields",), ("columns",))
+    return isinstance(over, ast.Name | ast.Attribute) and given and named
+
+
 def entry(scope: Scope, key: ast.expr, value: ast.expr) -> Entries:
     names = key_names(scope, key)
-    if not names and not (isinstance(key, ast.Name | ast.Attribute) and text(key).split(".")[-1].isupper()):
+    if not names and not _is_fixed(scope, key):
         return {}
     # A local name for a key may not be set in the branch that gets the fill.
     local = isinstance(key, ast.Name) and key.id in scope.bound and string(scope.resolve(key))

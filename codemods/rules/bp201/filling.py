@@ -45,14 +45,16 @@ def combined(fixes: Iterable[Fix | None]) -> Fix | None:
 
 
 def change(producer: Producer, mapping: ast.expr, entry: Entry, *, was_none: bool = False) -> Fix:
-    return Fix(
-        [],
-        changes=[
-            Change(
-                mapping, entry.names, "none" if was_none else "missing", "none" if producer.is_row else "rows"
-            )
-        ],
+    made = Change(
+        mapping, entry.names, "none" if was_none else "missing", "none" if producer.is_row else "rows"
     )
+    if entry.names == (entry.key,):
+        return Fix([], [unspelled(entry.key)], [made._replace(keys=())])
+    return Fix([], changes=[made])
+
+
+def unspelled(key: str) -> str:
+    return f"the key `{key}` is not spelled out here, so the code that reads it can't all be found"
 
 
 def hazard(
@@ -92,16 +94,17 @@ def fill(scope: Scope, producer: Producer, entry: Entry, at: ast.AST | None = No
     if producer.is_row or isinstance(entry.value, ast.Constant):
         return "None", Fix([])
     step = row_lists.built(scope, entry.value)
-    if producer.size is None or (step and not step.aligned):
+    aligning = _realigned(scope, entry.value) if step and not step.aligned else Fix([])
+    if producer.size is None or aligning is None:
         return "", None
     if _is_a_tensor(scope, entry.value) and not scope.declared:
         return "", None  # a list of None in one shard would still not merge with a tensor in another
     if at and producer.guard and not scope.unchanged(producer.guard.rows, at):
         return "", None
-    risks = []
+    risks = list(aligning.risks)
     computed = isinstance(scope.resolve(entry.value), ast.Call) or "Tensor" in scope.annotation(entry.value)
     if (
-        not step
+        not (step or row_lists.is_fill(entry.value))
         and not _is_guarded_list(scope, producer.guard, entry.value)
         and (computed or not scope.declared)
     ):
@@ -110,8 +113,27 @@ def fill(scope: Scope, producer: Producer, entry: Entry, at: ast.AST | None = No
         )
     if producer.destination.object_arrays or row_lists.object_array_items(scope.resolve(entry.value)):
         numpy, imports = scope.module.reference("numpy", None, "np")
-        return f"{numpy}.full({producer.size}, None, dtype=object)", Fix(imports, risks)
-    return f"[None] * {producer.size}", Fix([], risks)
+        return f"{numpy}.full({producer.size}, None, dtype=object)", Fix([*imports, *aligning.edits], risks)
+    return f"[None] * {producer.size}", Fix(aligning.edits, risks)
+
+
+def _realigned(scope: Scope, value: ast.expr) -> Fix | None:
+    """Store a list with a place for every row, where the filtered one has other uses."""
+    made = scope.resolve(value)
+    if not isinstance(made, ast.ListComp) or len(made.generators) > 1:
+        return None
+    if made is value:
+        return _unfiltered(scope, made)
+    loop, module = made.generators[0], scope.module
+    if not scope.unchanged(loop.iter, value):
+        return None
+    cell = f"{module.operand(made.elt)} if {_all_of(scope, loop.ifs)} else None"
+    whole = f"[{cell} for {module.code(loop.target)} in {module.operand(loop.iter)}]"
+    return Fix([Replace(value, whole)], [_SKIPPED])
+
+
+def _all_of(scope: Scope, tests: Sequence[ast.expr]) -> str:
+    return " and ".join(map(scope.module.operand if len(tests) > 1 else scope.module.code, tests))
 
 
 def _is_a_tensor(scope: Scope, value: ast.expr) -> bool:
@@ -210,13 +232,15 @@ def _for_every_row(scope: Scope, guard: Guard, values: ast.ListComp) -> Fix | No
     if len(values.generators) > 1 or not isinstance(loop.target, ast.Name):
         return None
     row = loop.target.id
-    if text(cell) == row or (isinstance(cell, ast.IfExp) and (is_none(cell.orelse) or is_none(cell.body))):
+    if text(cell) == row:
         return Fix([]) if text(loop.iter) == text(guard.rows) and guard.kind == "some" else None
     if not (guard.test and guard.row) or text(loop.iter) != text(guard.rows):
         return None
     test = guard.test._replace(subject=substituted(guard.test.subject, ast.Name(guard.row), row))
     if fix := _tolerant(scope, cell, test):
         return fix
+    if _is_none_without(cell, test):
+        return Fix([])
     needed = ast.Subscript(test.subject, test.key) if test.key else test.subject
     # Where only some rows had to have the value, the cell has been computed for the others too: keep that.
     if not contains(cell, needed) or (guard.kind == "some" and not test.key):
@@ -225,6 +249,14 @@ def _for_every_row(scope: Scope, guard: Guard, values: ast.ListComp) -> Fix | No
     condition = {"not none": f"{subject} is not None", "truthy": subject}.get(test.how)
     condition = condition or f"{scope.module.code(test.key or cell)} in {subject}"
     return Fix([_or_none(cell, condition)])
+
+
+def _is_none_without(cell: ast.expr, test: Presence) -> bool:
+    """Whether the cell makes this very test itself. Any other might raise for a row that lacks the value."""
+    own = presence(cell.test) if isinstance(cell, ast.IfExp) else None
+    if not (own and isinstance(cell, ast.IfExp) and is_none(cell.orelse if own.wanted else cell.body)):
+        return False
+    return len({(each.how, text(each.subject), each.key and text(each.key)) for each in (own, test)}) == 1
 
 
 def _or_none(cell: ast.expr, condition: str) -> Replace:
@@ -237,8 +269,7 @@ def _unfiltered(scope: Scope, values: ast.ListComp) -> Fix:
     filters = values.generators[0].ifs
     test = presence(filters[0]) if len(filters) == 1 else None
     simple = _tolerant(scope, values.elt, test) if test and test.wanted and test.how != "truthy" else None
-    condition = " and ".join(map(scope.module.operand if len(filters) > 1 else scope.module.code, filters))
-    edits = simple.edits if simple else [_or_none(values.elt, condition)]
+    edits = simple.edits if simple else [_or_none(values.elt, _all_of(scope, filters))]
     return Fix([*edits, DropFilters(values)], [_SKIPPED])
 
 

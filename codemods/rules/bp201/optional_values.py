@@ -10,11 +10,11 @@ from ...analysis import vocabulary
 from ...analysis.flow import follow, is_constructor
 from ...analysis.guards import over_rows
 from ...analysis.scope import Scope
-from ...analysis.syntax import assignment, callee, is_none, is_path, last_name, position, text, words
+from ...analysis.syntax import Loop, assignment, callee, is_none, is_path, last_name, position, text, words
 from ...edits import KEPT, AddElse, Replace, ReplaceStatement, Unwrap
 from ...findings import Change, Fix, Hazard
 from .entries import Entry, key_names
-from .filling import combined, fill, hazard, unconditional, without_flag
+from .filling import combined, fill, hazard, unconditional, unspelled, without_flag
 from .producers import Producer, judge
 
 _MAKERS = ("make", "build", "create", "new", "pack", "update", "dict")
@@ -70,6 +70,9 @@ def _choices(scope: Scope) -> Iterator[Choice]:
         for name, (target, _) in (sides[1] | sides[0]).items():
             earlier = scope.bindings(name, branch)[-1:] if name in nullable else []
             before = earlier[0].value if earlier and earlier[0].kind == "value" else None
+            loops = (each for each in scope.ancestors(branch) if isinstance(each, Loop | ast.While))
+            if before and any(not scope.inside(before, loop) for loop in loops):
+                before = None  # an earlier pass may have set it
             values = [last for side in sides if (last := side[name][1] if name in side else before)]
             if len(values) == 2 and is_none(values[0]) != is_none(values[1]):
                 taken_when = is_none(values[1])
@@ -144,6 +147,11 @@ def _risks(scope: Scope, choice: Choice, slot: Slot) -> Iterator[str]:
     call = scope.parent[slot.read]
     if isinstance(call, ast.Call) and not _field_at(scope, call, slot.read):
         yield "the field is passed by position, so the code that reads it can't be found"
+    key = call.keys[call.values.index(slot.read)] if isinstance(call, ast.Dict) else None
+    if (pair := assignment(call)) and isinstance(pair[0], ast.Subscript):
+        key = pair[0].slice
+    if key and not key_names(scope, key):
+        yield unspelled(text(key))
     for node, route in follow(scope, choice.result):
         if not route and node is not slot.read and isinstance(scope.parent[node], ast.Call | ast.keyword):
             yield f"the value is also passed to a call on line {node.lineno}"

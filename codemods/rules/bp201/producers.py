@@ -73,6 +73,8 @@ def judge(scope: Scope, test: ast.expr, mapping: ast.expr, entries: Sequence[Ent
     row_names = _row_names(scope, test)
     if not (scope.declared or guard or row_names):
         return None
+    if isinstance(mapping, ast.Attribute) and text(root(mapping)) in scope.module.imports:
+        return None  # such as `os.environ`
     siblings = display_entries(scope, mapping) or entries_before(scope, mapping, test)
     keys = [name for each in (*siblings.values(), *entries) for name in each.names]
     from_rows = guard is not None and _draws_on(scope, guard, entries)

@@ -21,7 +21,7 @@ FAILING = (
         """,
         """
         def collate(rows):
-            keys = dict.fromkeys(key for row in rows for key in row)
+            keys = dict.fromkeys(key for row in rows for key in row.keys())
             return {key: [row.get(key) for row in rows] for key in keys}
         """,
         safe=True,

@@ -3,18 +3,33 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ...analysis import rows as row_lists
-from ...analysis.guards import first_row_in
+from ...analysis.guards import first_row_in, presence
 from ...analysis.scope import Scope
-from ...analysis.syntax import assignment, callee, item_read, names, receiver, substituted, text, walk
-from ...edits import Edit, Insert, Replace, ReplaceStatement
+from ...analysis.syntax import (
+    assignment,
+    callee,
+    is_none,
+    item_read,
+    names,
+    receiver,
+    substituted,
+    text,
+    walk,
+)
+from ...edits import DropFilters, Edit, Insert, Replace, ReplaceStatement, Unwrap
 from ...findings import Change, Fix, Hazard
 from .collators import collates, column_users, is_reduced, risks
 
+_FIRST_ROW = re.compile(r"\[(0|-1)\]|next\(|\*\w+ ?=")
 _WRAPPERS = ("list", "tuple", "set", "sorted", "frozenset")
+_SAMPLED = "the code looks at one row's value to choose what to do, and other rows may now give None"
+
+KeyLoop = ast.For | ast.DictComp | ast.GeneratorExp | ast.ListComp | ast.SetComp
 
 
 class Keys(NamedTuple):
@@ -27,10 +42,13 @@ class Keys(NamedTuple):
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    if "for " not in scope.text or not any(sign in scope.text for sign in ("[0]", "[-1]", "next(")):
+    if "for " not in scope.text or not _FIRST_ROW.search(scope.text):
         return
-    loops: dict[ast.expr, tuple[Keys, list[ast.For | ast.DictComp]]] = {}
-    candidates: list[ast.For | ast.DictComp] = [*scope.all(ast.For), *scope.all(ast.DictComp)]
+    loops: dict[ast.expr, tuple[Keys, list[KeyLoop]]] = {}
+    candidates: list[KeyLoop] = [*scope.all(ast.For), *scope.all(ast.DictComp)]
+    for call in scope.all(ast.Call) if "dict(" in scope.text else ():
+        if callee(call) == "dict":
+            candidates += [each for each in call.args if isinstance(each, ast.GeneratorExp | ast.ListComp)]
     for loop in candidates:
         if keys := _keys(scope, _header(loop).iter):
             loops.setdefault(keys.node, (keys, []))[1].append(loop)
@@ -39,8 +57,19 @@ def find(scope: Scope) -> Iterator[Hazard]:
             yield found
 
 
-def _header(loop: ast.For | ast.DictComp) -> ast.For | ast.comprehension:
+def _header(loop: KeyLoop) -> ast.For | ast.comprehension:
     return loop if isinstance(loop, ast.For) else loop.generators[0]
+
+
+def _body(loop: KeyLoop) -> list[ast.AST]:
+    if isinstance(loop, ast.For):
+        return [*loop.body]
+    return [loop.value if isinstance(loop, ast.DictComp) else loop.elt, *loop.generators[0].ifs]
+
+
+def _key(loop: KeyLoop) -> str:
+    target = _header(loop).target
+    return text(target.elts[0] if isinstance(target, ast.Tuple) else target)
 
 
 def _keys(scope: Scope, node: ast.expr, hops: int = 5) -> Keys | None:
@@ -66,16 +95,14 @@ def _keys(scope: Scope, node: ast.expr, hops: int = 5) -> Keys | None:
     return None
 
 
-def _cells(scope: Scope, keys: Keys, loop: ast.For | ast.DictComp) -> Iterator[ast.expr]:
+def _cells(scope: Scope, keys: Keys, loop: KeyLoop) -> Iterator[ast.expr]:
     """The reads of the loop's key from each row."""
-    target = _header(loop).target
-    key = text(target.elts[0] if isinstance(target, ast.Tuple) else target)
-    for node in walk(loop.body if isinstance(loop, ast.For) else [loop.value]):
+    for node in walk(_body(loop)):
         read = item_read(node)
         if (
             read
             and isinstance(node, ast.expr)
-            and text(read[1]) == key
+            and text(read[1]) == _key(loop)
             and _is_a_row(scope, read[0], keys.rows)
         ):
             yield node
@@ -91,10 +118,10 @@ def _is_a_row(scope: Scope, node: ast.expr, rows: ast.expr) -> bool:
     return False
 
 
-def _result(scope: Scope, loop: ast.For | ast.DictComp) -> ast.expr | None:
+def _result(scope: Scope, loop: KeyLoop) -> ast.expr | None:
     """The mapping that the loop fills, key by key."""
-    if isinstance(loop, ast.DictComp):
-        return loop
+    if not isinstance(loop, ast.For):
+        return loop if isinstance(loop, ast.DictComp) else cast(ast.Call, scope.parent[loop])
     key = names(loop.target)
     for node in walk(loop.body):
         if isinstance(node, ast.Subscript) and names(node.slice) & key:
@@ -104,7 +131,7 @@ def _result(scope: Scope, loop: ast.For | ast.DictComp) -> ast.expr | None:
     return None
 
 
-def _collator(scope: Scope, keys: Keys, loops: list[ast.For | ast.DictComp]) -> Hazard | None:
+def _collator(scope: Scope, keys: Keys, loops: list[KeyLoop]) -> Hazard | None:
     cells = [cell for loop in loops for cell in _cells(scope, keys, loop)]
     results = [result for loop in loops if (result := _result(scope, loop))]
     if not cells or not results or not any(collates(scope, keys.rows, result) for result in results):
@@ -122,7 +149,7 @@ def _collator(scope: Scope, keys: Keys, loops: list[ast.For | ast.DictComp]) -> 
     fix = _fix(scope, keys, loops, cells)
     if fix:
         indirect = [cell for cell, above in zip(cells, columns, strict=True) if above not in lists]
-        reasons = [*risks(users), *(_used_in_place(scope, cell) for cell in indirect)]
+        reasons = [*fix.risks, *risks(users), *(_used_in_place(scope, cell) for cell in indirect)]
         reasons += _other_uses(scope, keys, loops)
         mended = tuple(receiver(_header(loop).iter) or _header(loop).iter for loop in loops)
         changes = [Change(each, (), "missing", "rows", mended=mended) for each in results]
@@ -133,14 +160,14 @@ def _collator(scope: Scope, keys: Keys, loops: list[ast.For | ast.DictComp]) -> 
 
 def _used_in_place(scope: Scope, cell: ast.expr) -> str:
     above = scope.parent[cell]
-    return (
-        ""
-        if callee(above) == "append"
-        else f"the code around `{scope.module.code(cell)}` may not accept None"
-    )
+    tests = [*getattr(above, "ifs", ()), getattr(above, "test", None)]
+    tested = cell in tests or (isinstance(above, ast.Compare) and is_none(above.comparators[0]))
+    if tested or callee(above) == "append":
+        return ""
+    return f"the code around `{scope.module.code(cell)}` may not accept None"
 
 
-def _other_uses(scope: Scope, keys: Keys, loops: list[ast.For | ast.DictComp]) -> list[str]:
+def _other_uses(scope: Scope, keys: Keys, loops: list[KeyLoop]) -> list[str]:
     target, _ = assignment(scope.statement(keys.node)) or (None, None)
     if not isinstance(target, ast.Name) or any(scope.inside(keys.node, loop) for loop in loops):
         return []
@@ -152,32 +179,36 @@ def _other_uses(scope: Scope, keys: Keys, loops: list[ast.For | ast.DictComp]) -
     return [f"`{target.id}` is also used on line {each.lineno}" for each in others][:1]
 
 
-def _fix(scope: Scope, keys: Keys, loops: list[ast.For | ast.DictComp], cells: list[ast.expr]) -> Fix | None:
+def _fix(scope: Scope, keys: Keys, loops: list[KeyLoop], cells: list[ast.expr]) -> Fix | None:
     code = scope.module.code
-    if receiver(keys.node, "items") or not scope.unchanged(keys.rows, keys.node):
+    if not scope.unchanged(keys.rows, keys.node):
         return None
-    edits: list[Edit] = []
-    for loop in loops:
-        for node in walk(loop.body if isinstance(loop, ast.For) else [loop.value, *loop.generators[0].ifs]):
-            read = item_read(node)
-            # Code that looks at the first row's value to choose what to do has no value to look at otherwise.
-            if read and text(read[1]) in names(_header(loop).target) and first_row_in(scope, read[0]):
-                return None
-    for cell in cells:
-        if isinstance(cell, ast.Subscript):
-            edits.append(Replace(cell, f"{scope.module.operand(cell.value)}.get({code(cell.slice)})"))
-        elif (
-            isinstance(cell, ast.Call)
-            and len(cell.args) == 1 + (callee(cell) == "getattr")
-            and callee(cell) != "get"
-        ):
-            edits.append(Replace(cell, f"{code(cell)[:-1]}, None)"))
-    taken = names(keys.mapping) | names(keys.rows)
-    row, key = (
-        next(name for name in options if name not in taken) for options in (("row", "each"), ("key", "name"))
-    )
+    taken = names(keys.mapping) | names(keys.rows) | {_key(loop) for loop in loops}
+    row = next(name for name in ("row", "each", scope.fresh("other")) if name not in taken)
+    key = "name" if "key" in names(keys.mapping) | names(keys.rows) else "key"
     each_mapping = scope.module.spell(substituted(keys.mapping, keys.first, row))
-    union = f"dict.fromkeys({key} for {row} in {code(keys.rows)} for {key} in {each_mapping})"
+    edits: list[Edit] = []
+    pickers = [each for each in scope.ancestors(keys.node) if isinstance(each, KeyLoop)][:1]
+    pickers = [each for each in pickers if _header(each).iter is keys.node]
+    if receiver(keys.node, "items") and not pickers:
+        return None
+    for loop in dict.fromkeys([*pickers, *loops]):
+        own = _key(loop)
+        sample = f"next({each_mapping}[{own}] for {row} in {code(keys.rows)} if {own} in {each_mapping})"
+        sampling = _with_sample(scope, keys, loop, sample)
+        if sampling is None:
+            return None
+        edits += sampling
+    sampled = any(isinstance(edit, Replace | Insert) and "next(" in edit.code for edit in edits)
+    reasons = [_SAMPLED] if sampled else []
+    for cell in cells:
+        tolerant = _for_every_row(scope, cell)
+        if tolerant is None:
+            return None
+        edits += tolerant
+    # Going through a TensorDict gives its rows, so `.keys()` stays wherever the author needed it.
+    each_keys = each_mapping + (".keys()" if receiver(keys.node, "keys", "items") else "")
+    union = f"dict.fromkeys({key} for {row} in {code(keys.rows)} for {key} in {each_keys})"
     union += ".keys()" if isinstance(scope.parent[keys.node], ast.BinOp) else ""
     around = (each for each in scope.ancestors(keys.node) if isinstance(each, ast.For))
     over_rows = next(
@@ -191,9 +222,71 @@ def _fix(scope: Scope, keys: Keys, loops: list[ast.For | ast.DictComp], cells: l
     binding = scope.definition(keys.first)
     if (
         binding
+        and binding.kind == "value"
         and len(scope.occurrences(keys.first)) == 1
         and scope.inside(keys.first, keys.node)
         and assignment(binding.node)
     ):
         edits.append(ReplaceStatement(scope.statement(binding.node), ""))
-    return Fix(edits)
+    return Fix(edits, reasons)
+
+
+def _with_sample(scope: Scope, keys: Keys, loop: KeyLoop, sample: str) -> list[Edit] | None:
+    """Where the loop looks at the first row's value, have it look at the first row that has the key."""
+    edits: list[Edit] = []
+    for node in walk(_body(loop)):
+        read = item_read(node)
+        if read and text(read[1]) == _key(loop) and first_row_in(scope, read[0]):
+            if not isinstance(node, ast.Subscript) or not isinstance(node.ctx, ast.Load):
+                return None
+            if text(scope.resolve(read[0])) != text(scope.resolve(keys.mapping)):
+                return None
+            edits.append(Replace(node, sample))
+    if not receiver(keys.node, "items") or _header(loop).iter is not keys.node:
+        return edits
+    target = _header(loop).target
+    if not isinstance(target, ast.Tuple):
+        return None
+    value = text(target.elts[-1])
+    reads = [each for each in scope.reads(value) if scope.inside(each, loop)]
+    if isinstance(loop, ast.For) and reads:
+        edits.append(Insert(loop.body[0], f"{value} = {sample}", after=False))
+    else:
+        edits += [Replace(each, sample) for each in reads if _is_bound_by(scope, each, loop)]
+    return [*edits, Replace(target, _key(loop))]
+
+
+def _is_bound_by(scope: Scope, name: ast.Name, loop: KeyLoop) -> bool:
+    return any(each.node is _header(loop) for each in scope.bindings(name.id, name))
+
+
+def _for_every_row(scope: Scope, cell: ast.expr) -> list[Edit] | None:
+    """Edits after which the cell is read from every row, and is None where the row lacks the key."""
+    code, above = scope.module.code, scope.parent[cell]
+    holder, key = item_read(cell) or (cell, cell)
+    edits: list[Edit] = []
+    if isinstance(cell, ast.Subscript):
+        edits.append(Replace(cell, f"{scope.module.operand(holder)}.get({code(key)})"))
+    elif (
+        isinstance(cell, ast.Call) and callee(cell) != "get" and len(cell.args) == 1 + (callee(cell) != "pop")
+    ):
+        edits.append(Replace(cell, f"{code(cell)[:-1]}, None)"))
+
+    def skips_rows(test: ast.expr) -> bool:
+        asked = presence(test)
+        read = asked and ((asked.subject, asked.key) if asked.key else item_read(asked.subject))
+        return bool(read and [*map(text, read)] == [text(holder), text(key)])
+
+    for around in scope.ancestors(cell):
+        if isinstance(around, ast.ListComp | ast.GeneratorExp):
+            tests = around.generators[0].ifs
+            if any(scope.inside(cell, test) and skips_rows(test) for test in tests):
+                return []  # it goes with its filter
+            if any(map(skips_rows, tests)):
+                return [*edits, DropFilters(around)] if len(tests) == 1 and around is above else None
+        elif isinstance(around, ast.If) and not around.orelse and skips_rows(around.test):
+            if scope.inside(cell, around.test):
+                return []
+            plain = around.body == [scope.statement(cell)] and callee(above) == "append"
+            return [*edits, Unwrap(around)] if plain and not scope.is_elif(around) else None
+    return edits

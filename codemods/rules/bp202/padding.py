@@ -1,0 +1,173 @@
+"""Rewrite a loop so that each row adds one entry to every column."""
+
+from __future__ import annotations
+
+import ast
+
+from ...analysis.scope import Scope
+from ...analysis.syntax import (
+    assignment,
+    callee,
+    leaves,
+    position,
+    receiver,
+    string,
+    text,
+    walk,
+)
+from ...edits import KEPT, AddElse, Edit, Insert, Replace
+from ...findings import Change, Fix
+from .appends import Append, loop_over_keys
+from .collators import column_users, columns_of, risks
+
+
+def even_up(scope: Scope, loop: ast.For, uneven: list[Append], appends: list[Append]) -> Fix | None:
+    """`uneven` are those of `appends` that some rows skip."""
+    for each in appends:
+        made = scope.resolve(each.columns)
+        loops = (a for a in scope.ancestors(each.call) if isinstance(a, ast.For | ast.While))
+        repeats = {a for a in loops if not scope.inside(made, a)} - {loop, loop_over_keys(scope, each)}
+        if repeats or not isinstance(scope.statement(each.call), ast.Expr | ast.AugAssign):
+            return None
+    exits = _exits(scope, loop)
+    late = [each for each in exits if position(each) > position(appends[0].call)]
+    fix = None if late else _with_else(scope, loop, uneven, appends)
+    fix = fix or _padded(scope, loop, uneven, late, counted=len(late) < len(exits))
+    if fix is None:
+        return None
+    reasons, changes = list(fix.risks), list(fix.changes)
+    for each in {each.columns.id: each for each in uneven}.values():
+        reasons += risks(column_users(scope, columns_of(scope, scope.resolve(each.columns))))
+        changes.append(Change(each.columns, (), "short", "rows"))
+    return Fix(fix.edits, reasons, changes)
+
+
+def _with_else(scope: Scope, loop: ast.For, uneven: list[Append], appends: list[Append]) -> Fix | None:
+    """Where the code names the keys, an `else` keeps the row's place, and every shard has the column."""
+    lines: dict[ast.If, list[str]] = {}
+    changes = []
+    for each in uneven:
+        branch, over_keys = scope.parent[scope.statement(each.call)], loop_over_keys(scope, each)
+        if not isinstance(branch, ast.If) or branch.orelse or scope.parent[branch] is not (over_keys or loop):
+            return None
+        listed = getattr(scope.resolve(over_keys.iter), "elts", [None]) if over_keys else [each.key]
+        keys = tuple(filter(None, map(string, listed)))
+        same = [a for a in appends if (a.columns.id, text(a.key)) == (each.columns.id, text(each.key))]
+        if len(keys) < len(listed) or len(same) > 1:
+            return None
+        if over_keys and (scope.parent[over_keys] is not loop or _exits(scope, over_keys)):
+            return None
+        made, column = (
+            scope.resolve(each.columns),
+            receiver(each.call) or getattr(each.call, "target", each.key),
+        )
+        opened = set(keys) <= set(map(string, made.keys if isinstance(made, ast.Dict) else ()))
+        if not (opened or callee(made) == "defaultdict" or callee(column) == "setdefault"):
+            return None
+        lines.setdefault(branch, []).append(f"{scope.module.code(column)}.append(None)")
+        changes += [] if opened else [Change(each.columns, keys, "missing", "rows")]
+    return Fix([AddElse(branch, "\n".join(code)) for branch, code in lines.items()], changes=changes)
+
+
+def _padded(
+    scope: Scope, loop: ast.For, uneven: list[Append], late: list[ast.stmt], *, counted: bool
+) -> Fix | None:
+    """Open each new column with a None for the rows so far, and even all columns up after each row.
+
+    `late` are the exits after an append. Rows are `counted` if some are left out before any.
+    """
+    if not all(_starts_empty(scope, loop, each) for each in uneven):
+        return None
+    index, edits = _row_counter(scope, loop) if counted else _row_index(scope, loop)
+    edits += [_open_column(scope, each, index) for each in uneven]
+    column = scope.fresh("column", "values")
+    padding = [
+        f"for {column} in {name}.values():\n    {column}.extend([None] * ({index} + 1 - len({column})))"
+        for name in dict.fromkeys(each.columns.id for each in uneven)
+    ]
+    reasons = []
+    if len(padding) > 1:
+        reasons.append("a key whose values go to different dicts in different rows ends up in each of them")
+    if late or any(_is_filtered(scope, loop, each) for each in uneven):
+        reasons.append(
+            "a row that adds nothing gets None in every column, though it may be meant to be left out"
+        )
+    closing = "\n".join([*padding, *([f"{index} += 1"] if counted else [])])
+    edits += [Insert(each, closing, after=False) for each in late]
+    edits += [] if leaves(loop.body) else [Insert(loop.body[-1], closing)]
+    return Fix(edits, reasons)
+
+
+def _exits(scope: Scope, loop: ast.For) -> list[ast.stmt]:
+    """Each `continue` and `break` of this very loop."""
+    found = (each for each in walk(loop.body) if isinstance(each, ast.Continue | ast.Break))
+    return [
+        each
+        for each in found
+        if next((a for a in scope.ancestors(each) if isinstance(a, ast.For | ast.While)), None) is loop
+    ]
+
+
+def _row_counter(scope: Scope, loop: ast.For) -> tuple[str, list[Edit]]:
+    count = scope.fresh("kept", "kept_rows")
+    return count, [Insert(loop, f"{count} = 0", after=False)]
+
+
+def _starts_empty(scope: Scope, loop: ast.For, append: Append) -> bool:
+    """Whether the mapping holds only columns, none of which has an entry before the loop."""
+    made = scope.resolve(append.columns)
+    first = (
+        made.values if isinstance(made, ast.Dict) else [made.value] if isinstance(made, ast.DictComp) else []
+    )
+    if isinstance(made, ast.Call):
+        factories = [*map(text, made.args)] in ([], ["list"], ["lambda: []"])
+        empty = callee(made) in ("defaultdict", "dict", "OrderedDict") and factories and not made.keywords
+    else:
+        empty = isinstance(made, ast.Dict | ast.DictComp)
+    for read in scope.reads(append.columns.id):
+        if position(made) < position(read) < position(loop):
+            return False
+        if scope.inside(read, loop) and (pair := assignment(scope.parent[scope.parent[read]])):
+            first = [*first, pair[1]] if pair[0] is scope.parent[read] else first
+    return empty and all(text(each) in ("[]", "list()") for each in first)
+
+
+def _is_filtered(scope: Scope, loop: ast.For, append: Append) -> bool:
+    over_keys = loop_over_keys(scope, append)
+    return over_keys is not None and scope.parent[over_keys] is not loop
+
+
+def _row_index(scope: Scope, loop: ast.For) -> tuple[str, list[Edit]]:
+    over, target = loop.iter, loop.target
+    counter = None
+    if isinstance(over, ast.Call) and len(over.args) == 1 and not over.keywords:
+        if callee(over) == "range":
+            counter = target
+        elif callee(over) == "enumerate" and isinstance(target, ast.Tuple):
+            counter = target.elts[0]
+    if isinstance(counter, ast.Name):
+        binders = (each.node for each in scope.bound[counter.id] if each.node is not loop)
+        if not any(scope.inside(each, loop) for each in binders):
+            return counter.id, []
+    index = scope.fresh("index", "row_index")
+    own = scope.module.code(target)
+    own = f"({own})" if isinstance(target, ast.Tuple) and not own.startswith("(") else own
+    counted = f"enumerate(({KEPT}))" if isinstance(over, ast.Tuple) else f"enumerate({KEPT})"
+    return index, [Replace(target, f"{index}, {own}"), Replace(over, counted, keep=over)]
+
+
+def _open_column(scope: Scope, append: Append, index: str) -> Edit:
+    statement = scope.statement(append.call)
+    columns, key = append.columns.id, scope.module.code(append.key)
+    for earlier in scope.preceding(statement):
+        opens = isinstance(earlier, ast.If) and text(earlier.test) == f"{text(append.key)} not in {columns}"
+        if (
+            opens
+            and isinstance(earlier, ast.If)
+            and (pair := assignment(earlier.body[0]))
+            and text(pair[1]) == "[]"
+        ):
+            return Replace(pair[1], f"[None] * {index}")
+    return Insert(
+        statement, f"if {key} not in {columns}:\n    {columns}[{key}] = [None] * {index}", after=False
+    )
