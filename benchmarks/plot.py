@@ -15,7 +15,9 @@ def main(results_file: str, output: str) -> None:
     figure, axes = plt.subplots(figsize=(9, 0.27 * len(speedups) + 0.9), layout="constrained")
     bars = axes.barh(rows, [result["value"] for result in speedups], color="#4878a8", label="measured")
     axes.bar_label(bars, fmt="%.3g", padding=8)
-    axes.scatter([result["at_least"] for result in speedups], rows, marker="|", s=120, c="black", label="target")
+    axes.scatter(
+        [result["at_least"] for result in speedups], rows, marker="|", s=120, c="black", label="target"
+    )
     axes.set_yticks(rows, [result["work"].replace("`", "") for result in speedups])
     axes.set(xscale="log", xlabel="times as fast as the peer, checks included", xlim=(0.5, 60))
     axes.set_xticks([1, 2, 5, 10, 20, 50], ["1", "2", "5", "10", "20", "50"])

@@ -193,7 +193,7 @@ def overwrite(name: str, value: Callable[[Rollout], Any]) -> Callable[[Rollout],
 
 
 def equal_positions(batch: Rollout) -> Tensor:
-    return torch.nested.as_nested_tensor([torch.arange(8)[None]] * len(batch.ids), layout=torch.jagged)
+    return torch.nested.as_nested_tensor([torch.arange(8)[None]] * len(batch.ids), layout=torch.jagged)  # noqa: BP102
 
 
 # concat and @checked know nothing of other ranks, so the faults that they stop are planted on both.

@@ -259,7 +259,14 @@ def _is_per_row(value: Any) -> bool:
     return is_lazy(value)
 
 
+def is_bare(batch: Any) -> bool:
+    """A lone array is a batch of one nameless field."""
+    return isinstance(batch, (torch.Tensor, np.ndarray)) or is_lazy(batch)
+
+
 def open_root(batches: Sequence[Any], rules: Rules) -> Node:
+    if is_bare(batches[0]):
+        batches = [{"": batch} for batch in batches]
     for shard, batch in enumerate(batches):
         if batch is None or isinstance(batch, list) or not container_for(type(batch)):
             raise ContractError(

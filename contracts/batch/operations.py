@@ -12,9 +12,9 @@ from ..containers.tuples import Unfused
 from ..eager import eager
 from ..errors import ContractError
 from ..rows import Indices, Parts, part_sizes, row_indices, whole_number
-from ..values import is_lazy
+from ..values import show
 from .assemble import join, take
-from .node import Node
+from .node import Node, is_bare
 from .plain import concat_plain
 from .plan import Selection
 from .rules import FieldMarkers, Rules
@@ -95,23 +95,17 @@ def fuse(parts: Iterable[Batch], *, schema: type | None = None, fields: FieldMar
 
 
 def _concat(shards: Sequence[Batch], rules: Rules) -> Batch:
-    is_bare = _is_bare(shards[0])
-    result = join(parse([{"": shard} for shard in shards] if is_bare else shards, rules))
-    merged: Batch = result[""] if is_bare else result
+    result = join(parse(shards, rules))
+    merged: Batch = result[""] if is_bare(shards[0]) else result
     return merged
-
-
-def _is_bare(batch: Any) -> bool:
-    """A lone array is a batch of one nameless field."""
-    return isinstance(batch, (torch.Tensor, np.ndarray)) or is_lazy(batch)
 
 
 class _One:
     """A single checked batch to take rows from."""
 
     def __init__(self, batch: Any, rules: Rules, shard: int | None = None) -> None:
-        self.is_bare = _is_bare(batch)
-        self.root: Node = parse_one({"": batch} if self.is_bare else batch, rules, shard)
+        self.is_bare = is_bare(batch)
+        self.root: Node = parse_one(batch, rules, shard)
         self.rows = self.root.rows[0]
 
     def take(self, selections: Sequence[Selection]) -> list[Any]:
@@ -131,4 +125,6 @@ def _positive(name: str, value: int) -> int:
             return number
     except TypeError:
         pass
-    raise ContractError(f"{name} must be a whole number of 1 or more", expected="1 or more", found=value)
+    raise ContractError(
+        f"{name} must be a whole number of 1 or more", expected="1 or more", found=show(value)
+    )

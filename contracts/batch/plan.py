@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import inspect
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
@@ -14,6 +13,7 @@ import torch
 
 from ...triton_kernels import copies
 from ...triton_kernels.copies import Ints
+from ..containers.container import own_concat
 from ..errors import ContractError
 from ..markers.column import Pending
 from ..offsets import OffsetTable
@@ -75,7 +75,7 @@ class Plan:
             return lambda: (tuple if isinstance(first, tuple) else list)(
                 itertools.chain.from_iterable(values)
             )
-        if not isinstance(inspect.getattr_static(type(first), "concat", None), (classmethod, staticmethod)):
+        if own_concat(type(first)) is None:
             raise ContractError(f"{type(first).__name__} has no class method concat(references)", path=path)
         return lambda: type(first).concat(values)
 

@@ -13,6 +13,7 @@ from .hugging_face import BatchEncodingContainer
 from .mappings import MappingContainer
 from .openrlhf import ExperienceContainer
 from .registered import Adapter, RegisteredContainer
+from .self_joining import SelfJoiningContainer
 from .tensor_dicts import TensorClassContainer, TensorDictContainer
 from .tuples import NamedTupleContainer, TupleContainer
 from .unirl import UniRLContainer
@@ -29,6 +30,7 @@ _CONTAINERS: list[Container] = [
     DataclassContainer(),
     NamedTupleContainer(),
     TupleContainer(),
+    SelfJoiningContainer(),
 ]
 
 

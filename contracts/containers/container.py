@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Collection, Hashable, Mapping
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -65,7 +66,7 @@ class Container:
 
     def own_method(self, cls: type, name: str, *, is_nested: bool) -> Any:
         """The class's own "concat" or "select", where that must be used in place of ours."""
-        return None
+        return own_concat(cls) if name == "concat" and is_nested else None
 
     def type_name(self, batch: Any) -> str:
         return type(batch).__qualname__
@@ -74,6 +75,13 @@ class Container:
 def per_class(function: Callable[[Any], T]) -> Callable[[type], T]:
     """Cache what depends on a class alone."""
     return functools.lru_cache(maxsize=1024)(function)
+
+
+@per_class
+def own_concat(cls: Any) -> Any:
+    """A `concat` that takes the list of instances: a class or static method."""
+    is_unbound = isinstance(inspect.getattr_static(cls, "concat", None), (classmethod, staticmethod))
+    return cls.concat if is_unbound else None
 
 
 def comes_from(cls: type, package: str, name: str) -> bool:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..hints.records import declares_batch
-from ..markers.derived import RECOMPUTE, Derived, construct
+from ..markers.derived import RECOMPUTE, Derived, may_be_cache, recompute
 from ..values import is_lazy, leading_size
-from .container import Container, Fields, Opened, per_class
+from .container import Container, Fields, Opened, own_concat, per_class
 
 
 @per_class
@@ -39,29 +38,25 @@ class DataclassContainer(Container):
         derived, has_post_init = Derived(batch), hasattr(cls, "__post_init__")
         unrowed = [name for name, value in fields.items() if name not in given and not _has_rows(value)]
         return Opened(
-            fields, cls, None, {name: derived for name in unrowed if has_post_init or name[0] == "_"}
+            fields, cls, None, {name: derived for name in unrowed if has_post_init or may_be_cache(cls, name)}
         )
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         batch = object.__new__(context)
         stale = [name for name, value in fields.items() if value is RECOMPUTE]
-        fresh = construct(context, fields, stale[0]) if stale and hasattr(context, "__post_init__") else batch
+        fresh = recompute(context, fields, stale, rows) if stale else {}
         for name, value in fields.items():
             if value is not RECOMPUTE:
                 object.__setattr__(batch, name, value)
-            elif hasattr(fresh, name):
-                object.__setattr__(batch, name, getattr(fresh, name))
+            elif name in fresh:
+                object.__setattr__(batch, name, fresh[name])
         return batch
 
     def nests(self, cls: type) -> bool:
-        return declares_batch(cls) or self.own_method(cls, "concat", is_nested=True) is not None
+        return declares_batch(cls) or own_concat(cls) is not None
 
     def schema(self, cls: type) -> type:
         return cls
-
-    def own_method(self, cls: type, name: str, *, is_nested: bool) -> Any:
-        is_unbound = isinstance(inspect.getattr_static(cls, name, None), (classmethod, staticmethod))
-        return getattr(cls, name) if name == "concat" and is_nested and is_unbound else None
 
 
 def _is_cache(cls: type, name: str) -> bool:

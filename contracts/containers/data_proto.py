@@ -41,6 +41,9 @@ class DataProtoContainer(Container):
             fields[_METRICS], markers[_METRICS] = _by_name(fields[_METRICS]), _COLLECTED
         return Opened(fields, batch, tensors.rows, markers)
 
+    def own_method(self, cls: type, name: str, *, is_nested: bool) -> None:
+        return None
+
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         sections: dict[str, Fields] = {section: {} for section in _SECTIONS}
         for key, value in fields.items():

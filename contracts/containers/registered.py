@@ -38,6 +38,9 @@ class RegisteredContainer(Container):
         rows, markers = getattr(self.adapter, "rows", None), getattr(self.adapter, "markers", None)
         return Opened(*flat, rows and rows(batch), (markers(batch) if callable(markers) else markers) or {})
 
+    def own_method(self, cls: type, name: str, *, is_nested: bool) -> None:
+        return None
+
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         return self.adapter.unflatten(fields, context)
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any, TypeVar
 
 from ..hints.records import declares_batch, is_named_tuple
-from .container import Container, Fields, Opened
+from .container import Container, Fields, Opened, own_concat
 
 Batch = TypeVar("Batch")
 
@@ -28,7 +28,7 @@ class NamedTupleContainer(Container):
         return context._make(fields[name] for name in context._fields)
 
     def nests(self, cls: type) -> bool:
-        return declares_batch(cls)
+        return declares_batch(cls) or own_concat(cls) is not None
 
     def schema(self, cls: type) -> type:
         return cls

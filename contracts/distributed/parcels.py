@@ -81,6 +81,16 @@ def unpack(parcel: Parcel) -> Any:
     return _Unpacker(io.BytesIO(host[start:].numpy().tobytes()), Parcel(host, parcel.device)).load()
 
 
+class _ArrivalDevice:
+    """Unpickles as the device on which a tensor arrives."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self.tensor, "device")
+
+
 class _Packer(pickle.Pickler):
     """Pickle remembers each object, so jagged tensors that share their offsets arrive sharing them."""
 
@@ -99,8 +109,11 @@ class _Packer(pickle.Pickler):
         # Left to themselves these two pickle one consolidated storage, which loses the ragged axis.
         if isinstance(container_for(cls), DataProtoContainer):
             return _as_instance, (cls, vars(value))
-        if comes_from(cls, "tensordict", "TensorDictBase") and vars(value).get("_consolidated"):
+        if comes_from(cls, "tensordict", "TensorDict"):
             state = {name: item for name, item in value.__getstate__().items() if name != "_consolidated"}
+            if value.device is not None:
+                # Or it would move whatever the receiver assigns to it onto the sender's GPU.
+                state["_device"] = _ArrivalDevice(torch.empty(0, device=value.device))
             return copyreg.__newobj__, (cls,), state  # type: ignore[attr-defined]
         return NotImplemented
 

@@ -1,22 +1,25 @@
 """Derived: an attribute outside a dataclass's `__init__`, such as a size, that `__post_init__` may work out.
 
 It counts as derived only where constructing the batch again gives the value that it has. Otherwise somebody
-assigned it, and it is shared. A private one is a cache, and always starts afresh.
+assigned it, and it is shared. A private one that construction leaves unset is a cache, and starts afresh.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Mapping
+import inspect
+import io
+import pickle
+import types
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 
 from ..equality import first_difference
 from ..errors import ContractError
-from ..values import MAX_DEPTH
+from ..values import is_lazy
 from .column import Column, Field, Pending
 from .marker import Marker
 from .shared import Shared, SharedColumn
@@ -34,26 +37,58 @@ class _Stale(enum.Enum):
 RECOMPUTE = _Stale.RECOMPUTE
 
 
-def construct(cls: Any, values: Mapping[str, Any], path: str) -> Any:
-    """Run the constructor on copies, since `__post_init__` may change what it is given."""
-    arguments = {field.name: _copied(values[field.name]) for field in dataclasses.fields(cls) if field.init}
+def may_be_cache(cls: Any, name: str) -> bool:
+    return name[0] == "_" and name not in cls.__dataclass_fields__
+
+
+def recompute(cls: Any, values: Mapping[str, Any], names: list[str], rows: int) -> dict[str, Any]:
+    """The derived attributes of a batch of these values."""
+    if not hasattr(cls, "__post_init__"):
+        return {}
     try:
-        return cls(**arguments)
+        fresh = _construct(cls, values, names[0])
+    except ContractError:
+        if rows:
+            raise
+        return dict.fromkeys(names)  # the largest of no rows, say
+    return {name: getattr(fresh, name) for name in names if hasattr(fresh, name)}
+
+
+def _construct(cls: Any, values: Mapping[str, Any], path: str) -> Any:
+    """Run the constructor on copies, since `__post_init__` may change what it is given."""
+    try:
+        return cls(
+            **_copied({field.name: values[field.name] for field in dataclasses.fields(cls) if field.init})
+        )
     except Exception as cause:
         problem = f"cannot be worked out again, since constructing {cls.__name__} fails"
         raise ContractError(problem, path=path, found=f"{type(cause).__name__}: {cause}", fix=_FIX) from cause
 
 
-def _copied(value: Any, depth: int = 0) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.clone()
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    if type(value) is list and depth < MAX_DEPTH:
-        return [_copied(item, depth + 1) for item in value]
-    if type(value) is dict and depth < MAX_DEPTH:
-        return {key: _copied(item, depth + 1) for key, item in value.items()}
-    return value
+def _copied(value: Any) -> Any:
+    """A deep copy. `copy.deepcopy` would refuse a tensor with a history, and might fetch a reference."""
+    kept: list[Any] = []
+
+    class Writer(pickle.Pickler):
+        def persistent_id(self, item: Any) -> int | None:
+            if isinstance(item, torch.Tensor):
+                kept.append(item.clone())
+            elif isinstance(item, (type, types.FunctionType, types.ModuleType)) or is_lazy(item):
+                kept.append(item)
+            else:
+                return None
+            return len(kept) - 1
+
+    class Reader(pickle.Unpickler):
+        def persistent_load(self, index: int) -> Any:
+            return kept[index]
+
+    stream = io.BytesIO()
+    Writer(stream).dump(value)
+    stream.seek(0)
+    copy = Reader(stream).load()
+    kept.clear()  # the classes above outlive this call
+    return copy
 
 
 class Derived(Shared):
@@ -67,41 +102,53 @@ class Derived(Shared):
         return _DerivedColumn(field)
 
     def reproduces(self, name: str, path: str) -> bool:
-        batch = self._batch
+        batch, cls = self._batch, type(self._batch)
+        if not hasattr(cls, "__post_init__"):
+            return True
         given = {field.name: getattr(batch, field.name) for field in dataclasses.fields(batch) if field.init}
         if self._again is None:
-            self._again = construct(type(batch), given, path)
-        if not hasattr(self._again, name):
-            return False
-        if first_difference(getattr(batch, name, None), getattr(self._again, name)) is None:
+            self._again = _construct(cls, given, path)
+        fresh = getattr(self._again, name, None)
+        if fresh is None and may_be_cache(cls, name):
             return True
-        declared = batch.__dataclass_fields__.get(name)
-        is_default = declared is not None and getattr(self._again, name) is declared.default
-        changed = [key for key, value in given.items() if first_difference(value, getattr(self._again, key))]
-        if changed and not is_default:
-            problem = (
-                f"cannot be worked out again, since __post_init__ changes {changed[0]} each time it runs"
-            )
-            raise ContractError(problem, path=path, fix=_FIX)
-        return False
+        if hasattr(self._again, name) and first_difference(getattr(batch, name, None), fresh) is None:
+            return True
+        if fresh is None or fresh is getattr(cls.__dataclass_fields__.get(name), "default", None):
+            return False
+        # It was assigned later, unless our construction differed from the first one.
+        if len(inspect.signature(cls.__post_init__).parameters) > 1:
+            reason = "the InitVar arguments are not known"
+        elif changed := [
+            key for key, value in given.items() if first_difference(value, getattr(self._again, key))
+        ]:
+            reason = f"__post_init__ changes {changed[0]} each time it runs"
+        else:
+            return False
+        raise ContractError(f"cannot be worked out again, since {reason}", path=path, fix=_FIX)
 
 
 class _DerivedColumn(SharedColumn):
+    def settle(self, rows: Sequence[int]) -> None:
+        # None, too, may be what was derived.
+        self.rows = rows
+        present = [shard for shard, batch in enumerate(self.field.parent.batches) if batch is not None]
+        self.live = [shard for shard in present if rows[shard]] or present
+
     def _is_derived(self) -> bool:
         """Decided only when an operation needs it, so that a mere check constructs nothing."""
-        name, parent = str(self.field.key), self.field.parent
+        name, opened = str(self.field.key), self.field.parent.opened
         if self.values[self.live[0]] is RECOMPUTE:
             return True
-        markers = [parent.opened[shard].markers.get(name) for shard in sorted([*self.live, *self.lacking()])]
-        if name[0] != "_" and not all(
-            isinstance(m, Derived) and m.reproduces(name, self.path) for m in markers
-        ):
+        markers = [opened[shard].markers.get(name) for shard in self.live if self.rows[shard]]
+        # A shard that lacks the attribute has no marker for it, which only a cache may.
+        is_cache = may_be_cache(type(self.field.parent.first), name)
+        if not all(m.reproduces(name, self.path) if isinstance(m, Derived) else is_cache for m in markers):
             return False
         self.values[:] = [RECOMPUTE] * len(self.values)
         return True
 
     def compare(self) -> None:
-        if self.live and not self._is_derived():
+        if not self._is_derived():
             super().compare()
 
     def take(self, selection: Selection, plan: Plan) -> Pending:

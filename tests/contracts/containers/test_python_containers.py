@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 import pytest
+import torch
 from rollouts import plain, refused
 from torch import Tensor, ones, tensor
 from verdicts import merges, rejects
@@ -22,6 +23,7 @@ from batchpact.contracts import (
     select,
     split,
 )
+from batchpact.contracts.values import object_array
 
 
 class Pair(NamedTuple):
@@ -150,8 +152,19 @@ def test_what_post_init_cannot_work_out_again_is_refused():
 
     with refused("changes x each time", "total"):
         select(with_post_init(scale)(ones(2)), [0])
-    with refused("constructing Batch fails", "largest"):
-        select(with_post_init(largest)(ones(2)), [])
+    parts = split(with_post_init(largest)(tensor([1, 5])), 3)
+    assert ([part.largest for part in parts], merges(parts).largest) == ([1, 5, None], 5)
+
+    @dataclasses.dataclass
+    class Counted:
+        x: Tensor
+        pad: dataclasses.InitVar[int] = 0
+
+        def __post_init__(self, pad):
+            self.tokens = int((self.x != pad).sum())
+
+    with refused("InitVar arguments are not known", "tokens"):
+        select(Counted(tensor([5, 9]), 9), [0])
 
 
 def test_a_mapping_subclass_keeps_its_attributes_or_is_refused():
@@ -311,3 +324,54 @@ def test_a_marked_class_nests_and_a_plain_one_is_shared():
 
     merged = concat([{"m": Marked(["a"], n), "u": Unmarked(["a"])} for n in (1, 2)])
     assert merged == {"m": Marked(["a", "a"], 2), "u": Unmarked(["a"])}
+
+
+def test_post_init_reaches_no_input_through_any_container():
+    def post_init(self):
+        self.inner["r"] *= 10
+        self.cells[0].append("eos")
+        self.warning = None if len(self.x) < 2 else "large"
+
+    cls = with_post_init(post_init, inner=collections.OrderedDict, cells=np.ndarray)
+    shards = [
+        cls(ones(1, requires_grad=True) * 2, collections.OrderedDict(r=ones(1)), object_array([[]]))
+        for _ in "ab"
+    ]
+    merged = merges(shards)
+    assert (merged.inner["r"].tolist(), merged.cells.tolist(), merged.warning) == (
+        [10, 10],
+        [["eos"]] * 2,
+        "large",
+    )
+
+
+def test_a_declared_private_field_is_no_cache():
+    @dataclasses.dataclass
+    class Batch:
+        x: Tensor
+        _version: int = dataclasses.field(init=False, default=0)
+
+    shards = [Batch(ones(1)), Batch(ones(1))]
+    shards[0]._version, shards[1]._version, shards[1]._scratch = 7, 8, object()
+    assert select(shards[1], [0])._version == 8
+    rejects(shards, "7 != 8", "_version", 1)
+
+
+def test_any_class_with_its_own_concat_nests():
+    class Plain:
+        def __init__(self, x):
+            self.x = x
+
+        @classmethod
+        def concat(cls, items):
+            return cls(torch.cat([item.x for item in items]))
+
+    merged = merges([{"a": ones(1), "inner": Plain(ones(1))} for _ in range(3)])
+    assert (len(merged["inner"].x), len(select(merged, [0, 2])["inner"].x)) == (3, 2)
+    with refused("has 2 rows", "inner.x", 0):
+        concat([{"a": ones(1), "inner": Plain(ones(2))}])
+
+
+def test_a_lone_tensor_is_a_batch():
+    assert merges([ones(1), ones(2)]).shape == (3,)
+    rejects([ones(1), ones(2).long()], "dtype", "", 1)

@@ -307,3 +307,15 @@ def test_a_group_of_one(two):
         return None
 
     assert two.run(job) == [None, plain(rollout(range(3)))]
+
+
+@pytest.mark.tensordict
+def test_a_tensordict_takes_the_device_that_its_tensors_arrive_on(two):
+    def job(rank):
+        from tensordict import TensorDict
+
+        # An index on the CPU stands for the sender's own GPU.
+        part = scatter(TensorDict({"x": torch.ones(2)}, [2], device="cpu:7") if rank == 0 else None)
+        return part.device, part["x"].device
+
+    assert two.run(job)[1] == (torch.device("cpu"), torch.device("cpu"))
