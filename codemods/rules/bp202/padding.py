@@ -120,7 +120,8 @@ def _starts_empty(scope: Scope, loop: ast.For, append: Append) -> bool:
         made.values if isinstance(made, ast.Dict) else [made.value] if isinstance(made, ast.DictComp) else []
     )
     if isinstance(made, ast.Call):
-        factories = [*map(text, made.args)] in ([], ["list"], ["lambda: []"])
+        # Python 3.10 prints a space before a lambda's colon.
+        factories = [*map(text, made.args)] in ([], ["list"], ["lambda: []"], ["lambda : []"])
         empty = callee(made) in ("defaultdict", "dict", "OrderedDict") and factories and not made.keywords
     else:
         empty = isinstance(made, ast.Dict | ast.DictComp)
