@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 SMALL_JOBS = """
 import sys, torch
 from batchpact.contracts import concat, distributed, ragged, replay, select
@@ -20,3 +22,11 @@ def test_heavy_packages_wait_until_they_are_needed():
     assert not after_dense & {*HEAVY, "triton", "torch._dynamo"}
     # To build any jagged tensor, torch imports its compiler, and that imports triton.
     assert not after_jagged & HEAVY
+
+
+@pytest.mark.parametrize("switch", ["enable", "disable"])
+def test_importing_leaves_the_collector_as_it_was(switch):
+    script = f"import gc; gc.{switch}(); import batchpact.contracts; print(gc.isenabled())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == str(
+        switch == "enable"
+    )
