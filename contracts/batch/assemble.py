@@ -36,7 +36,7 @@ def take(root: Node, selections: Sequence[Selection]) -> list[Any]:
 def _join(node: Node, plan: Plan) -> Pending:
     present = [shard for shard, batch in enumerate(node.batches) if batch is not None]
     with_rows = [shard for shard in present if node.rows[shard]]
-    if any(node.rows) and not with_rows and not any(column.live for column in node.columns()):
+    if any(node.rows) and not with_rows and not _holds_data(node):
         return lambda: None
     shards = with_rows or present
     if node.own_concat is not None:

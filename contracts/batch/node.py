@@ -101,11 +101,6 @@ class Node:
         ]
 
     def _require_one_type(self) -> None:
-        if (
-            len(set(map(self.container.type_name, self.batches))) == 1
-            and len(set(map(type, self.batches))) == 1
-        ):
-            return
         expected = self.container.type_name(self.first)
         for shard, batch in enumerate(self.batches):
             same_container = container_for(type(batch)) is self.container

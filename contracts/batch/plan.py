@@ -104,7 +104,7 @@ class Plan:
             return self._add(copies.Take(value, starts, lengths))
         if len(starts) == 1 and is_lazy(value) and hasattr(value, "slice"):
             return lambda: value.slice(int(starts[0]), int(starts[0] + lengths[0]))
-        positions = np.repeat(starts - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
+        positions = copies.run_positions(starts, lengths)
         return lambda: _gather(value, positions, path)
 
     def take_jagged(self, jagged: layout.Jagged, selection: Selection) -> Pending:

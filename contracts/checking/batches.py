@@ -41,7 +41,7 @@ def check_rows(
     at: Context,
     then: Callable[[Node], None] | None = None,
     *,
-    has_hints: bool = False,
+    annotations: bool = False,
 ) -> None:
     """Check row counts and markers, once the offsets are on the host. torch.compile sees shapes only."""
     if torch.compiler.is_compiling():
@@ -51,7 +51,7 @@ def check_rows(
 
     def work() -> None:
         with _errors_under(path):
-            check_each(root, annotations=then is None and not has_hints)
+            check_each(root, annotations=annotations)
         if then is not None:
             then(root)
 
@@ -114,7 +114,7 @@ class RecordCheck(Check):
         inside = Context(at.run, scope, self.own_names | at.linkable, in_batch, in_tree, at.depth + 1)
         check_all(lambda field: self._check_field(*field, fields, path, inside), self.fields)
         if rules is not None:
-            check_rows(value, rules, path, inside, has_hints=len(self.fields) > 0)
+            check_rows(value, rules, path, inside, annotations=len(self.fields) == 0)
 
     def _check_field(
         self, name: str, check: Check, declared: Declared, fields: Mapping[Any, Any], path: str, at: Context

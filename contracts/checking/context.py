@@ -15,8 +15,8 @@ from ..offsets import prefetch
 class Run:
     """Work that needs offsets waits here, so that one transfer from the device serves it all."""
 
-    def __init__(self) -> None:
-        self.scopes: list[Scope] = []
+    def __init__(self, outermost: Scope) -> None:
+        self.scopes = [outermost]
         self.offsets: list[torch.Tensor] = []
         self.waiting: list[Callable[[], None]] = []
 

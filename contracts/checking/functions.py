@@ -120,8 +120,8 @@ class Contract(Checker):
         if not torch.compiler.is_compiling():
             self._install()
         arguments = compiled.bind(*args, **kwargs)
-        scope, run = Scope(compiled.names, arguments), Run()
-        run.scopes.append(scope)
+        scope = Scope(compiled.names, arguments)
+        run = Run(scope)
         at = Context(run, scope, compiled.names)
         for name, check, default in compiled.parameters:
             if not _is_default(arguments[name], default) or isinstance(check, BrokenCheck):
@@ -138,14 +138,14 @@ class Contract(Checker):
         assert compiled is not None
         if (check := compiled.results.get(kind)) is None or value is NotImplemented:
             return
-        scope, run = Scope(compiled.names, bound.arguments if isinstance(bound, Scope) else {}), Run()
+        scope = Scope(compiled.names, bound.arguments if isinstance(bound, Scope) else {})
         if isinstance(bound, Scope):
             scope.bound = dict(bound.bound)
         else:
             for (name, path), size in zip(compiled.quick_names, bound, strict=True):
                 if size is not None:
                     scope.bound[name] = Binding(size, path)
-        run.scopes.append(scope)
+        run = Run(scope)
         self._attempt(check.check, value, kind, Context(run, scope))
         self._attempt(run.finish)
 

@@ -60,8 +60,8 @@ def _check_for(value: Any, hint: Any, fields: FieldMarkers | None, caller: types
 
 
 def check_value(compiled: Check, value: Any) -> None:
-    scope, run = Scope(compiled.names, {}), Run()
-    run.scopes.append(scope)
+    scope = Scope(compiled.names, {})
+    run = Run(scope)
     compiled.check(value, "", Context(run, scope))
     run.finish()
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from ...triton_kernels.copies import run_starts
 from ..offsets import host_ints
 from ..values import leading_size, show
 from .column import Column, Field, Pending, is_empty_list
@@ -130,5 +131,5 @@ class PackedColumn(Column):
 
     def take(self, selection: Selection, plan: Plan) -> Pending:
         lengths = self.lengths[0]
-        starts = plan.once(self, lambda: lengths.cumsum() - lengths)
+        starts = plan.once(self, lambda: run_starts(lengths))
         return plan.take_runs(self.values[0], *selection.runs(starts, lengths), self.path)

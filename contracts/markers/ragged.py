@@ -10,7 +10,7 @@ import torch
 from ..errors import ContractError
 from ..hints.scope import Lengths
 from ..ragged import layout
-from ..values import show
+from ..values import dtype_name, show
 from .column import Column, Field, Pending
 from .marker import Marker, require_axis
 from .traits import DENSE_BESIDE_JAGGED, Traits
@@ -74,7 +74,7 @@ class RaggedColumn(Column):
         return {
             "kind": "jagged tensor",
             "ragged axis": shape.index(None),
-            "dtype": str(stored.dtype).removeprefix("torch."),
+            "dtype": dtype_name(stored.dtype),
             "device": stored.device,
             "row shape": shape[1:],
         }

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ..errors import ContractError
-from ..values import is_lazy
+from ..values import dtype_name, is_lazy
 
 Traits = dict[str, Hashable]
 
@@ -66,7 +66,7 @@ def traits_of(value: Any, *, free_axes: Sequence[int] | None = (), widens: bool 
     """The traits of a per-row value. `free_axes` may differ between shards; None frees them all."""
     traits: Traits
     if isinstance(value, torch.Tensor):
-        traits = {"kind": "tensor", "dtype": str(value.dtype).removeprefix("torch."), "device": value.device}
+        traits = {"kind": "tensor", "dtype": dtype_name(value.dtype), "device": value.device}
     elif isinstance(value, np.ndarray):
         kind = value.dtype.kind
         dtype = {"U": "str", "S": "bytes"}.get(kind) or _array_dtype_name(value.dtype)

@@ -5,7 +5,7 @@ from .job import Job, Side, check_side
 from .launch import run
 from .memory import upload
 from .padding import Pad, Unpad
-from .segments import Ints, check_fill
+from .segments import Ints, check_fill, run_positions, run_starts
 from .take import Take
 
 __all__ = [
@@ -20,5 +20,7 @@ __all__ = [
     "check_fill",
     "check_side",
     "run",
+    "run_positions",
+    "run_starts",
     "upload",
 ]
