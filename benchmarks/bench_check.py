@@ -6,13 +6,14 @@ import importlib.util
 import os
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from harness import Result, duration, race
 
-CHECK = "import sys; from batchpact.cli.main import main; sys.exit(main(['check', sys.argv[1]]))"
+CHECK = [Path(sysconfig.get_path("scripts"), "batchpact"), "check"]
 PARSE = """
 import ast, pathlib, sys
 paths = list(pathlib.Path(sys.argv[1]).rglob("*.py"))
@@ -33,9 +34,9 @@ def run() -> Iterator[Result]:
         # An installed package has its bytecode, whatever this environment says.
         environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
 
-        def command(script: str, path: Path) -> Callable[[], str]:
+        def command(start: list[str | Path], path: Path) -> Callable[[], str]:
             def call() -> str:
-                arguments = [sys.executable, "-c", script, str(path)]
+                arguments = [*start, path]
                 done = subprocess.run(arguments, env=environment, capture_output=True, text=True, check=False)
                 if done.returncode > 1 or "Traceback" in done.stderr:
                     raise RuntimeError(done.stderr)
@@ -43,7 +44,7 @@ def run() -> Iterator[Result]:
 
             return call
 
-        check, parse = command(CHECK, verl), command(PARSE, verl)
+        check, parse = command(CHECK, verl), command([sys.executable, "-c", PARSE], verl)
         if (files := parse()) not in check():
             raise RuntimeError("the two did not read the same files")
         times = race({"check": check, "parse": parse}, rounds=5)

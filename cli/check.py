@@ -6,7 +6,6 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..codemods.baseline import Baseline
 from ..codemods.project import ConfigError
 from . import linting
 from .reports import FORMATS, counted, fix_hint
@@ -30,7 +29,11 @@ def run(args: argparse.Namespace) -> int:
 def _check(args: argparse.Namespace) -> int:
     if args.update_baseline and not args.baseline:
         raise ConfigError("--update-baseline needs --baseline FILE")
-    baseline = Baseline(args.baseline, must_exist=not args.update_baseline) if args.baseline else None
+    baseline = None
+    if args.baseline:
+        from ..codemods.baseline import Baseline
+
+        baseline = Baseline(args.baseline, must_exist=not args.update_baseline)
     session = linting.Run(args)
     checked = dict(session.each(session.workspace.check))
     findings = [finding for each in checked.values() for finding in each]

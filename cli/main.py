@@ -6,6 +6,7 @@ A subcommand is a module of this package with `add_arguments(parser)` and `run(a
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -34,4 +35,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             subparser.set_defaults(run=module.run)
     args = parser.parse_args(words)
     status: int = args.run(args)
+    if argv is None:
+        gc.freeze()  # the process is about to end, and need not spend a tenth of a short run on tidying up
     return status

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -60,6 +59,12 @@ def text(findings: Sequence[Finding], problems: Problems = ()) -> str:
     return "".join(line + "\n" for line in lines)
 
 
+def _dumped(document: object) -> str:
+    import json
+
+    return json.dumps(document, indent=2) + "\n"
+
+
 def _json(findings: Sequence[Finding], problems: Problems) -> str:
     records = [
         {
@@ -75,7 +80,7 @@ def _json(findings: Sequence[Finding], problems: Problems) -> str:
         }
         for each in findings
     ]
-    return json.dumps(records, indent=2) + "\n"
+    return _dumped(records)
 
 
 def _github(findings: Sequence[Finding], problems: Problems) -> str:
@@ -155,7 +160,7 @@ def _sarif(findings: Sequence[Finding], problems: Problems) -> str:
         "results": results,
     }
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
-    return json.dumps({"$schema": schema, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+    return _dumped({"$schema": schema, "version": "2.1.0", "runs": [run]})
 
 
 FORMATS: dict[str, Callable[[Sequence[Finding], Problems], str]] = {

@@ -14,11 +14,10 @@ _PRODUCER = re.compile(r"#\s*batchpact\s*:\s*producer\b")
 
 
 def is_suppressed(module: Module, code: str, hazard: Hazard) -> bool:
-    if "noqa" not in module.text.lower():
-        return False
-    lines = {line for node in (hazard.node, *hazard.also) for line in _own_lines(node)}
-    for line in lines & module.comments.keys():
-        for found in _NOQA.finditer(module.comments[line]):
+    for line in {line for node in (hazard.node, *hazard.also) for line in _own_lines(node)}:
+        if "noqa" not in module.lines[line - 1].lower():
+            continue  # telling comments from strings takes longer than the rules do
+        for found in _NOQA.finditer(module.comments.get(line, "")):
             if found["codes"] is None or code in re.split(r"[,\s]+", found["codes"].upper()):
                 return True
     return False

@@ -3,8 +3,6 @@
 In `code`, the name KEPT stands for the node `keep`, which moves with its own formatting and comments.
 """
 
-from __future__ import annotations
-
 import ast
 from typing import NamedTuple
 

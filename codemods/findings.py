@@ -1,7 +1,5 @@
 """What a rule is, what it returns, and what the user is shown."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path

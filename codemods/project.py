@@ -13,11 +13,6 @@ from typing import Any, NamedTuple
 
 from .rules import RULES
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _INSTALLED = ("site-packages", "dist-packages")
 _NEVER_SOURCE = {".git", ".hg", ".tox", ".nox", ".eggs", ".venv", "__pycache__", "node_modules", *_INSTALLED}
@@ -80,7 +75,7 @@ class Folder:
     def _pyproject(self) -> dict[str, Any]:
         path = self.path / "pyproject.toml"
         try:
-            return tomllib.loads(path.read_text("utf-8-sig")) if path.is_file() else {}
+            return _toml(path.read_text("utf-8-sig")) if path.is_file() else {}
         except (OSError, ValueError) as error:
             raise ConfigError(f"{path}: {error}") from None
 
@@ -168,7 +163,7 @@ class Folder:
 
     @cached_property
     def _ignored(self) -> Matcher | None:
-        lines = _text(self.path / ".gitignore").splitlines()
+        lines = _text(os.path.join(self.path, ".gitignore")).splitlines()
         # git passes over a pattern that ends in a backslash, where pathspec would raise.
         valid = tuple(
             line for line in lines if line.strip() not in ("", "!") and not line.rstrip().endswith("\\")
@@ -178,8 +173,8 @@ class Folder:
     def excludes(self, path: Path) -> bool:
         return any(_says(each._excluded, each, path, "") for each in self.line)
 
-    def python_files(self, *, with_excluded: bool = False) -> Iterator[Path | OSError]:
-        """The files below, or the error for a folder that can't be listed.
+    def python_files(self, *, with_excluded: bool = False) -> Iterator[str | OSError]:
+        """The files below, as strings since a `Path` is slow to make, or the error for an unlistable folder.
 
         This folder was asked for by name, so patterns that would hide all of it are set aside.
         """
@@ -191,39 +186,72 @@ class Folder:
         }
         return self._walk(lifted, with_excluded)
 
-    def _walk(self, lifted: set[Matcher | None], with_excluded: bool) -> Iterator[Path | OSError]:
+    def _walk(
+        self, lifted: set[Matcher | None], with_excluded: bool, above: Folder | None = None
+    ) -> Iterator[str | OSError]:
         try:
             entries = sorted(os.scandir(self.path), key=lambda entry: entry.name)
         except OSError as error:
             yield error
             return
+        names = {entry.name for entry in entries}
+        if above:
+            if "pyvenv.cfg" in names:
+                return
+            # The listing tells what would otherwise be asked of the disk in every folder.
+            if ".git" not in names:
+                self.line = [self, *above.line]
+            if ".gitignore" not in names:
+                self._ignored = None
+        ignoring = self._asking(lambda each: each._ignored, lifted)
+        excluding = [] if with_excluded else self._asking(lambda each: each._excluded, lifted)
         for entry in entries:
-            path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
-            if is_folder and (entry.name in _NEVER_SOURCE or (path / "pyvenv.cfg").exists()):
+            is_folder = entry.is_dir(follow_symlinks=False)
+            if not (entry.name not in _NEVER_SOURCE if is_folder else _is_source(entry)):
                 continue
-            if not is_folder and not (entry.name.endswith(".py") and (entry.is_file() or not path.exists())):
+            name = f"{entry.name}/" if is_folder else entry.name
+            if any(matches(start + name) for matches, start in excluding):
                 continue
-            if self._hides(path, "/" if is_folder else "", lifted, with_excluded):
+            verdicts = (matches(start + name) for matches, start in ignoring)
+            if next((verdict for verdict in verdicts if verdict is not None), False):
                 continue
-            yield from self.folder(path)._walk(lifted, with_excluded) if is_folder else [path]
+            if is_folder:
+                yield from self.folder(self.path / entry.name)._walk(lifted, with_excluded, self)
+            else:
+                yield entry.path
 
-    def _hides(self, path: Path, ending: str, lifted: set[Matcher | None], with_excluded: bool) -> bool:
-        excluding = () if with_excluded else (each for each in self.line if each._excluded not in lifted)
-        if any(_says(each._excluded, each, path, ending) for each in excluding):
-            return True
-        verdicts = (
-            _says(each._ignored, each, path, ending) for each in self.line if each._ignored not in lifted
-        )
-        return next((verdict for verdict in verdicts if verdict is not None), False)
+    def _asking(
+        self, patterns_of: Callable[[Folder], Matcher | None], lifted: set[Matcher | None]
+    ) -> list[tuple[Matcher, str]]:
+        """The patterns that have a say here, nearest first, each with the way from its folder to this one."""
+        return [
+            (matcher, "".join(f"{part}/" for part in self.path.parts[len(each.path.parts) :]))
+            for each in self.line
+            if (matcher := patterns_of(each)) and matcher not in lifted
+        ]
+
+
+def _is_source(entry: os.DirEntry[str]) -> bool:
+    """A link that leads nowhere counts, so that it is reported."""
+    return entry.name.endswith(".py") and (entry.is_file() or not os.path.exists(entry))
 
 
 def _says(matcher: Matcher | None, home: Folder, path: Path, ending: str) -> bool | None:
     return matcher(path.relative_to(home.path).as_posix() + ending) if matcher else None
 
 
-def _text(path: Path) -> str:
+def _toml(text: str) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    return tomllib.loads(text)
+
+
+def _text(path: Path | str) -> str:
     try:
-        return path.read_text("utf-8-sig", errors="replace")
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read()
     except OSError:
         return ""
 

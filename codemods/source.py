@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import io
+import os
 import re
 import sys
 import tokenize
@@ -24,11 +25,14 @@ class SourceError(Exception):
     """A file can't be read, parsed or rewritten. The message is the cause."""
 
 
-def read(path: Path) -> bytes:
+def read(path: Path | str) -> bytes:
     """The file's bytes, or enough of them to tell that it is past the size limit."""
     try:
-        with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
+        with open(path, "rb", buffering=0) as file:
+            # A pipe or a device gives no size. For the rest, room for the whole limit would be slow to get.
+            if 0 < os.fstat(file.fileno()).st_size <= MAX_BYTES:
+                return file.readall()
+            return io.BufferedReader(file).read(MAX_BYTES + 1)
     except OSError as error:
         raise SourceError(f"can't be read: {error.strerror}") from None
 
@@ -47,15 +51,19 @@ def room_to_recurse() -> Iterator[None]:
 
 
 class Source:
-    """`text` has "\\n" line ends and no BOM. Lines count from 1 and columns, in characters, from 0."""
+    """`text` has "\\n" line ends and no BOM. Lines count from 1 and columns, in characters, from 0.
 
-    def __init__(self, path: Path, data: bytes) -> None:
+    With a word to look `around`, the functions that do not mention it may be hollow in the tree.
+    """
+
+    def __init__(self, path: Path, data: bytes, around: str = "") -> None:
         if len(data) > MAX_BYTES:
             raise SourceError(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
         self.path = path
         self.data = data
         self.encoding, self.text = _decode(data)
-        self._parsed_text, self.tree = _parse(self.text)
+        self.around = around
+        self._parsed_text, self.tree = _parse_around(self.text, around) if around else _parse(self.text)
 
     @cached_property
     def lines(self) -> list[str]:
@@ -119,6 +127,16 @@ def _decode(data: bytes) -> tuple[str, str]:
         return encoding, data.decode(encoding)
     except (SyntaxError, UnicodeError, LookupError) as error:
         raise SourceError(f"can't be decoded ({error}); save it as UTF-8 or add a coding line") from None
+
+
+def _parse_around(text: str, word: str) -> tuple[str, ast.Module]:
+    from .excerpts import excerpt  # its pattern takes a while to compile, and few runs search
+
+    part = excerpt(text, word)
+    try:
+        return part, _parse_quietly(part)
+    except SyntaxError:
+        return _parse(text)
 
 
 def _parse(text: str) -> tuple[str, ast.Module]:

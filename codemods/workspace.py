@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from . import comments
-from .analysis.consumers import ConsumerSearch, Search
+from .analysis.consumers import ConsumerSearch, Query, Search
 from .analysis.scope import Module, Scope
 from .edits import Edit, Import, Insert, NodeEdit
 from .findings import Consumer, Finding, Fix, Hazard
@@ -19,7 +19,9 @@ from .rules import RULES
 from .source import SourceError, read, room_to_recurse
 
 _MAX_PASSES = 20
-_CACHED_MODULES = 128
+_CACHED_MODULES = 512
+
+_Files = list[tuple[str, bytes]]
 
 
 class Fixed(NamedTuple):
@@ -36,9 +38,9 @@ class Workspace:
     ) -> None:
         self._select, self._ignore = expand_codes(select), expand_codes(ignore)
         self._top = Folder(Path(os.path.abspath(os.sep)), {})
-        self._contents: dict[Path, bytes] = {}
-        self._wider: dict[Path, list[Path]] = {}
-        self._searched: dict[Path, Module] = {}
+        self._contents: dict[str, bytes] = {}
+        self._listed: dict[Path | None, _Files] = {}
+        self._searched: dict[tuple[Path, str], Module] = {}
         self.problems: list[tuple[Path, str]] = []
         self.excluded: list[Path] = []
         found = [file for path in paths for file in self._expand(Path(os.path.abspath(path)))]
@@ -55,17 +57,18 @@ class Workspace:
             if isinstance(found, OSError):
                 self.problems.append((Path(found.filename), f"can't be listed: {found.strerror}"))
             else:
-                yield found
+                yield Path(found)
 
-    def contents(self, path: Path) -> bytes:
-        if path not in self._contents:
-            self._contents[path] = read(path)
-        return self._contents[path]
+    def contents(self, path: Path | str) -> bytes:
+        if (name := os.fspath(path)) not in self._contents:
+            self._contents[name] = read(name)
+        return self._contents[name]
 
     def supply(self, path: Path, data: bytes) -> None:
         """Use these bytes for a file, whatever is on disk."""
-        self._contents[path] = data
-        self._searched.pop(path, None)
+        self._contents[os.fspath(path)] = data
+        self._searched.clear()
+        self._listed.clear()
 
     def check(self, path: Path) -> list[Finding]:
         with room_to_recurse(), self._opened(path) as module:
@@ -87,14 +90,12 @@ class Workspace:
         raise SourceError(f"its fixes did not settle in {_MAX_PASSES} passes, so it is left as it was")
 
     def _opened(self, path: Path) -> contextlib.AbstractContextManager[Module]:
-        if path in self._searched:
-            return contextlib.nullcontext(self._searched[path])
         return contextlib.closing(Module(path, self.contents(path)))
 
-    def _kept(self, path: Path) -> Module:
-        """A file that one search has read is likely to be read by the next."""
-        module = self._searched.pop(path, None) or Module(path, self.contents(path))
-        self._searched[path] = module
+    def _kept(self, path: Path, word: str) -> Module:
+        """What one search has read is likely to be read by the next."""
+        module = self._searched.pop((path, word), None) or Module(path, self.contents(path), around=word)
+        self._searched[path, word] = module
         if len(self._searched) > _CACHED_MODULES:
             del self._searched[next(iter(self._searched))]
         return module
@@ -135,12 +136,12 @@ class Workspace:
         home = scope.module.path
         for change in fix.changes:
             consumers |= ConsumerSearch(
-                scope, change, self._search(home, self.files, set()), thorough=False
+                scope, change, self._search(home, self._files_named(), set()), thorough=False
             ).consumers
         if fix.changes and not risks and not consumers:
             # Nothing among the files named objects. To call the fix safe, nothing in the project may.
             unreadable: set[Path] = set()
-            search = self._search(home, [*self.files, *self._files_around(folder)], unreadable)
+            search = self._search(home, self._files_around(folder), unreadable)
             for change in fix.changes:
                 found = ConsumerSearch(scope, change, search, thorough=True)
                 consumers |= found.consumers
@@ -148,28 +149,51 @@ class Workspace:
             risks += [f"{path.name} may read the batch, but can't be parsed" for path in sorted(unreadable)]
         return risks, sorted({each[:2]: each for each in sorted(consumers)}.values())
 
-    def _files_around(self, folder: Folder) -> list[Path]:
-        home = folder.root or folder
-        if home.path not in self._wider:
-            found = folder.root.python_files(with_excluded=True) if folder.root else folder.path.glob("*.py")
-            self._wider[home.path] = [each for each in found if isinstance(each, Path)]
-        return self._wider[home.path]
+    def _files_named(self) -> _Files:
+        if None not in self._listed:
+            self._listed[None] = self._smallest_first(self.files)
+        return self._listed[None]
 
-    def _search(self, home: Path, paths: Collection[Path], unreadable: set[Path]) -> Search:
-        def search(word: str, pattern: re.Pattern[bytes]) -> Iterator[Module]:
-            needle = word.encode()
-            matching = {}
-            for path in paths:
-                with contextlib.suppress(SourceError):
-                    if path != home and needle in (data := self.contents(path)) and pattern.search(data):
-                        matching[path] = len(data)
-            for path in sorted(matching, key=matching.__getitem__):
-                try:
-                    yield self._kept(path)
-                except SourceError:
-                    unreadable.add(path)
+    def _files_around(self, folder: Folder) -> _Files:
+        home = folder.root or folder
+        if home.path not in self._listed:
+            found = folder.root.python_files(with_excluded=True) if folder.root else folder.path.glob("*.py")
+            around = (each for each in found if not isinstance(each, OSError))
+            self._listed[home.path] = self._smallest_first([*self.files, *around])
+        return self._listed[home.path]
+
+    def _smallest_first(self, paths: Sequence[Path | str]) -> _Files:
+        """So that a search which ends at its first consumers ends soon."""
+        files = {}
+        for path in paths:
+            with contextlib.suppress(SourceError):
+                files[os.fspath(path)] = self.contents(path)
+        return sorted(files.items(), key=lambda file: len(file[1]))
+
+    def _search(self, home: Path, files: _Files, unreadable: set[Path]) -> Search:
+        def search(query: Query) -> Iterator[Module]:
+            word, hints = query.word.encode(), [each.encode() for each in query.hints]
+            for name, data in _mentioning(files, word, hints):
+                if re.search(query.pattern.encode(), data) and (path := Path(name)) != home:
+                    try:
+                        yield self._kept(path, query.word)
+                    except SourceError:
+                        unreadable.add(path)
 
         return search
+
+
+def _mentioning(files: _Files, word: bytes, hints: list[bytes]) -> Iterator[tuple[str, bytes]]:
+    """Those with a hint come as they are met, so that a search may end before all files are sifted."""
+    later = []
+    for name, data in files:
+        if (first := data.find(word)) < 0:
+            continue
+        if not hints or any(data.find(hint, first) >= 0 for hint in hints):
+            yield name, data
+        else:
+            later.append((name, data))
+    yield from later
 
 
 def _without_overlaps(findings: list[Finding]) -> list[Finding]:
@@ -193,7 +217,6 @@ def _lines(edit: NodeEdit) -> range:
 def _rewritten(module: Module, edits: list[Edit]) -> Module:
     from .rewrite import rewrite  # libcst takes longer to import than a file takes to check
 
-    module.check_depth()
     data = rewrite(module, edits)
     try:
         return Module(module.path, data)

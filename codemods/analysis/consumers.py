@@ -11,6 +11,7 @@ import builtins
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from ..findings import Change, Consumer
 from .flow import ANY, Route, follow, follow_holder, is_constructor
@@ -41,8 +42,17 @@ from .uses import (
     uses_own_fields,
 )
 
-Search = Callable[[str, "re.Pattern[bytes]"], Iterable[Module]]
-"""Gives the other modules whose bytes contain the word and match the pattern."""
+
+class Query(NamedTuple):
+    """Asks for the files that contain `word` and match `pattern`. Those with any of `hints` come first."""
+
+    word: str
+    pattern: str = ""
+    hints: tuple[str, ...] = ()
+
+
+Search = Callable[[Query], Iterable[Module]]
+"""Gives the modules other than the producer's, parsed around the word."""
 
 _Start = tuple[Scope, ast.expr, Route]
 # Once one consumer has made the fix unsafe, reading on only makes their list longer.
@@ -75,12 +85,15 @@ class ConsumerSearch:
         if how:
             self.consumers.add(Consumer(scope.module.path, node.lineno, how))
 
-    def _scopes(self, word: str, pattern: str) -> Iterator[Scope]:
+    def _scopes(
+        self, word: str, pattern: str, hints: tuple[str, ...] = (), *, whole: bool = False
+    ) -> Iterator[Scope]:
         home = self.producer.module
-        others = self.search(word, re.compile(pattern.encode()))
-        for module in itertools.chain([home], others):
-            aliased = module.mentions(f"{word} as ")
-            yield from (scope for scope in module.scopes if aliased or word in scope.text)
+        for module in itertools.chain([home], self.search(Query(word, pattern, hints))):
+            if whole or module.mentions(f"{word} as "):
+                yield from module.whole.scopes
+            else:
+                yield from (scope for scope in module.scopes if word in scope.text)
             self._bytes_read += len(module.data) if module is not home else 0
             if self._has_enough():
                 return
@@ -92,7 +105,9 @@ class ConsumerSearch:
         # Files are sifted as bytes, whatever their encoding. One that only stores the key need not be parsed.
         word = key if key.isascii() else ""
         read = rf"""{re.escape(word)}(?<=["'.]{re.escape(word)})(?!\w|["']\] = )"""
-        for scope in self._scopes(word, read if word else ""):
+        tests = (" in ", " not in ") if self.change.before == "missing" else ("] is ", ") is ")
+        hints = tuple(f"{word}{quote}{test}" for quote in "\"'" for test in tests)
+        for scope in self._scopes(word, read if word else "", hints):
             if scope is self.producer:
                 continue  # its reads of the batch were traced; the rest are reads of its input
             for constant in scope.all(ast.Constant):
@@ -104,7 +119,7 @@ class ConsumerSearch:
 
     def _constructed(self, name: str) -> None:
         """A class may give the field a default, or look at it while the object is made."""
-        for scope in self._scopes(f"class {name}", rf"class {re.escape(name)}\b"):
+        for scope in self._scopes(f"class {name}", rf"class {re.escape(name)}\b", whole=True):
             for definition in (each for each in scope.all(ast.ClassDef) if each.name == name):
                 for target, default in filter(None, map(assignment, definition.body)):
                     self._defaulted(scope, text(target), default)
@@ -257,7 +272,7 @@ class ConsumerSearch:
             yield from self._parameters(call, node, route)
         stored = isinstance(above, ast.Assign) and node is above.value and above.targets[0]
         if isinstance(stored, ast.Attribute) and text(root(stored)) == "self":
-            for other in scope.module.scopes:
+            for other in scope.module.whole.scopes:
                 yield from ((other, each, route) for each in other.occurrences(stored))
 
     def _callers(self, function: Scope, route: Route) -> Iterator[_Start]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -15,7 +15,12 @@ from ..source import MAX_DEPTH, TOO_DEEP, Source, SourceError
 from .syntax import Function, Loop, callee, position, text
 
 _Node = TypeVar("_Node", bound=ast.AST)
-_SIMPLE_STATEMENTS = {ast.Assign, ast.Expr, ast.Return, ast.AnnAssign, ast.AugAssign, ast.Assert, ast.Raise}
+_Answer = TypeVar("_Answer")
+_COMPOUND = {
+    kind
+    for kind in (*ast.stmt.__subclasses__(), ast.ExceptHandler, ast.match_case)
+    if "body" in kind._fields or "cases" in kind._fields
+}
 _NOT_ENTERED = {ast.Name, ast.Constant, ast.FunctionDef, ast.AsyncFunctionDef}
 _NO_NODES = {"ctx", "op", "ops", "id", "attr", "arg", "name", "kind", "type_comment", "module", "level"}
 
@@ -29,37 +34,62 @@ class Binding(NamedTuple):
 
 
 class Module(Source):
-    def __init__(self, path: Path, data: bytes) -> None:
-        super().__init__(path, data)
+    def __init__(self, path: Path, data: bytes, around: str = "") -> None:
+        super().__init__(path, data, around)
         self.scopes = [Scope(self, self.tree, None, ())]
         self._imports: list[ast.Import | ast.ImportFrom] = []
         self._mentioned: dict[str, bool] = {}
-        for scope in self.scopes:
-            self._survey(scope, scope.node, ())
-        if max(map(len, self.lines)) > 2 * MAX_DEPTH:
-            self.check_depth()
+        self._line_ends = [0, *itertools.accumulate(map(len, map(str.strip, self._parsed_lines)))]
+        self._surveyed_lines = 0
+        self._survey(self.scopes[0], self.tree, (), depth=1)
 
-    def _survey(self, scope: Scope, node: ast.AST, classes: tuple[ast.ClassDef, ...]) -> None:
+    def _survey(self, scope: Scope, node: ast.AST, classes: tuple[ast.ClassDef, ...], depth: int) -> None:
         """Find functions and imports from the statements alone, which are a small part of the tree."""
-        for field in ("body", "orelse", "handlers", "finalbody", "cases"):
+        for field in ("body", "handlers", "orelse", "finalbody", "cases"):
             for child in getattr(node, field, ()):
                 kind = type(child)
                 if kind is ast.FunctionDef or kind is ast.AsyncFunctionDef:
                     self.scopes.append(Scope(self, child, scope, classes))
-                elif kind is ast.Import or kind is ast.ImportFrom:
-                    self._imports.append(child)
-                elif kind not in _SIMPLE_STATEMENTS:
-                    self._survey(scope, child, (*classes, child) if kind is ast.ClassDef else classes)
+                    self._survey(self.scopes[-1], child, (), depth=1)
+                elif kind in _COMPOUND:
+                    self._survey(
+                        scope, child, (*classes, child) if kind is ast.ClassDef else classes, depth + 1
+                    )
+                else:
+                    if kind is ast.Import or kind is ast.ImportFrom:
+                        self._imports.append(child)
+                    self._check_depth(scope, child, depth)
+
+    def _check_depth(self, scope: Scope, statement: ast.stmt, depth: int) -> None:
+        """Raise if this statement, or a header since the last one, is nested past the limit.
+
+        Each level takes a character, so only long code has to be walked.
+        """
+        end = statement.end_lineno or statement.lineno
+        is_docstring = type(statement) is ast.Expr and type(statement.value) is ast.Constant
+        length = (
+            self._line_ends[statement.lineno if is_docstring else end] - self._line_ends[self._surveyed_lines]
+        )
+        self._surveyed_lines = end - 1
+        if depth + length >= MAX_DEPTH:
+            inner: Scope | None = scope
+            while inner:
+                inner.all()
+                inner = inner.outer
+
+    @cached_property
+    def _unabridged(self) -> Module:
+        return Module(self.path, self.data)
+
+    @property
+    def whole(self) -> Module:
+        """The same file with no function hollow."""
+        return self._unabridged if self.around else self
 
     def mentions(self, word: str) -> bool:
         if word not in self._mentioned:
             self._mentioned[word] = word in self.text
         return self._mentioned[word]
-
-    def check_depth(self) -> None:
-        """Raise if any part is nested past the limit, and not only one that a rule has read."""
-        for scope in self.scopes:
-            scope.all()
 
     def close(self) -> None:
         """Undo the cycle with the scopes, so that the tree is freed now and its memory used again."""
@@ -97,6 +127,19 @@ class Module(Source):
         )
 
 
+def remembered(ask: Callable[[Scope, _Node], _Answer]) -> Callable[[Scope, _Node], _Answer]:
+    """Keep the answer about a node for as long as its scope lives."""
+
+    @wraps(ask)
+    def answer(scope: Scope, node: _Node) -> _Answer:
+        if (ask, node) not in scope._answers:
+            scope._answers[ask, node] = ask(scope, node)
+        found: _Answer = scope._answers[ask, node]
+        return found
+
+    return answer
+
+
 class _ChildFields(dict[type, tuple[str, ...]]):
     def __missing__(self, kind: type) -> tuple[str, ...]:
         leaf = kind in (ast.MatchSingleton, ast.Import, ast.ImportFrom)
@@ -130,6 +173,7 @@ class Scope:
         """Its lines, by which a rule can pass over it before its nodes are indexed."""
         self.declared = False
         """Whether the user has declared it a producer."""
+        self._answers: dict[tuple[object, ast.AST], Any] = {}
 
     @cached_property
     def _index(self) -> tuple[dict[ast.AST, ast.AST], dict[type, list[Any]]]:
@@ -231,7 +275,7 @@ class Scope:
             for alias in aliases:
                 local = getattr(alias, "asname", None) or alias.name.partition(".")[0]
                 found[local].append(Binding("other", None, definition))
-        return dict(found)
+        return {name: sorted(each, key=lambda one: position(one.node)) for name, each in found.items()}
 
     def _definitions(self) -> list[Any]:
         return self.all(ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -260,7 +304,7 @@ class Scope:
             return (self.outer.bound.get(name) or self.outer.bindings(name, at)) if self.outer else []
         line = {at, *self.ancestors(at)}
         reaching: list[Binding] = []
-        for binding in sorted(self.bound[name], key=lambda each: position(each.node)):
+        for binding in self.bound[name]:
             node = binding.node
             if isinstance(node, ast.comprehension):
                 if self.parent[node] in line and node.iter not in line:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-import copy
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import Any
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
@@ -107,14 +107,16 @@ def substituted(node: ast.expr, old: ast.expr, name: str) -> ast.expr:
     """A copy with the name in place of every `old`."""
     spelling = text(old)
 
-    class Substitute(ast.NodeTransformer):
-        def visit(self, node: ast.AST) -> ast.AST:
-            if type(node) is type(old) and text(node) == spelling:
-                return ast.Name(name, ast.Load())
-            return self.generic_visit(node)
+    def copied(part: Any) -> Any:
+        if isinstance(part, list):
+            return list(map(copied, part))
+        if not isinstance(part, ast.AST):
+            return part
+        if type(part) is type(old) and text(part) == spelling:
+            return ast.Name(name, ast.Load())
+        return ast.copy_location(type(part)(**{f: copied(each) for f, each in ast.iter_fields(part)}), part)
 
-    result = Substitute().visit(copy.deepcopy(node))
-    assert isinstance(result, ast.expr)
+    result: ast.expr = copied(node)
     return result
 
 

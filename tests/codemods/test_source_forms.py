@@ -81,8 +81,12 @@ def test_syntax_newer_than_the_running_python_is_checked_and_fixed(project, newe
         (b"x = " + b"1 + " * 1000 + b"1", "nested more than"),
         (b"x = " + b"a." * 20_000 + b"a", "nested more than"),
         (b"type T = int\nx = " + b"-" * 100_000 + b"1", "nested more than"),
+        (b"x = (1" + b"\n + 1" * 450 + b")", "nested more than"),
+        (b"def f():\n  if (1" + b"\n + 1" * 450 + b"):\n    def g(): 'doc'", "nested more than"),
+        (b"@wrap(1" + b"\n + 1" * 450 + b")\ndef f():\n  'doc'", "nested more than"),
+        (b"if a: pass\n" + b"elif a: pass\n" * 450, "nested more than"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_a_file_that_cannot_be_read_is_refused_with_the_cause(project, content, cause):
     with pytest.raises(SourceError, match=cause):

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from ...analysis.scope import Scope
 from ...findings import Hazard, Rule
 from . import examples
-from .fixes import fold, repack
 from .writes import TAG, writes
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
     if not scope.module.mentions(TAG):
         return
+    from .fixes import fold, repack  # few files get this far
+
     for write in writes(scope):
         message = (
             f"writing `{TAG}` changes the tag but not the values, so a tensor that was built on another axis "

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...analysis.flow import is_constructor
-from ...analysis.scope import Scope
+from ...analysis.scope import Scope, remembered
 from ...analysis.syntax import (
     assignment,
     callee,
@@ -135,6 +135,7 @@ def is_complete(entries: Entries) -> bool:
     return all(each.names for each in entries.values())
 
 
+@remembered
 def store(scope: Scope, statement: ast.stmt) -> Store | None:
     if pair := assignment(statement):
         target, value = pair
