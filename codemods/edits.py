@@ -4,6 +4,8 @@ In `code`, the name KEPT stands for the node `keep`, which moves with its own fo
 """
 
 import ast
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 KEPT = "__kept__"
@@ -77,3 +79,10 @@ class Import(NamedTuple):
 
 NodeEdit = Replace | ReplaceStatement | Insert | AddElse | Unwrap | ChangeArguments | AddItems | DropFilters
 Edit = NodeEdit | Import
+
+
+def builtins_used(edits: Iterable[Edit]) -> list[str]:
+    """Those that the new code calls, of the few that fixes rely on."""
+    parts = (getattr(edit, field, "") for edit in edits for field in ("code", "add", "items"))
+    code = " ".join(part if isinstance(part, str) else " ".join(part) for part in parts)
+    return re.findall(r"(?<![\w.])(dict|enumerate|getattr|len|list|max|min|next|zip)[(.]", code)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from . import comments
 from .analysis.consumers import ConsumerSearch, Query, Search
 from .analysis.scope import Module, Scope
-from .edits import Edit, Import, Insert, NodeEdit
+from .edits import Edit, Import, Insert, NodeEdit, builtins_used
 from .findings import Consumer, Finding, Fix, Hazard
 from .project import Folder, expand_codes
 from .rules import RULES
@@ -124,6 +124,8 @@ class Workspace:
         finding = Finding(*place, code, hazard.message, hazard.advice, scope.qualified_name, source_line)
         if hazard.fix is None:
             return finding
+        if hidden := next(filter(scope.shadows, builtins_used(hazard.fix.edits)), None):
+            return finding._replace(advice=f"{hazard.advice}; the fix would need the builtin `{hidden}`")
         risks, consumers = self._objections(folder, scope, hazard.fix)
         return finding._replace(edits=hazard.fix.edits, risks=risks, consumers=consumers)
 

@@ -262,6 +262,13 @@ class Scope:
         options = itertools.chain(candidates, (f"{candidates[0]}_{n}" for n in itertools.count(2)))
         return next(name for name in options if name not in self._names and name not in self.bound)
 
+    def shadows(self, builtin: str) -> bool:
+        """Whether the name of a builtin may mean something else here."""
+        own = builtin in self.text and any(
+            not isinstance(self.parent.get(each.node), ast.ClassDef) for each in self.bound.get(builtin, ())
+        )
+        return own or (self.outer is not None and self.outer.shadows(builtin))
+
     @cached_property
     def bound(self) -> dict[str, list[Binding]]:
         found = defaultdict(list)

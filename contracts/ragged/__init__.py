@@ -13,6 +13,7 @@ from .operations import (
     validate,
 )
 from .repair import repack
+from .unlocking import unlocked
 
 __all__ = [
     "concat",
@@ -25,5 +26,6 @@ __all__ = [
     "split",
     "to_padded",
     "to_parts",
+    "unlocked",
     "validate",
 ]

@@ -76,6 +76,8 @@ def test_dtype_and_autograd_stay_as_the_constructor_made_them(project, construct
         "[torch.cat([row[:n], row[:n]], dim=-1) for row, n in zip(x, lengths)]",
         '[sample["input_ids"] for sample in x]',
         "x.split(lengths)",
+        "[row[:, mask].T for row, mask in zip(x, masks)]",
+        "[row[:, :n].transpose(1, 0) for row, n in zip(x, lengths)]",
         "[torch.arange(n)[:, None] for n in lengths]",
         "[torch.arange(n).unsqueeze(-1) for n in lengths]",
         "torch.zeros(2, 4, 6)",
@@ -155,9 +157,16 @@ def test_one_row_repeated_is_reported(project):
     assert executed(fixed)["build"](PADDED, [1, 1])._ragged_idx == 2
 
 
-def test_rows_that_may_be_arrays_make_the_fix_unsafe(project):
-    (finding,) = project.check(building("[np.ones((4, n)) for n in lengths]", "torch.nested.nested_tensor"))
-    assert "NumPy" in finding.risks[0]
+@pytest.mark.parametrize("cut", [":, :n", "..., :n"])
+def test_rows_that_are_arrays_are_still_taken(project, cut):
+    code = building(f"[row[{cut}] for row, n in zip(x, lengths)]", "torch.nested.nested_tensor")
+    old, new = (executed(each)["build"](PADDED.numpy(), [3, 3]) for each in (code, project.fixed(code)))
+    assert (old._ragged_idx, new._ragged_idx, contents(new)) == (1, 2, contents(old))
+
+
+def test_rows_that_are_evidently_tensors_are_not_converted(project):
+    fixed = project.fixed(building("[torch.ones(4, n) for n in lengths]", "torch.nested.nested_tensor"))
+    assert "ragged.pack([torch.ones(4, n) for n in lengths], dim=2)" in fixed
 
 
 def test_rows_indexed_out_of_a_nested_tensor_keep_its_axis(project):

@@ -69,10 +69,11 @@ def test_a_write_that_corrupted_equal_rows_becomes_a_repack(project, write):
         't.__dict__ |= {"_ragged_idx": 2}',
         "done = setattr(t, '_ragged_idx', 2)",
         "outer._ragged_idx = 2",
+        "rest[0]._ragged_idx = 2",
     ],
 )
 def test_a_write_with_no_equivalent_assignment_is_reported_without_a_fix(project, write):
-    findings = project.check(f"outer = load()\n\ndef mend(self, t):\n    {write}\n")
+    findings = project.check(f"outer = load()\n\ndef mend(self, t, *rest):\n    {write}\n")
     assert [(each.code, each.fix) for each in findings] == [("BP101", None)]
 
 
@@ -132,6 +133,10 @@ def test_the_rewrite_of_an_item_works_on_a_locked_tensordict(project, annotation
         mend(batch)
         assert_rows(batch["positions"], rows)
         assert getattr(batch, "is_locked", False) == was_locked
+        again = pickle.loads(pickle.dumps(batch))
+        assert again["positions"].values().shape == batch["positions"].values().shape
+        mend(again)
+        assert_rows(again["positions"], rows)
     assert locked.is_locked
 
 
@@ -146,10 +151,16 @@ def test_the_rewrite_of_an_item_works_on_a_locked_tensordict(project, annotation
         ('t = given["positions"]', 'given["positions"]', "gets an alias on line 2"),
         ('batch = {"positions": given}', 'batch["positions"]', "is an alias"),
         ("pass", "given.positions", "may be read-only"),
+        ('part = given.select("positions")', 'part["positions"]', "may be a shallow copy"),
+        ("part = dict(given)", 'part["positions"]', "may be a shallow copy"),
+        ("part = {**given}", 'part["inputs"]["positions"]', "is an alias"),
+        ('part = {"p": given["positions"]}', 'part["p"]', "may be a shallow copy"),
+        ("pass", 'options["positions"]', "may be a shallow copy"),
+        ("pass", "given[0]", "may be a tuple"),
     ],
 )
 def test_a_tensor_that_others_may_hold_is_unsafe_to_replace(project, before, target, reason):
-    code = f"def mend(given):\n    {before}\n    {target}._ragged_idx = 2\n"
+    code = f"def mend(given, **options):\n    {before}\n    {target}._ragged_idx = 2\n"
     (finding,) = project.check(code)
     assert reason in finding.risks[0]
     assert project.fixed(code) == dedented(code)
@@ -174,3 +185,30 @@ def test_the_rewrite_unlocks_the_tensordict_around_the_one_it_writes_to(project,
     assert_rows(batch["inputs", "positions"], EQUAL)
     assert batch.is_locked
     assert batch["inputs"].is_locked
+
+
+@pytest.mark.tensordict
+def test_the_rewrite_works_on_a_part_of_a_locked_tensordict(project):
+    mend = executed(project.fixed('def mend(part):\n    part["positions"]._ragged_idx = 2\n'))["mend"]
+    batch = TensorDict({"a": {"b": {"positions": guessed(EQUAL)}}}, [len(EQUAL)]).consolidate()
+    mend(batch["a", "b"])
+    assert_rows(batch["a", "b", "positions"], EQUAL)
+    assert batch.is_locked
+    assert batch["a", "b"].is_locked
+    # A whole that still counted as consolidated would send the old values.
+    assert pickle.loads(pickle.dumps(batch))["a", "b", "positions"].values().shape == (4, 15)
+
+
+@pytest.mark.parametrize(("imports", "parameter"), [("from torch import max", ""), ("", "max")])
+def test_there_is_no_fix_where_a_builtin_that_it_calls_is_shadowed(project, imports, parameter):
+    (finding,) = project.check(f"""
+        import torch
+        {imports}
+
+        def build(values, offsets, {parameter}):
+            t = torch.nested.nested_tensor_from_jagged(values, offsets)
+            t._ragged_idx = 2
+            return t
+    """)
+    assert finding.fix is None
+    assert "the builtin `max`" in finding.advice

@@ -54,7 +54,7 @@ FAILING = (
 
 
         def mend(batch: TensorDict):
-            with batch.unlock_():
+            with ragged.unlocked(batch):
                 batch["position_ids"] = ragged.repack(batch["position_ids"], dim=2)
         """,
         safe=True,

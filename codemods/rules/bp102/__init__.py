@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from ...analysis.scope import Scope
-from ...analysis.syntax import argument, assignment, callee, has_splat, is_none, is_path, last_name, text
+from ...analysis.syntax import (
+    argument,
+    assignment,
+    callee,
+    has_splat,
+    is_none,
+    is_path,
+    last_name,
+    root,
+    text,
+)
 from ...edits import KEPT, ChangeArguments, Edit, Insert, Replace
 from ...findings import Fix, Hazard, Rule
 from . import examples
@@ -15,6 +24,7 @@ from .axes import Axis, axes_of_rows, by_name, compared_axis
 from .stacking import Choice, drop_stacking, stack_or_jagged
 
 _CONSTRUCTORS = ("as_nested_tensor", "nested_tensor")
+_TENSOR_METHODS = ("clone", "contiguous", "cpu", "detach", "narrow", "to", "unbind", "unsqueeze")
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
@@ -92,7 +102,7 @@ def _pack(scope: Scope, call: ast.Call, rows: ast.expr, axes: set[Axis]) -> Fix 
     if not call.args:
         return None
     edits: list[Edit] = []
-    name = scope.module.code(rows)
+    name, given = scope.module.code(rows), KEPT
     if (
         not is_path(rows)
         and any(axis.kind in ("last", "flat") for axis in axes)
@@ -102,7 +112,14 @@ def _pack(scope: Scope, call: ast.Call, rows: ast.expr, axes: set[Axis]) -> Fix 
         if getattr(statement, "value", None) is not call or isinstance(rows, ast.GeneratorExp):
             return None
         name = scope.fresh("rows", "tensors")
-        edits += [Insert(statement, f"{name} = {scope.module.code(rows)}", after=False), Replace(rows, name)]
+        edits.append(Insert(statement, f"{name} = {scope.module.code(rows)}", after=False))
+        given = name
+    if _may_be_arrays(scope, call, rows):
+        torch, imports = scope.module.reference("torch", None, "torch")
+        edits += imports
+        given = f"list(map({torch}.as_tensor, {given}))"
+    if given != KEPT:
+        edits.append(Replace(rows, given, keep=rows))
     dim = _dim(scope, axes, name, call)
     if dim is None:
         return None
@@ -115,8 +132,15 @@ def _pack(scope: Scope, call: ast.Call, rows: ast.expr, axes: set[Axis]) -> Fix 
     ]
     if methods := _conversions(scope, call):
         edits.append(Replace(call, KEPT + methods, keep=call))
-    arrays = _constructor(scope, call) == "nested_tensor" and re.search(r"\b(np|numpy|ndarray)\b", scope.text)
-    return Fix(edits, ["the rows may be NumPy arrays, which `ragged.pack` does not take"] if arrays else [])
+    return Fix(edits)
+
+
+def _may_be_arrays(scope: Scope, call: ast.Call, rows: ast.expr) -> bool:
+    """`nested_tensor` takes NumPy arrays too, which `ragged.pack` does not."""
+    made = scope.resolve(rows)
+    row = made.elt if isinstance(made, ast.ListComp) else made
+    origin = scope.dotted(root(row)) == "torch" or "Tensor" in scope.annotation(root(row))
+    return _constructor(scope, call) == "nested_tensor" and not origin and callee(row) not in _TENSOR_METHODS
 
 
 def _dim(scope: Scope, axes: set[Axis], rows: str, at: ast.Call) -> str | None:
@@ -128,9 +152,9 @@ def _dim(scope: Scope, axes: set[Axis], rows: str, at: ast.Call) -> str | None:
         return None
     (axis,) = rest
     if axis.kind == "last":
-        return f"{rows}[0].dim()"
+        return f"{rows}[0].ndim"
     if axis.kind == "cut":
-        return f"min({rows}[0].dim(), {axis.dim})" if flat and axis.dim > 1 else str(axis.dim)
+        return f"min({rows}[0].ndim, {axis.dim})" if flat and axis.dim > 1 else str(axis.dim)
     if axis.source and not flat and is_path(axis.source) and scope.unchanged(axis.source, at):
         return f'getattr({scope.module.code(axis.source)}, "_ragged_idx", 1)'
     return None

@@ -107,7 +107,7 @@ def _row(scope: Scope, row: ast.expr, hops: int) -> set[Axis]:
     if isinstance(row, ast.Call):
         return _computed(scope, row, hops - 1)
     if isinstance(row, ast.Attribute) and row.attr == "T":
-        return {_UNKNOWN}
+        return _swapped(scope, row.value, hops - 1, is_matrix=True)
     return by_name({_UNKNOWN}, last_name(row))
 
 
@@ -211,7 +211,15 @@ def _computed(scope: Scope, call: ast.Call, hops: int) -> set[Axis]:
         return {
             Axis("cut", max(each.dim, 1) + 1) if each.kind in ("flat", "cut") else _UNKNOWN for each in parts
         }
+    if tensor and (name == "t" or (name == "transpose" and set(map(integer, given.args)) == {0, 1})):
+        return _swapped(scope, tensor, hops, is_matrix=name == "t")
     return {_UNKNOWN} if name in ("transpose", "permute", "t") else by_name({_UNKNOWN}, name)
+
+
+def _swapped(scope: Scope, row: ast.expr, hops: int, *, is_matrix: bool) -> set[Axis]:
+    """After the first two axes change places, a cut on the second is on the first."""
+    second = {Axis("cut", 2), *([Axis("last")] if is_matrix else [])}
+    return {_FIRST if axis in second else _UNKNOWN for axis in _row(scope, row, hops)}
 
 
 def _widened(scope: Scope, tensor: ast.expr, call: ast.Call, hops: int) -> set[Axis]:
