@@ -192,7 +192,7 @@ class MarkedCheck(Check):
             return batch | offsets, markers | {name: [Offsets()] for name in offsets}
         if isinstance(cutter, str):
             return batch | {cutter: arguments.get(cutter)}, markers
-        return batch | {"lengths": cutter(arguments)}, {path: [Packed(lengths="lengths")]}
+        return batch, {path: [Packed(lengths=lambda _: cutter(arguments))]}
 
     def _bind(self, rows: int, path: str, scope: Scope) -> None:
         for name in self.row_names:

@@ -1,11 +1,11 @@
 import warnings
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
 import pytest
 from jaxtyping import Float
 from torch import Tensor, ones
 
-from batchpact.contracts import ContractError, ContractWarning, check, check_shards, checked, concat
+from batchpact.contracts import ContractError, ContractWarning, Packed, check, check_shards, checked, concat
 
 MISMATCHED = [{"x": ones(1)}, {"x": ones(1).long()}]
 
@@ -75,3 +75,15 @@ def test_warn_mode_reports_every_faulty_field(monkeypatch):
     shards = [{"x": ones(1), "y": ["a"], "lr": 1}, {"x": ones(1).long(), "lr": 2}]
     assert warned(lambda: check_shards(shards)) == ["x", "y", "lr"]
     assert warned(lambda: f({"a": ones(1), "b": ones(1)})) == ["pair.a", "pair.b"]
+
+
+def test_a_lengths_function_that_fails_is_a_breach_like_any_other():
+    def total(flat: Annotated[Tensor, Packed(lengths=lambda given: given["sizes"]["rows"])], sizes: dict):
+        return len(flat)
+
+    assert checked(total)(ones(3), {"rows": [1, 2]}) == 3
+    with pytest.raises(ContractError, match="lengths sum to 2"):
+        checked(total)(ones(3), {"rows": [1, 1]})
+    with pytest.raises(ContractError, match="its lengths function failed with KeyError"):
+        checked(total)(ones(3), {})
+    assert warned(lambda: checked(total, mode="warn")(ones(3), {})) == ["flat"]
