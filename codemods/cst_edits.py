@@ -50,7 +50,10 @@ def replace(
 
 def reshape(node: Any, edit: ChangeArguments | AddItems | DropFilters) -> Any:
     if isinstance(edit, DropFilters):
-        return node.with_changes(for_in=node.for_in.with_changes(ifs=()))
+        ifs = (
+            [node.for_in.ifs[0].with_changes(test=cst.parse_expression(edit.instead))] if edit.instead else []
+        )
+        return node.with_changes(for_in=node.for_in.with_changes(ifs=ifs))
     if isinstance(edit, AddItems):
         items = cst.ensure_type(cst.parse_expression("{" + ", ".join(edit.items) + "}"), cst.Dict).elements
         gap, comment = _take_comment(node.rbrace.whitespace_before)

@@ -59,9 +59,10 @@ class AddItems(NamedTuple):
 
 
 class DropFilters(NamedTuple):
-    """Remove the `if` clauses of a comprehension's first `for`."""
+    """Remove the `if` clauses of a comprehension's first `for`, or put one in their place."""
 
     node: ast.ListComp | ast.DictComp | ast.GeneratorExp
+    instead: str = ""
 
 
 class Import(NamedTuple):
@@ -85,4 +86,6 @@ def builtins_used(edits: Iterable[Edit]) -> list[str]:
     """Those that the new code calls, of the few that fixes rely on."""
     parts = (getattr(edit, field, "") for edit in edits for field in ("code", "add", "items"))
     code = " ".join(part if isinstance(part, str) else " ".join(part) for part in parts)
-    return re.findall(r"(?<![\w.])(dict|enumerate|getattr|len|list|max|min|next|zip)[(.]", code)
+    return re.findall(
+        r"(?<![\w.])(dict|any|enumerate|getattr|iter|len|list|map|max|min|next|tuple)[(.]", code
+    )

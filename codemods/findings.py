@@ -8,18 +8,20 @@ from typing import Literal, NamedTuple
 from .analysis.scope import Scope
 from .edits import Edit
 
+Before = Literal["missing", "none", "short"]
+
 
 class Change(NamedTuple):
     """What a fix does to a batch, so that code which could notice it can be looked for.
 
     `before` is what used to be at `keys` and `after` what is there now. No keys means any key.
     `value` is the new value, if it passes through a variable on its way into the batch.
-    `mended` are the reads of the batch that the fix itself takes care of.
+    `mended` are the reads of the batch that the fix takes care of, or that come before it.
     """
 
     batch: ast.expr
     keys: tuple[str, ...]
-    before: Literal["missing", "none", "short"]
+    before: Before
     after: Literal["none", "rows"]
     value: ast.expr | None = None
     mended: tuple[ast.expr, ...] = ()

@@ -109,6 +109,10 @@ class Source:
         )
         return self.code(node) if isinstance(node, tight) else f"({self.code(node)})"
 
+    def conjunct(self, node: ast.expr) -> str:
+        """As `operand`, for one side of an `and`."""
+        return self.code(node) if isinstance(node, ast.Compare | ast.UnaryOp) else self.operand(node)
+
     @cached_property
     def _parsed_lines(self) -> list[str]:
         return self.lines if self._parsed_text is self.text else self._parsed_text.split("\n")

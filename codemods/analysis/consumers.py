@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ..findings import Change, Consumer
-from .flow import ANY, Route, follow, follow_holder, is_constructor
+from . import vocabulary
+from .flow import ANY, Route, follow, follow_holder, is_constructor, is_followed_through
 from .scope import Module, Scope
 from .syntax import (
     argument,
@@ -31,11 +32,14 @@ from .syntax import (
 )
 from .uses import (
     ITERATES_ITEMS,
+    MATCHES,
     SPLATS,
     catches_missing,
     is_spelled_without,
     iterates_rows,
     merged_over,
+    refuses_none,
+    tests_members,
     tests_value,
     uses_all_keys,
     uses_cells,
@@ -123,6 +127,12 @@ class ConsumerSearch:
             for definition in (each for each in scope.all(ast.ClassDef) if each.name == name):
                 for target, default in filter(None, map(assignment, definition.body)):
                     self._defaulted(scope, text(target), default)
+                for field in (each for each in definition.body if isinstance(each, ast.AnnAssign)):
+                    in_a_list = self.change.after == "rows"
+                    if text(field.target) in self.change.keys and refuses_none(
+                        definition, field, in_a_list=in_a_list
+                    ):
+                        self._note(scope, field.annotation, "validates it against a type that takes no None")
                 for method in scope.module.scopes:
                     if method.owner is definition and method.name in ("__init__", "__post_init__"):
                         self._initialised(method)
@@ -197,25 +207,34 @@ class ConsumerSearch:
                 return self._note(scope, read, "catches the KeyError")
         return self._value_used(scope, read, hops=2)
 
-    def _value_used(self, scope: Scope, start: ast.expr, hops: int) -> None:
-        if self.change.after == "none" or not self._first_time("value", start):
+    def _value_used(self, scope: Scope, start: ast.expr, hops: int, within: Route = ()) -> None:
+        if self.change.after == "none" or not self._first_time("value", start, within):
             return
-        for node, route in follow(scope, start):
-            if route:
-                tested = len(route) == 1 and isinstance(node, ast.List | ast.Tuple)
-                if tested and callee(scope.parent[node]) in ("any", "all", "filter"):
-                    self._note(scope, node, "tests its truth")
+        for node, route in follow(scope, start, within):
+            if not route:
+                self._note(scope, node, tests_value(scope, node) or self._as_a_column(scope.parent[node]))
+            elif len(route) == 1 and isinstance(node, ast.List | ast.Tuple):
+                self._note(scope, node, tests_members(scope, node))
+            # Under its own key, it is found wherever that key is read.
+            is_keyed = bool(route) and (not self.change.keys or not set(route).isdisjoint(self.change.keys))
+            if not self.thorough or self.consumers or is_keyed:
                 continue
-            self._note(scope, node, tests_value(scope, node))
-            if self.change.before == "short" and uses_cells(scope.parent[node]):
-                self._note(scope, node, "uses a column that may now hold None")
-            if not self.thorough or self.consumers:
-                continue
-            for inner, parameter, way in self._onwards(scope, node, ()):
-                if not hops:
+            for inner, parameter, way in self._onwards(scope, node, route, noticed=self._was_readable(start)):
+                if hops:
+                    self._value_used(inner, parameter, hops - 1, way)
+                else:
                     self.doubts.add("the value is passed on further than can be followed")
-                elif not way:
-                    self._value_used(inner, parameter, hops - 1)
+
+    def _as_a_column(self, above: ast.AST) -> str | None:
+        if self.change.before != "short":
+            return None
+        if callee(above) == "len":
+            return "takes the length of a column that may now be longer"
+        return "uses a column that may now hold None" if uses_cells(above) else None
+
+    def _was_readable(self, read: ast.expr) -> bool:
+        """Whether this read gave something where the fix makes a difference, and did not raise."""
+        return self.change.before != "missing" or not isinstance(read, ast.Subscript)
 
     def _trace(self, scope: Scope, steps: Iterable[tuple[ast.expr, Route]], hops: int) -> None:
         for node, route in steps:
@@ -225,7 +244,7 @@ class ConsumerSearch:
                 self._batch_used(scope, node)
             if self._has_enough() or (not hops and (not self.thorough or self.consumers)):
                 continue
-            for inner, start, way in self._onwards(scope, node, route):
+            for inner, start, way in self._onwards(scope, node, route, noticed=True):
                 if not hops:
                     self.doubts.add("the batch is passed on further than can be followed")
                     break
@@ -246,12 +265,16 @@ class ConsumerSearch:
             key = above.slice
         elif isinstance(call, ast.Call) and receiver(call, "get", "pop") is node and call.args:
             key = call.args[0]
+        elif (
+            isinstance(call, ast.Call) and receiver(call, "setdefault") is node and scope is not self.producer
+        ):
+            key = argument(call, 0)
         elif isinstance(above, ast.Attribute) and above.attr in self.change.keys:
             self._value_used(scope, above, hops=2)
         if key is not None and (not self.change.keys or string(key) in (None, *self.change.keys)):
             self._keyed(scope, key)
         how = uses_all_keys(scope, node)
-        if self.change.before == "missing" or how in (SPLATS, ITERATES_ITEMS):
+        if self.change.before == "missing" or how in (SPLATS, ITERATES_ITEMS, MATCHES):
             self._note(scope, node, how or self._merged(scope, node))
 
     def _merged(self, scope: Scope, node: ast.expr) -> str | None:
@@ -262,14 +285,14 @@ class ConsumerSearch:
         harmless = scope is self.producer and is_spelled_without(scope, under, node, self.change.keys)
         return None if harmless else "merges it into another mapping"
 
-    def _onwards(self, scope: Scope, node: ast.expr, route: Route) -> Iterator[_Start]:
-        """Where the value turns up in other functions."""
+    def _onwards(self, scope: Scope, node: ast.expr, route: Route, *, noticed: bool) -> Iterator[_Start]:
+        """Where the value turns up in other functions. Code out of sight counts if it may be `noticed`."""
         above = scope.parent[node]
         if isinstance(above, ast.Return | ast.Yield):
             yield from self._callers(scope, route if isinstance(above, ast.Return) else (ANY, *route))
         call = scope.parent[above] if isinstance(above, ast.keyword) else above
         if isinstance(call, ast.Call) and node is not call.func and not is_constructor(call):
-            yield from self._parameters(call, node, route)
+            yield from self._parameters(scope, call, node, route, noticed=noticed)
         stored = isinstance(above, ast.Assign) and node is above.value and above.targets[0]
         if isinstance(stored, ast.Attribute) and text(root(stored)) == "self":
             for other in scope.module.whole.scopes:
@@ -277,7 +300,7 @@ class ConsumerSearch:
 
     def _callers(self, function: Scope, route: Route) -> Iterator[_Start]:
         name = function.name
-        if name.startswith("__"):
+        if name.startswith("__") or (name == "forward" and function.owner):
             if self.thorough:
                 self.doubts.add(f"the callers of `{name}` can't be found")
             return
@@ -293,19 +316,30 @@ class ConsumerSearch:
                 elif self.thorough:
                     self.doubts.add(f"`{name}` is handed to other code, so its callers can't be found")
 
-    def _parameters(self, call: ast.Call, node: ast.expr, route: Route) -> Iterator[_Start]:
+    def _parameters(
+        self, caller: Scope, call: ast.Call, node: ast.expr, route: Route, *, noticed: bool
+    ) -> Iterator[_Start]:
         name = callee(call)
         if name == "remote":
             name = last_name(receiver(call))
-        if not name or any(hasattr(each, name) for each in (builtins, dict, list)):
+        known = any(hasattr(each, name) for each in (builtins, dict, list)) or is_followed_through(
+            caller, call
+        )
+        if known or caller.dotted(call.func).startswith("batchpact."):
             return
         keyword = next((each.arg for each in call.keywords if each.value is node), None)
         index = call.args.index(node) if node in call.args else None
-        for scope in self._scopes(f"def {name}", rf"def {re.escape(name)}\b"):
+        defined = False
+        for scope in self._scopes(f"def {name}", rf"def {re.escape(name)}\b") if name else ():
             if scope.name == name:
+                defined = True
                 for place, parameter in enumerate(scope.parameters):
                     if parameter.arg == keyword or place == index:
                         yield from ((scope, each, route) for each in scope.reads(parameter.arg))
+        if self.thorough and noticed and not defined and name not in vocabulary.LOGGING:
+            self._note(
+                caller, node, f"passes it to `{text(call.func)[:30]}`, whose code is not in the project"
+            )
 
     def _find_untraced(self) -> None:
         """Functions that are given something called a batch, by a caller that was not found."""

@@ -15,12 +15,15 @@ Route = tuple[str, ...]
 """The keys that lead from an expression down to the value followed. Empty if it is that value."""
 
 _COPIES = ("dict", "copy", "deepcopy", "list", "tuple", "to", "cpu", "cuda", "OrderedDict", "cast")
+_AWAITS = ("ray.get", "asyncio.run", "asyncio.wait_for", "asyncio.create_task", "asyncio.ensure_future")
 _MAX_ROUTE = 4
 
 
 def is_constructor(call: ast.AST) -> bool:
     """Whether the call looks as if it makes an object that holds its arguments."""
-    name = callee(call)
+    name = (
+        "" if isinstance(getattr(call, "func", None), ast.Call) and callee(call) != "type" else callee(call)
+    )
     owner = last_name(receiver(call))
     made_by_class = name.startswith("from_") and (owner[:1].isupper() or owner == "cls")
     return name.lstrip("_")[:1].isupper() or name in ("cls", "replace", "_replace", "type") or made_by_class
@@ -116,7 +119,7 @@ def _read_from(
     call = scope.parent[read]
     found: ast.expr = read
     if isinstance(read, ast.Attribute) and isinstance(call, ast.Call) and call.func is read:
-        if read.attr in _COPIES:
+        if read.attr in (*_COPIES, "result"):
             yield call, route
         if read.attr == "items" and not route:
             yield from _rebuilt(scope, call)
@@ -158,10 +161,17 @@ def _passed(
         yield from _stored(scope, holder, (ANY, *route))
     elif holder := receiver(call, "update", "extend"):
         yield from _stored(scope, holder, within)
-    elif callee(call) in _COPIES or is_constructor(call):
+    elif callee(call) in _COPIES or is_constructor(call) or scope.dotted(call.func) in _AWAITS:
         yield call, within
+    elif scope.dotted(call.func) == "asyncio.gather":
+        yield call, route if isinstance(node, ast.Starred) else (ANY, *route)
     elif callee(call) in ("enumerate", "zip") and route and node in call.args:
         yield call, (ANY, str(call.args.index(node) + (callee(call) == "enumerate")), *route[1:])
+
+
+def is_followed_through(scope: Scope, call: ast.Call) -> bool:
+    """Whether `follow` knows all that the call does with its arguments."""
+    return callee(call) in _COPIES or scope.dotted(call.func) in (*_AWAITS, "asyncio.gather")
 
 
 class Destination(NamedTuple):

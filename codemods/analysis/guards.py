@@ -12,14 +12,19 @@ from .syntax import (
     argument,
     assignment,
     callee,
+    field_read,
     integer,
     is_none,
     is_path,
+    names,
     position,
     receiver,
     substituted,
     text,
+    walk,
 )
+
+_QUANTIFIERS = ("numpy.any", "numpy.all", "builtins.any", "builtins.all")
 
 
 class Presence(NamedTuple):
@@ -66,6 +71,13 @@ def presence(node: ast.expr) -> Presence | None:
     return None
 
 
+def field_asked(test: Presence) -> tuple[str, str] | str:
+    """The field that the test is about, as `field_read` gives it, or else the expression."""
+    return (
+        (text(test.subject), text(test.key)) if test.key else field_read(test.subject) or text(test.subject)
+    )
+
+
 def _compared(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> Presence | None:
     if isinstance(operator, ast.In | ast.NotIn):
         return Presence("key", receiver(right, "keys") or right, left, isinstance(operator, ast.In))
@@ -89,8 +101,15 @@ def over_rows(scope: Scope, node: ast.expr, hops: int = 4) -> Guard | None:
         inner = over_rows(scope, node.operand, hops)
         return inner and inner.negated()
     if isinstance(node, ast.BoolOp):
-        found = next(filter(None, (over_rows(scope, each, hops) for each in node.values)), None)
-        return found and found._replace(alone=False)
+        guards = [over_rows(scope, each, hops) for each in node.values]
+        if not (found := next(filter(None, guards), None)):
+            return None
+        others = [each for each, guard in zip(node.values, guards, strict=True) if guard is not found]
+        # `rows and "image" in rows[0]` only keeps an empty batch from the test.
+        harmless = isinstance(node.op, ast.And) == found.wanted and all(
+            _asks_for_rows(each, found) for each in others
+        )
+        return found._replace(alone=found.alone and harmless)
     if isinstance(node, ast.NamedExpr):
         found = over_rows(scope, node.value, hops)
         return found and found._replace(alone=False)
@@ -109,12 +128,29 @@ def over_rows(scope: Scope, node: ast.expr, hops: int = 4) -> Guard | None:
     return guard and (guard if test.wanted else guard.negated())
 
 
+def _asks_for_rows(node: ast.expr, guard: Guard) -> bool:
+    test = presence(node)
+    return bool(
+        test
+        and test.how == "truthy"
+        and test.wanted == guard.wanted
+        and text(test.subject) == text(guard.rows)
+    )
+
+
 def _quantified(scope: Scope, node: ast.expr) -> Guard | None:
-    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and len(node.args) == 1):
+    if not (isinstance(node, ast.Call) and callee(node) in ("any", "all") and len(node.args) == 1):
         return None
-    if node.func.id not in ("any", "all"):
+    if not isinstance(node.func, ast.Name) and scope.dotted(node.func) not in _QUANTIFIERS:
         return None
-    some, over = node.func.id == "any", node.args[0]
+    guard = _quantifier(node.args[0], some=callee(node) == "any")
+    # A condition that binds a name can't be dropped or asked again.
+    binds = any(isinstance(each, ast.NamedExpr) for each in ast.walk(node))
+    return guard._replace(alone=not binds)
+
+
+def _quantifier(over: ast.expr, *, some: bool) -> Guard:
+    over = over.value if isinstance(over, ast.NamedExpr) else over
     if not isinstance(over, ast.GeneratorExp | ast.ListComp):
         own = Presence("truthy", ast.Name("_"), None, True)
         return Guard("some" if some else "every", over, True, "_", own)
@@ -145,6 +181,30 @@ def _counted(scope: Scope, node: ast.expr) -> Guard | None:
     if integer(node.comparators[0]) == 0:
         return Guard("some", step.rows, not equal)
     return Guard("every", step.rows, equal or isinstance(node.ops[0], ast.GtE | ast.Gt))
+
+
+def in_a_loop_over_rows(scope: Scope, test: ast.expr, loop: Loop) -> Guard | None:
+    """The guard in `for row in rows: if <something about row>:`, seen from outside the loop."""
+    used = (binding for name in names(test) for binding in scope.bindings(name, test))
+    about_the_row = any(scope.inside(binding.node, loop) for binding in used)
+    over_keys = isinstance(scope.resolve(loop.iter), ast.Tuple | ast.List)
+    return (
+        Guard("some", row_lists.iterated(loop.iter), True, alone=False)
+        if about_the_row and not over_keys
+        else None
+    )
+
+
+def in_a_try(block: list[ast.stmt]) -> tuple[ast.expr, Guard] | None:
+    """The first list in a `try` that reads a field of every row, and so fails unless each has it."""
+    for values in sorted((each for each in walk(block) if isinstance(each, ast.ListComp)), key=position):
+        loop = values.generators[0]
+        reads = (each for each in ast.walk(values.elt) if isinstance(each, ast.Subscript | ast.Attribute))
+        own = next((each for each in reads if text(each.value) == text(loop.target)), None)
+        if own and not loop.ifs:
+            test = Presence("key", own.value, own.slice, True) if isinstance(own, ast.Subscript) else None
+            return values, Guard("every", row_lists.iterated(loop.iter), True, text(loop.target), test)
+    return None
 
 
 def first_of(scope: Scope, node: ast.expr) -> ast.expr | None:

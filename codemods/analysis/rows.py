@@ -7,10 +7,21 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .scope import Scope
-from .syntax import Comprehension, Loop, argument, callee, is_none, is_path, leaves, text
+from .syntax import (
+    Comprehension,
+    Loop,
+    argument,
+    assignment,
+    callee,
+    is_empty,
+    is_none,
+    leaves,
+    text,
+)
 
 _SAME_LENGTH = ("list", "tuple", "enumerate", "zip", "reversed", "sorted", "tqdm")
 _SCALARS = ("len", "sum", "min", "max", "mean", "std", "item", "any", "all", "bool", "int", "float", "join")
+_ADDING = ("append", "extend", "insert")
 _MAX_HOPS = 6
 
 
@@ -23,8 +34,10 @@ class Built(NamedTuple):
 
 def iterated(node: ast.expr) -> ast.expr:
     """The collection behind `enumerate(rows)`, `zip(rows, ...)`, `range(len(rows))` and their like."""
-    while isinstance(node, ast.Call) and node.args:
-        if callee(node) in _SAME_LENGTH and not isinstance(node.args[0], ast.Starred):
+    while (isinstance(node, ast.Call) and node.args) or isinstance(node, ast.NamedExpr):
+        if isinstance(node, ast.NamedExpr):
+            node = node.value
+        elif callee(node) in _SAME_LENGTH and not isinstance(node.args[0], ast.Starred):
             node = node.args[0]
         elif callee(node) == "range" and len(node.args) == 1 and callee(node.args[0]) == "len":
             node = getattr(node.args[0], "args", [node.args[0]])[0]
@@ -33,34 +46,70 @@ def iterated(node: ast.expr) -> ast.expr:
     return node
 
 
+def _holds_objects(call: ast.Call) -> bool:
+    dtype = argument(call, 1 + (callee(call) == "full"), "dtype")
+    return dtype is not None and text(dtype) in ("object", "'object'", "'O'", "np.object_", "numpy.object_")
+
+
 def object_array_items(node: ast.expr) -> ast.expr | None:
     """`items` for `np.array(items, dtype=object)`."""
     if isinstance(node, ast.Call) and callee(node) in ("array", "asarray", "fromiter") and node.args:
-        dtype = argument(node, 1, "dtype")
-        if dtype and text(dtype) in ("object", "'object'", "'O'", "np.object_", "numpy.object_"):
-            return node.args[0]
+        return node.args[0] if _holds_objects(node) else None
     return None
 
 
-def additions(scope: Scope, name: ast.Name) -> list[ast.Call]:
-    """The `append` and `extend` calls on the list that `name` holds here."""
-    mine = scope.bindings(name.id, name)
-    calls = scope.calls_on(name, "append", "extend", "insert")
-    return [call for call in calls if call.args and any(b in mine for b in scope.bindings(name.id, call))]
+def non_tensor_items(node: ast.expr) -> ast.expr | None:
+    """`items` for `NonTensorStack(*items)` and `NonTensorStack.from_list(items)`."""
+    if isinstance(node, ast.Call) and len(node.args) == 1 and "NonTensorStack" in text(node.func):
+        return node.args[0].value if isinstance(node.args[0], ast.Starred) else node.args[0]
+    return None
+
+
+def is_object_array(node: ast.expr) -> bool:
+    made = isinstance(node, ast.Call) and callee(node) in ("empty", "full") and _holds_objects(node)
+    return made or object_array_items(node) is not None
+
+
+def unwrapped(node: ast.expr) -> ast.expr:
+    """The list that an object array or a `NonTensorStack` is made of, or else the node itself."""
+    return object_array_items(node) or non_tensor_items(node) or node
+
+
+def _places_for(scope: Scope, node: ast.expr) -> ast.expr | None:
+    """`rows` for `[None] * len(rows)` and `np.empty(len(rows), dtype=object)`, which are then filled in."""
+    size = None
+    if isinstance(node, ast.BinOp) and is_fill(node):
+        size = scope.resolve(node.right)
+    elif isinstance(node, ast.Call) and is_object_array(node) and node.args and not object_array_items(node):
+        size = scope.resolve(node.args[0])
+    return argument(size, 0) if isinstance(size, ast.Call) and callee(size) == "len" else None
+
+
+def additions(scope: Scope, holder: ast.expr) -> list[ast.Call]:
+    """The `append` and `extend` calls on the list that a name holds here, or that is stored under a key."""
+    if not isinstance(holder, ast.Name):
+        target, value = assignment(scope.parent.get(holder)) or (None, None)
+        stored = isinstance(target, ast.Subscript) and value is holder
+        return [call for call in scope.calls_on(target, *_ADDING) if call.args] if target and stored else []
+    mine = scope.bindings(holder.id, holder)
+    calls = scope.calls_on(holder, *_ADDING)
+    return [call for call in calls if call.args and any(b in mine for b in scope.bindings(holder.id, call))]
 
 
 def built(scope: Scope, node: ast.expr) -> Built | None:
     """One step back from a list to the rows that it was made from."""
-    value = scope.resolve(iterated(object_array_items(node) or node))
-    if items := object_array_items(value):
-        value = scope.resolve(items)
+    name = iterated(unwrapped(node))
+    value = scope.resolve(name)
+    if (items := unwrapped(value)) is not value:
+        name, value = items, scope.resolve(items)
     if isinstance(value, ast.ListComp | ast.GeneratorExp):
         first = value.generators[0]
         return Built(iterated(first.iter), len(value.generators) == 1 and not first.ifs)
+    if rows := _places_for(scope, value):
+        return Built(rows, True)
     if not (isinstance(value, ast.List) and not value.elts):
         return None
-    name = iterated(object_array_items(node) or node)
-    calls = additions(scope, name) if isinstance(name, ast.Name) else []
+    calls = additions(scope, name)
     loops = [each for call in calls for each in scope.ancestors(call) if isinstance(each, Loop)]
     loop = next((each for each in reversed(loops) if not scope.inside(value, each)), None)
     if loop is None:
@@ -116,6 +165,8 @@ def sources(scope: Scope, node: ast.expr, hops: int = _MAX_HOPS) -> Iterator[str
             zipped = getattr(generator.iter, "args", [])
             for each in (generator.iter, *zipped):
                 yield from (text(step.rows) for step in lineage(scope, each))
+    elif is_empty(node) or _places_for(scope, node):
+        yield from (text(step.rows) for step in lineage(scope, node)[1:])
     elif isinstance(node, ast.Name):
         yield from (text(step.rows) for step in lineage(scope, node))
         for binding in scope.bindings(node.id, node):
@@ -139,25 +190,14 @@ def _divides(node: ast.expr) -> bool:
     return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div)
 
 
-def count(scope: Scope, rows: ast.expr, at: ast.AST) -> str | None:
-    """Code for the number of rows at `at`, from the nearest collection that has one entry for each."""
-    chain = lineage(scope, rows)
-    if not chain[-1].aligned:
-        chain = [step for step in chain if not step.aligned][-1:]
-    for candidate, _ in chain:
-        if not scope.unchanged(candidate, at):
-            continue
-        if isinstance(candidate, ast.Call) and callee(candidate) == "range" and len(candidate.args) == 1:
-            return scope.module.operand(candidate.args[0])
-        if is_path(candidate) and _is_sized(scope, candidate):
-            return f"len({scope.module.code(candidate)})"
-    return None
-
-
-def _is_sized(scope: Scope, node: ast.expr) -> bool:
-    value = scope.resolve(node)
-    lazy = isinstance(value, ast.GeneratorExp) or callee(value) in ("map", "filter", "iter", "zip", "chain")
-    return not lazy and not any(kind in scope.annotation(node) for kind in ("Itera", "Generator"))
+def is_scalar(node: ast.expr) -> bool:
+    """Whether it is evidently one value for the whole batch: a constant, a count, a mean or a flag."""
+    if isinstance(node, ast.BinOp):
+        return is_scalar(node.left) and is_scalar(node.right)
+    reduced = (
+        isinstance(node, ast.Call) and callee(node) in _SCALARS and not argument(node, None, "dim", "axis")
+    )
+    return reduced or isinstance(node, ast.Constant | ast.JoinedStr)
 
 
 def is_fill(node: ast.expr) -> bool:

@@ -19,7 +19,7 @@ _Answer = TypeVar("_Answer")
 _COMPOUND = {
     kind
     for kind in (*ast.stmt.__subclasses__(), ast.ExceptHandler, ast.match_case)
-    if "body" in kind._fields or "cases" in kind._fields
+    if {"body", "cases"} & set(getattr(kind, "_fields", ()))
 }
 _NOT_ENTERED = {ast.Name, ast.Constant, ast.FunctionDef, ast.AsyncFunctionDef}
 _NO_NODES = {"ctx", "op", "ops", "id", "attr", "arg", "name", "kind", "type_comment", "module", "level"}

@@ -132,6 +132,21 @@ def item_read(node: ast.AST) -> tuple[ast.expr, ast.expr] | None:
     return None
 
 
+def field_read(node: ast.AST) -> tuple[str, str] | None:
+    """The same pair for `x["k"]`, `x.get("k")` and `x.pop("k")`, and for `x.k` and `getattr(x, "k")`."""
+    if isinstance(node, ast.Attribute):
+        return text(node.value), repr(node.attr)
+    read = item_read(node)
+    return read and (text(read[0]), text(read[1]))
+
+
+def is_empty(node: ast.AST | None) -> bool:
+    """Whether it is `[]`, `()` or `list()`."""
+    if isinstance(node, ast.Call):
+        return text(node) in ("list()", "tuple()")
+    return isinstance(node, ast.List | ast.Tuple) and not node.elts
+
+
 def assignment(node: ast.AST | None) -> tuple[ast.expr, ast.expr] | None:
     """`(target, value)` for a statement that assigns to one target."""
     if isinstance(node, ast.Assign) and len(node.targets) == 1:

@@ -13,6 +13,7 @@ from .syntax import Loop, callee, is_none, last_name, receiver, string, text
 _KEY_VIEWS = ("keys", "items", "values")
 _KEY_READERS = ("len", "list", "set", "sorted", "tuple", "iter", "enumerate", "zip", "frozenset")
 SPLATS, ITERATES_ITEMS = "passes it on with `**`", "iterates over its items"
+MATCHES = "matches it against a pattern"
 
 
 def is_spelled_without(scope: Scope, mapping: ast.expr, until: ast.expr, keys: tuple[str, ...]) -> bool:
@@ -56,6 +57,8 @@ def uses_all_keys(scope: Scope, node: ast.expr) -> str | None:
         return "iterates over its keys" if above.attr == "keys" else ITERATES_ITEMS
     if isinstance(above, Loop | ast.comprehension) and node is above.iter:
         return "iterates over its keys"
+    if isinstance(above, ast.Match) or getattr(above, "attr", "") == "__dict__":
+        return MATCHES if isinstance(above, ast.Match) else ITERATES_ITEMS
     if callee(above) in ("fields", "asdict", "vars", "DataFrame") or text(receiver(above) or node) == "json":
         return ITERATES_ITEMS
     if callee(above) in _KEY_READERS or isinstance(above, ast.Starred):
@@ -107,6 +110,26 @@ def merged_over(scope: Scope, node: ast.expr) -> ast.expr | None:
     ):
         return call if callee(call) == "dict" else receiver(call, "update")
     return receiver(above, "update")
+
+
+def tests_members(scope: Scope, display: ast.expr) -> str | None:
+    """For a list or a tuple that is written out with the value in it."""
+    above = scope.parent[display]
+    if isinstance(above, ast.Compare) and is_none(above.left):
+        return "compares it with None"
+    return "tests its truth" if callee(above) in ("any", "all", "filter") else None
+
+
+def refuses_none(definition: ast.ClassDef, field: ast.AnnAssign, *, in_a_list: bool) -> bool:
+    """Whether the class validates the field, by an annotation that has no room for the new None."""
+    validates = any(last_name(each) == "BaseModel" for each in definition.bases)
+    validates |= any("pydantic" in text(each) for each in definition.decorator_list)
+    annotation = string(field.annotation) or text(field.annotation)
+    cells = re.search(
+        r"(?i)(?:list|tuple|sequence)\[(.*)\]", re.sub(r"^Optional\[(.*)\]$", r"\1", annotation)
+    )
+    allowed = (cells[1] if cells else "Any") if in_a_list else annotation
+    return validates and not re.search(r"None|Optional|Any|object", allowed)
 
 
 def uses_own_fields(method: Scope) -> Iterator[ast.expr]:

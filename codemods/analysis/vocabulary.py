@@ -24,7 +24,12 @@ REPORTING = _set(
 )
 """Nor is what a function with one of these in its name makes."""
 
-SENDING = _set("post patch send urlopen dump print info debug warning add_scalar log publish")
+LOGGING = _set("print info debug warning")
+
+SENDING = LOGGING | _set("post patch send urlopen dump add_scalar log publish")
+
+SETTINGS_KEYS = frozenset(("model", "stream", "max_tokens", "top_p", "env_vars", "pip", "working_dir"))
+"""A mapping with one value under such a key is a request body or a worker's environment."""
 
 TRAINING = _set("train fit learn put push scatter concat")
 """A mapping that is given to a function with one of these in its name goes on as data."""
@@ -33,6 +38,8 @@ SERVING = _set("generate process processor chat reply event")
 """These callees ask a model for something, or carry its answer to a client."""
 
 BATCH = _set("batch collate collator proto tensordict experience rollout trajectory trajectorie conditions")
+
+SHARD = _set("shard batch chunk part")
 
 ROW = _set("sample example row item record transition episode trajectory rollout experience output datum")
 
@@ -71,5 +78,7 @@ def is_not_data(name: str) -> bool:
 
 
 def is_reporting(function: str) -> bool:
-    """True for `compute_metrics` and `log_step`, but not for `compute_log_probs`."""
-    return has(function.replace("log_prob", "").replace("log_p", ""), REPORTING) or "state_dict" in function
+    """True for `compute_metrics`, `log_step` and `build_request`, but not for `compute_log_probs`."""
+    builds = words(function)[:1] in (("build",), ("make",), ("create",), ("to",)) and is_not_data(function)
+    named = has(function.replace("log_prob", "").replace("log_p", ""), REPORTING)
+    return named or "state_dict" in function or (builds and not {"from", "for"} & set(words(function)))

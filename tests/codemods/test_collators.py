@@ -1,5 +1,6 @@
 """BP202: collators are run before and after their rewrite."""
 
+import asyncio
 import contextlib
 import itertools
 from collections import defaultdict
@@ -134,6 +135,32 @@ COLLATORS = {
                     out.setdefault("image", []).append(row["image"])
             return out
     """,
+    "if there are rows": """
+        def produce(rows):
+            keys = rows[0].keys() if rows else []
+            return {key: [row[key] for row in rows] for key in keys}
+    """,
+    "computed cells": """
+        def produce(rows):
+            return {key: [row[key].lower() for row in rows] for key in rows[0]}
+    """,
+    "all keys, filtered": """
+        def produce(rows):
+            keys = dict.fromkeys(key for row in rows for key in row)
+            return {key: [row[key] for row in rows if key in row] for key in keys}
+    """,
+    "paired by position": """
+        def produce(rows):
+            return dict(zip(rows[0], map(list, zip(*[row.values() for row in rows]))))
+    """,
+    "keys that are built": """
+        def produce(rows):
+            columns = defaultdict(list)
+            for row in rows:
+                for key, value in row.items():
+                    columns[f"{key}"].append(value)
+            return columns
+    """,
     "opened by hand": """
         def produce(rows):
             columns = {}
@@ -247,7 +274,9 @@ def test_so_does_a_column_that_is_appended_to_and_then_stacked(project):
     assert finding.risks == ["`torch.stack` on line 7 may not accept None"]
 
 
-@pytest.mark.parametrize("use", ['encode(produce(rows)["image"])', 'produce(rows)["image"][0].size'])
+@pytest.mark.parametrize(
+    "use", ['encode(produce(rows)["image"])', 'produce(rows)["image"][0].size', 'len(produce(rows)["image"])']
+)
 def test_a_caller_that_goes_through_a_short_column_makes_the_fix_unsafe(project, use):
     project.write("train.py", f"def step(rows):\n    return {use}\n")
     (finding,) = project.check(COLLATORS["defaultdict"])
@@ -327,3 +356,75 @@ def test_keys_that_are_picked_by_their_value_are_picked_from_every_row(project, 
     """
     rows = [{"id": "a", "step": 1}, ROWS[1]]
     assert collator(project.fixed(code, unsafe=True))(rows) == {"id": ["a", "b"], "image": [None, "cat"]}
+
+
+@pytest.mark.parametrize("reset", ["columns = defaultdict(list)", "columns.clear()"])
+def test_columns_that_start_again_within_the_loop(project, reset):
+    fixed = project.fixed(f"""
+        def produce(rows):
+            columns = defaultdict(list)
+            for index, row in enumerate(rows):
+                for key, value in row.items():
+                    columns[key].append(value)
+                if index % 3 == 2:
+                    yield dict(columns)
+                    {reset}
+    """)
+    assert list(collator(fixed)(ROWS * 2)) == [{"id": ["a", "b", "c"], "image": [None, "cat", None]}] * 2
+
+
+def test_rows_that_arrive_asynchronously(project):
+    async def arriving():
+        for row in ROWS:
+            yield row
+
+    code = COLLATORS["defaultdict"].replace("def ", "async def ").replace("for row", "async for row")
+    assert asyncio.run(collator(project.fixed(code))(arriving()))["image"] == [None, "cat", None]
+
+
+def test_columns_that_an_object_keeps(project):
+    code = """
+        class Buffer:
+            def __init__(self):
+                self.columns = defaultdict(list)
+
+            def add(self, rows):
+                for row in rows:
+                    for key, value in row.items():
+                        self.columns[key].append(value)
+    """
+    buffer = executed(project.fixed(code, unsafe=True), defaultdict=defaultdict)["Buffer"]()
+    buffer.add(ROWS[:1])
+    buffer.add(ROWS[1:])
+    assert buffer.columns == {"id": ["a", "b", "c"], "image": [None, "cat", None]}
+
+
+@pytest.mark.parametrize(
+    "merge",
+    [
+        "for shard in shards:\n        for key, cells in shard.items():\n            out[key].extend(cells)",
+        "for key in shards[0]:\n        for shard in shards:\n            out[key].extend(shard[key])",
+        "out = {key: [cell for shard in shards for cell in shard[key]] for key in shards[0]}",
+    ],
+)
+def test_a_shard_that_lacks_a_column_gets_none_for_each_of_its_rows(project, merge):
+    code = f"def produce(shards):\n    out = defaultdict(list)\n    {merge}\n    return out\n"
+    merged = collator(project.fixed(code, unsafe=True))(
+        [{"id": ["a", "b"]}, {"id": ["c"], "image": ["cat"]}] * 2
+    )
+    assert merged == {"id": ["a", "b", "c"] * 2, "image": [None, None, "cat"] * 2}
+
+
+def test_keys_that_are_also_used_as_a_set_stay_one(project):
+    code = """
+        def produce(rows):
+            keys = rows[0].keys()
+            return {key: [row[key] for row in rows] for key in keys}, keys - {"id"}
+    """
+    assert collator(project.fixed(code, unsafe=True))(ROWS)[1] == {"image"}
+
+
+@pytest.mark.parametrize("use", ['[each.lower() for each in columns["image"]]', 'len(columns["image"])'])
+def test_a_later_use_of_a_column_in_the_collator_makes_the_fix_unsafe(project, use):
+    code = dedented(COLLATORS["defaultdict"]).replace("    return", f"    seen = {use}\n    return")
+    assert project.check(code)[0].risks == ["line 6 reads a column that may now be longer and hold None"]

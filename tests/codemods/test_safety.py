@@ -1,5 +1,7 @@
 """A fix is safe only if nothing in the project can tell, and any import that it adds is declared."""
 
+import textwrap
+
 import pytest
 from linted_projects import FAULTY, PYPROJECT, Project
 
@@ -57,6 +59,10 @@ def consumers(project, producer, line):
         "return [key for key in collate(rows)]",
         "made = collate(rows); return {key: value.cpu() for key, value in made.items()}",
         "return [len(each) for each in [collate(part) for part in rows]]",
+        "return model(**ray.get(data.collate.remote(rows)))",
+        "return [model(**each) for each in asyncio.run(asyncio.gather(*[collate(r) for r in rows]))]",
+        "return tree_map(str.lower, collate(rows))",
+        "data.put(collate(rows))",
     ],
 )
 def test_code_that_would_notice_a_new_key_is_listed(project, line):
@@ -70,6 +76,9 @@ def test_code_that_would_notice_a_new_key_is_listed(project, line):
         'return "videos" in collate(rows)',
         'data["images"] = []',
         "return model(**data)",
+        'return encode(collate(rows)["images"])',
+        'return ray.get(data.collate.remote(rows))["prompts"]',
+        "from batchpact.contracts import concat; return concat([collate(rows)])",
         "return [each for each in [collate(part) for part in rows]]",
     ],
 )
@@ -83,6 +92,11 @@ def test_code_that_would_not_notice_leaves_the_fix_safe(project, line):
         (COLLAPSING, "return data.images is None", True),
         (COLLAPSING, "return not data.images", True),
         (COLLAPSING, 'return getattr(data, "images", None) is not None', True),
+        (COLLAPSING, "return None in (data.images, data.prompts)", True),
+        (COLLAPSING, "return processor(images=data.images)", True),
+        (COLLAPSING, "return Encoder()(data.images)", True),
+        (COLLAPSING, "return [v for v in collate(rows).__dict__.values() if v]", True),
+        (COLLAPSING, "match collate(rows):\n        case Conditions(images=None): pass", True),
         (COLLAPSING, 'return "images" in data', False),
         (PER_ROW, 'return "images" in data', True),
         (PER_ROW, 'return data.get("images", [])', True),
@@ -108,10 +122,14 @@ def test_only_tests_whose_answer_changes_count(project, producer, line, notices)
             "a.py": 'def run(data):\n    embed(data.get("images"))\n',
             "z.py": "def embed(x):\n    if x: pass\n",
         },
+        {
+            "a.py": 'def run(data):\n    embed({"pixels": data.get("images")})\n',
+            "z.py": 'def embed(x):\n    if x["pixels"]: pass\n',
+        },
         {"z.py": "from producer import collate as make\nmodel(**make([]))\n"},
         {"z.py": "def train(batch):\n    model(**batch)\n"},
     ],
-    ids=["argument", "result", "value", "alias", "unlinked"],
+    ids=["argument", "result", "value", "under another key", "alias", "unlinked"],
 )
 def test_the_batch_is_followed_into_other_functions(project, files):
     for name, code in files.items():
@@ -219,3 +237,17 @@ def test_the_class_that_is_built_is_a_consumer_too(project, body, line):
             return Conditions()
     """)
     assert [each.line for each in finding.consumers] == ([line] if line else [])
+
+
+@pytest.mark.parametrize(
+    ("annotation", "fix"),
+    [("list[str] | None", "unsafe"), ("Optional[list[str]]", "unsafe"), ("list[str | None] | None", "safe")],
+)
+def test_a_class_that_validates_its_fields_may_refuse_the_new_none(project, annotation, fix):
+    project.write("conditions.py", f"class Conditions(BaseModel):\n    images: {annotation} = None\n")
+    assert project.check(COLLAPSING)[0].fix == fix
+
+
+def test_the_callers_of_a_modules_forward_cannot_be_found(project):
+    code = "class Pack(nn.Module):\n" + textwrap.indent(FAULTY.replace("collate(", "forward(self, "), "    ")
+    assert project.check(code)[0].risks == ["the callers of `forward` can't be found"]

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 
 from ...analysis.scope import Scope
 from ...findings import Hazard, Rule
-from . import branches, displays, dropped, examples, optional_values
+from . import branches, buried, displays, dropped, examples, optional_values
 from .producers import may_produce
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
     if not may_produce(scope):
         return
-    for form in (branches, displays, dropped, optional_values):
-        yield from form.find(scope)
+    plain = [each for form in (branches, displays, dropped, optional_values) for each in form.find(scope)]
+    yield from plain
+    yield from buried.find(scope, {node for each in plain for node in each.also})
 
 
 RULE = Rule(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,34 +12,34 @@ from ...analysis.scope import Scope
 from ...analysis.syntax import (
     assignment,
     callee,
-    contains,
     is_none,
-    item_read,
     leaves,
     names,
     position,
     root,
-    string,
     text,
     walk,
 )
 from ...edits import KEPT, AddElse, Insert, Replace, ReplaceStatement, Unwrap
-from ...findings import Fix, Hazard
+from ...findings import Before, Fix, Hazard
+from .always import unconditional, widened, without_flag
 from .displays import add_entries
 from .entries import (
     Entries,
     Entry,
     Store,
+    entries_after,
     entries_before,
-    given,
     is_complete,
     is_display,
     lacks,
     store,
     stores,
 )
-from .filling import change, combined, fill, hazard, unconditional, without_flag
+from .filling import fill, filled_keys
 from .producers import Producer, judge, may_matter
+from .reporting import change, combined, hazard
+from .sites import is_returned, is_upkeep, may_be_set, may_come_later, stored_fill, was_read
 
 _STORE = re.compile(r"\]\s*=|=[\s(]*(\{|[\w.]*(dict|[A-Z]\w*)\()|\.(update|set|setdefault)\(|\|=")
 
@@ -94,11 +95,10 @@ def _compare(
     targets = (pair[0] for pair in map(assignment, walk([head])) if pair)
     if not isinstance(holder, ast.Name) and text(holder) in map(text, targets):
         return None  # only a plain name is followed through being bound anew
-    before = entries_before(scope, holder, head)
-    later = [each for each in stores(scope, _following(scope, head)) if text(each.holder) == text(holder)]
-    later = later[: next((place for place, each in enumerate(later) if each.rebinds), len(later))]
+    start = entries_before(scope, holder, head)
+    later = list(itertools.takewhile(lambda each: not _rebinds(scope, each, holder), _following(scope, head)))
     ways = [
-        Way(block, given([*stores(scope, block), *([] if leaves(block) else later)], holder, before))
+        Way(block, entries_after(scope, [*block, *([] if leaves(block) else later)], holder, start))
         for block in blocks
         if _delivers(scope, head, block, holder)
     ]
@@ -117,22 +117,37 @@ def _compare(
         for name, each in wanted.items()
         if any(lacks(way.entries, name, each) for way in ways)
         and (each.names or scope.declared)
-        and not _is_upkeep(chain, holder, each)
-        and (is_complete(before) or not _was_read(scope, head, holder, each))
+        and not is_upkeep([branch.test for branch in chain], holder, each)
+        and not may_come_later(scope, head, holder, each)
+        and name in entries_after(scope, later, holder, {name: each})
+        and (is_complete(start) or not was_read(scope, head, holder, each))
     }
     producer = judge(scope, head.test, holder, list(uneven.values())) if uneven else None
     if producer is None:
         return None
-    if producer.is_row:
-        uneven = {name: each for name, each in uneven.items() if any(name not in way.entries for way in ways)}
+    uneven = {
+        name: each
+        for name, each in uneven.items()
+        if any(name not in way.entries for way in ways) or not producer.takes_none(scope, each.value)
+    }
     if not uneven:
         return None
-    was_none = all(name in way.entries for way in ways for name in uneven)
-    changes = [change(producer, holder, each, was_none=was_none) for each in uneven.values()]
-    repair = _drop_condition(scope, chain, producer, holder, uneven) or combined(
-        _fill_in(scope, chain, way, producer, holder, uneven) for way in ways
-    )
-    return hazard(head, producer, list(uneven.values()), combined([repair, *changes]), was_none=was_none)
+    before: Before = "none" if all(name in way.entries for way in ways for name in uneven) else "missing"
+    changes = [change(producer, holder, each, before=before) for each in uneven.values()]
+    repair = _drop_condition(scope, chain, producer, holder, uneven)
+    if repair is None:
+        only_stores = not head.orelse and len(_own_stores(scope, head.body, holder)) == len(head.body) == len(
+            uneven
+        )
+        wider = widened(scope, producer, [each.value for each in uneven.values()]) if only_stores else None
+        filled, widening = wider or (producer, Fix([]))
+        repair = combined([widening, *(_fill_in(scope, chain, way, filled, holder, uneven) for way in ways)])
+    return hazard(head, producer, list(uneven.values()), combined([repair, *changes]), before=before)
+
+
+def _rebinds(scope: Scope, statement: ast.stmt, holder: ast.expr) -> bool:
+    made = store(scope, statement)
+    return made is not None and made.rebinds and text(made.holder) == text(holder)
 
 
 def _own_stores(scope: Scope, block: list[ast.stmt], holder: ast.expr) -> list[Store]:
@@ -160,42 +175,7 @@ def _delivers(scope: Scope, head: ast.If, block: list[ast.stmt], holder: ast.exp
             for each in (made.entries or {}).values()
         )
         return over_keys or any(name in names(each) for each in block)
-    return isinstance(last, ast.Return) and _is_in(scope, last, holder)
-
-
-def _is_in(scope: Scope, result: ast.Return, holder: ast.expr) -> bool:
-    """Whether the mapping is returned, or what holds it, and not just something read out of it."""
-    reads = (each for path in (holder, root(holder)) for each in scope.occurrences(path))
-    whole = (each for each in reads if not isinstance(scope.parent[each], ast.Attribute | ast.Subscript))
-    return any(scope.inside(each, result) for each in whole)
-
-
-def _is_upkeep(chain: list[ast.If], holder: ast.expr, entry: Entry) -> bool:
-    """Whether it only converts a key that is there, or supplies one that is not."""
-    spelled = {f"{name!r}" for name in entry.names} | {entry.key}
-    places = [entry.value, *(each.test for each in chain)]
-    for node in walk(places):
-        if isinstance(node, ast.Compare | ast.Subscript | ast.Call) and contains(node, holder):
-            parts = [each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr)]
-            direct = any(
-                text(each) in (text(holder), f"{text(holder)}.keys()", f"{text(holder)}.get")
-                for each in parts
-            )
-            if direct and spelled & {text(each) for each in parts}:
-                return True
-    return False
-
-
-def _was_read(scope: Scope, head: ast.If, holder: ast.expr, entry: Entry) -> bool:
-    """Whether a mapping from elsewhere has had this key read, and so came with it."""
-    above = (scope.parent[each] for each in scope.occurrences(holder) if position(each) < position(head))
-    reads = (scope.parent[each] if isinstance(each, ast.Attribute) else each for each in above)
-    items = (
-        item_read(each)
-        for each in reads
-        if isinstance(getattr(each, "ctx", None), ast.Load) or callee(each) == "get"
-    )
-    return any(item and string(item[1]) in entry.names for item in items)
+    return isinstance(last, ast.Return) and is_returned(scope, last, holder)
 
 
 def _drop_condition(
@@ -212,10 +192,10 @@ def _drop_condition(
     ):
         return None
     own = _own_stores(scope, head.body, holder)
-    entries = given(own, holder)
+    entries = entries_after(scope, head.body, holder, {})
     if len(own) < len(made) or set(entries) != set(uneven) or any(each.rebinds for each in own):
         return None
-    if _is_set_elsewhere(scope, head, holder, uneven):
+    if any(may_be_set(scope, holder, each, head) for each in uneven.values()):
         return None
     repairs = [
         unconditional(scope, producer, head.test, each.value, taken_when=True) for each in entries.values()
@@ -233,41 +213,15 @@ def _drop_condition(
     return combined([*repairs, Fix([only]), without_flag(scope, head.test)])
 
 
-def _is_set_elsewhere(scope: Scope, head: ast.If, holder: ast.expr, uneven: Entries) -> bool:
-    """Whether an earlier statement or pass of a loop may have stored what a fill would overwrite."""
-    wanted = {name for each in uneven.values() for name in each.names}
-    for read in scope.occurrences(holder):
-        statement = scope.statement(read)
-        made = store(scope, statement) if position(statement) < position(head) else None
-        if made and made.entries is not None and not is_complete(made.entries):
-            return True
-        if made and any(
-            wanted & set(each.names) and not is_none(each.value) for each in (made.entries or {}).values()
-        ):
-            return True
-        if (
-            made is None
-            and position(statement) < position(head)
-            and isinstance(statement, ast.Assign | ast.Expr)
-        ):
-            above = scope.parent[read]
-            if isinstance(getattr(above, "ctx", None), ast.Store) or isinstance(above, ast.Call):
-                return True
-    binding = scope.definition(holder)
-    loops = (each for each in scope.ancestors(head) if isinstance(each, ast.For | ast.While))
-    repeated = [loop for loop in loops if not (binding and scope.inside(binding.node, loop))]
-    return any(
-        not any(each.key in names(getattr(loop, "target", loop)) for each in uneven.values())
-        for loop in repeated
-    )
-
-
 def _fill_in(
     scope: Scope, chain: list[ast.If], way: Way, producer: Producer, holder: ast.expr, uneven: Entries
 ) -> Fix | None:
     lacking = {name: each for name, each in uneven.items() if lacks(way.entries, name, each)}
-    if producer.is_row:
-        lacking = {name: each for name, each in lacking.items() if name not in way.entries}
+    lacking = {
+        name: each
+        for name, each in lacking.items()
+        if name not in way.entries or not producer.takes_none(scope, each.value)
+    }
     fills = {
         name: fill(scope, producer, each, way.block[-1] if way.block else None)
         for name, each in lacking.items()
@@ -292,20 +246,17 @@ def _fill_in(
                 add_entries(scope, display, [(each, fills[name][0]) for name, each in pending.items()]),
             ]
         )
-    careful = not is_complete(way.entries) or _is_set_elsewhere(scope, chain[0], holder, pending)
-    target = scope.module.code(holder)
+    leaving = leaves(way.block)
+    place = next((each for each in way.block if leaving and _hands_on(each, holder)), None)
+    place = place or (way.block[-1] if way.block else chain[0])
+    target, after = scope.module.code(holder), bool(way.block) and not leaving
     code = "\n".join(
-        f"{target}.setdefault({each.key}, {fills[name][0]})"
-        if careful and name not in way.entries
-        else f"{target}[{each.key}] = {fills[name][0]}"
+        stored_fill(scope, holder, each, fills[name][0], way.entries, place, after=after)
+        if each.names
+        else f"{target}.update({filled_keys(scope, each, fills[name][0], target)})"
         for name, each in pending.items()
     )
-    if not way.block:
-        return combined([*repairs, Fix([AddElse(chain[-1], code)])])
-    if leaves(way.block):
-        handed_on = next(each for each in way.block if each is way.block[-1] or _hands_on(each, holder))
-        return combined([*repairs, Fix([Insert(handed_on, code, after=False)])])
-    return combined([*repairs, Fix([Insert(way.block[-1], code)])])
+    return combined([*repairs, Fix([Insert(place, code, after) if way.block else AddElse(chain[-1], code)])])
 
 
 def _hands_on(statement: ast.stmt, holder: ast.expr) -> bool:

@@ -5,49 +5,42 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
+from ...analysis.flow import is_constructor
+from ...analysis.forks import Fork, condition
+from ...analysis.guards import over_rows
 from ...analysis.scope import Scope
-from ...analysis.syntax import callee, is_path, text
+from ...analysis.syntax import callee, is_path, receiver, text
+from ...analysis.uses import merged_over
 from ...edits import KEPT, AddItems, ChangeArguments, Insert, Replace
-from ...findings import Fix, Hazard
-from .entries import Entries, Entry, display_entries, entries_before, is_complete, is_display, lacks
-from .filling import change, combined, fill, hazard, unconditional, without_flag
+from ...findings import Before, Fix, Hazard
+from .always import unconditional, without_flag
+from .entries import (
+    Entries,
+    Entry,
+    display_entries,
+    entries_before,
+    field_at,
+    is_complete,
+    is_display,
+    keyword_entries,
+    lacks,
+    splatted,
+)
+from .filling import fill, filled_keys
 from .producers import Producer, judge, may_matter
+from .reporting import change, combined, hazard
+from .returns import alternatives
+from .sites import may_be_set, may_come_later, stored_fill
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
     for choice in scope.all(ast.IfExp):
         if found := _compare(scope, choice, choice.body, choice.orelse):
             yield found
-    for branch in scope.all(ast.If):
-        if isinstance(early := branch.body[-1], ast.Return) and early.value:
-            for late in _later_returns(scope, [*branch.orelse, *_rest(scope, branch)]):
-                if late.value and (found := _compare(scope, branch, early.value, late.value)):
-                    yield found
-                    break
-
-
-def _rest(scope: Scope, branch: ast.If) -> list[ast.stmt]:
-    above = scope.parent[branch]
-    return [*scope.following(branch), *(_rest(scope, above) if isinstance(above, ast.If) else ())]
-
-
-def _later_returns(scope: Scope, block: list[ast.stmt]) -> Iterator[ast.Return]:
-    """The final return, then the early ones before it that the rows also decide."""
-    if final := _final_return(block):
-        yield final
-    for branch in (each for each in block if isinstance(each, ast.If)):
-        if isinstance(early := branch.body[-1], ast.Return) and may_matter(scope, branch.test):
-            yield early
-        yield from _later_returns(scope, branch.orelse)
-
-
-def _final_return(block: list[ast.stmt]) -> ast.Return | None:
-    for statement in block:
-        if isinstance(statement, ast.If) and (inner := _final_return(statement.orelse)):
-            return inner
-        if isinstance(statement, ast.Return):
-            return statement
-    return None
+    for early in scope.all(ast.Return):
+        compared = (_compare(scope, *each) for each in alternatives(scope, early))
+        if found := next(filter(None, compared), None):
+            yield found
 
 
 def _unwrapped(node: ast.expr) -> ast.expr:
@@ -57,43 +50,96 @@ def _unwrapped(node: ast.expr) -> ast.expr:
 
 
 def _entries(scope: Scope, node: ast.expr) -> Entries | None:
-    return entries_before(scope, node, node) if isinstance(node, ast.Name) else display_entries(scope, node)
+    if isinstance(node, ast.Call) and node.args and is_constructor(node):
+        fields = [field_at(scope, node, each) for each in node.args]
+        given = {
+            name or f"#{place}": Entry(f'"{name}"', (name,) if name else (), value)
+            for place, (name, value) in enumerate(zip(fields, node.args, strict=True))
+        }
+        return given | keyword_entries(scope, node)
+    return splatted(scope, node) if isinstance(node, ast.Name) or is_display(node) else None
 
 
-def _compare(scope: Scope, choice: ast.If | ast.IfExp, first: ast.expr, second: ast.expr) -> Hazard | None:
+def _merged_into(scope: Scope, choice: Fork | ast.IfExp) -> tuple[ast.expr | None, Entries]:
+    """The mapping that the chosen one goes into, if it has a name, and the entries that it has already."""
+    above = scope.parent[choice]
+    if isinstance(choice, ast.IfExp) and isinstance(above, ast.Dict) and merged_over(scope, choice):
+        entries = (display_entries(scope, above) or {}).items()
+        return None, {name: each for name, each in entries if not scope.inside(each.value, choice)}
+    holder = above.target if isinstance(above, ast.AugAssign) else receiver(above, "update")
+    return (holder, entries_before(scope, holder, choice)) if holder and is_path(holder) else (None, {})
+
+
+def _mappings(first: ast.expr, second: ast.expr) -> list[ast.expr] | None:
+    """The two, if they are different mappings of one kind."""
     if callee(first) != callee(second) and "dict" not in (callee(first), callee(second)):
         return None
     sides = [_unwrapped(first), _unwrapped(second)]
-    if not all(is_display(side) or isinstance(side, ast.Name) for side in sides) or text(sides[0]) == text(
-        sides[1]
-    ):
-        return None
-    if not may_matter(scope, choice.test):
+    known = all(isinstance(each, ast.Name) or is_display(each) or is_constructor(each) for each in sides)
+    return sides if known else None
+
+
+def _compare(scope: Scope, choice: Fork | ast.IfExp, first: ast.expr, second: ast.expr) -> Hazard | None:
+    sides = _mappings(first, second)
+    test, guard = (condition(scope, choice, scope.node) if sides else None) or (None, None)
+    if not (sides and test and (guard or may_matter(scope, test))) or text(sides[0]) == text(sides[1]):
         return None
     one, other = (_entries(scope, side) or {} for side in sides)
-    if any(not each.names for name, each in (one | other).items() if (name in one) != (name in other)):
-        return None
-    uneven = [_lacking(one, other), _lacking(other, one)]
+    if any(not each.names and (name in one) != (name in other) for name, each in (one | other).items()):
+        return (
+            _unknown_keys(scope, choice, sides) if scope.declared and isinstance(choice, ast.IfExp) else None
+        )
+    holder, outer = _merged_into(scope, choice)
+    uneven = [_lacking(outer | one, other), _lacking(outer | other, one)]
     entries = [*uneven[0].values(), *uneven[1].values()]
+    if holder and any(_would_overwrite(scope, choice, holder, each) for each in entries):
+        return None  # its fill belongs where the mapping is handed on
+    in_a_loop = isinstance(choice, ast.If) and guard and not over_rows(scope, test)
+    if in_a_loop and uneven[0] and not scope.declared:
+        return None  # a loop that gives up at a bad row is checking them
     fuller = sides[1] if uneven[0] else sides[0]
-    producer = judge(scope, choice.test, fuller, entries) if entries else None
-    if producer is None or (isinstance(choice, ast.If) and not (one and other) and not producer.guard):
+    producer = judge(scope, test, fuller, entries, guard) if entries else None
+    if producer is None or (not isinstance(choice, ast.IfExp) and not (one and other) and not producer.guard):
         return None
-    if producer.is_row:
-        uneven = [
-            {name: e for name, e in lack.items() if name not in own}
-            for lack, own in zip(uneven, (one, other), strict=True)
-        ]
-        entries = [*uneven[0].values(), *uneven[1].values()]
+    uneven = [
+        {name: e for name, e in lack.items() if name not in own or not producer.takes_none(scope, e.value)}
+        for lack, own in zip(uneven, (one, other), strict=True)
+    ]
+    entries = [*uneven[0].values(), *uneven[1].values()]
     if not entries:
         return None
     was_none = all(name in one and name in other for lack in uneven for name in lack)
+    before: Before = "none" if was_none else "missing"
     repair = _drop_condition(scope, choice, producer, uneven, (one, other)) or combined(
         _fill_in(scope, producer, side, own, lack)
         for side, own, lack in zip(sides, (one, other), uneven, strict=True)
     )
-    changes = [change(producer, fuller, each, was_none=was_none) for each in entries]
-    return hazard(choice, producer, entries, combined([repair, *changes]), was_none=was_none)
+    changes = [change(producer, fuller, each, before=before) for each in entries]
+    return hazard(choice, producer, entries, combined([repair, *changes]), before=before)
+
+
+def _would_overwrite(scope: Scope, choice: Fork | ast.IfExp, holder: ast.expr, entry: Entry) -> bool:
+    given = not is_complete(entries_before(scope, holder, choice))
+    return given or may_be_set(scope, holder, entry, choice) or may_come_later(scope, choice, holder, entry)
+
+
+def _unknown_keys(scope: Scope, choice: ast.IfExp, sides: list[ast.expr]) -> Hazard | None:
+    """`extra if ... else {}`: the keys can't be named here, but they can be asked of `extra`."""
+    empty, fuller = sides if text(sides[0]) == "{}" else sides[::-1]
+    entries = list((_entries(scope, fuller) or {}).values())
+    producer = judge(scope, choice.test, fuller, entries) if text(empty) == "{}" else None
+    if producer is None:
+        return None
+    holder, outer = _merged_into(scope, choice)
+    if len(entries) > 1 or not (holder or is_complete(outer)):
+        return hazard(choice, producer, entries, None)
+    taken = holder or (ast.Tuple([ast.Constant(name) for name in outer]) if outer else None)
+    code, entails = fill(scope, producer, entries[0])
+    filling = Replace(
+        empty, filled_keys(scope, entries[0], code, scope.module.spell(taken) if taken else None)
+    )
+    fix = combined([entails, Fix([filling]), change(producer, fuller, entries[0])])
+    return hazard(choice, producer, entries, fix)
 
 
 def _lacking(own: Entries, other: Entries) -> Entries:
@@ -102,7 +148,7 @@ def _lacking(own: Entries, other: Entries) -> Entries:
 
 def _drop_condition(
     scope: Scope,
-    choice: ast.If | ast.IfExp,
+    choice: Fork | ast.IfExp,
     producer: Producer,
     uneven: list[Entries],
     entries: tuple[Entries, Entries],
@@ -136,7 +182,7 @@ def _fill_in(scope: Scope, producer: Producer, side: ast.expr, own: Entries, lac
         defaults = ", ".join(f"{each.key}: {code}" for each, code in pending)
         repairs.append(Fix([Replace(side, f"{{{defaults}, **{side.id}}}")]))
     elif pending and isinstance(side, ast.Name) and isinstance(scope.parent[side], ast.Return):
-        stores = "\n".join(f"{side.id}[{each.key}] = {code}" for each, code in pending)
+        stores = "\n".join(stored_fill(scope, side, each, code, own, side) for each, code in pending)
         repairs.append(Fix([Insert(scope.statement(side), stores, after=False)]))
     elif pending:
         repairs.append(add_entries(scope, side, pending))

@@ -10,12 +10,15 @@ from ...analysis import rows as row_lists
 from ...analysis.flow import destination
 from ...analysis.guards import over_rows, presence
 from ...analysis.scope import Scope
-from ...analysis.syntax import argument, assignment, callee, is_path, item_read, receiver, text
+from ...analysis.syntax import argument, assignment, callee, contains, is_path, item_read, receiver, text
 from ...edits import KEPT, ChangeArguments, DropFilters, Edit, Replace, ReplaceStatement, Unwrap
 from ...findings import Change, Fix, Hazard
-from .entries import Entry, display_entries, entries_before, entry
-from .filling import change, combined, fill, hazard, unconditional, without_flag
+from .always import unconditional, without_flag
+from .cells import or_none
+from .entries import Entry, display_entries, entries_before, entry, removal
+from .filling import fill
 from .producers import Producer, is_row_class, judge, may_matter
+from .reporting import change, combined, hazard
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
@@ -31,19 +34,9 @@ def find(scope: Scope) -> Iterator[Hazard]:
     yield from filter(None, found)
 
 
-def _removal(statement: ast.stmt) -> tuple[ast.expr, ast.expr] | None:
-    if isinstance(statement, ast.Delete) and len(statement.targets) == 1:
-        return item_read(statement.targets[0])
-    return (
-        item_read(statement.value)
-        if isinstance(statement, ast.Expr) and callee(statement.value) == "pop"
-        else None
-    )
-
-
 def _removed(scope: Scope, branch: ast.If) -> Hazard | None:
     removals = {
-        each: pair for each in (*branch.body, *branch.orelse) if (pair := _removal(each)) and is_path(pair[0])
+        each: pair for each in (*branch.body, *branch.orelse) if (pair := removal(each)) and is_path(pair[0])
     }
     if not removals or not may_matter(scope, branch.test):
         return None
@@ -73,7 +66,7 @@ def _removed(scope: Scope, branch: ast.If) -> Hazard | None:
                 Fix([ReplaceStatement(statement, f"{scope.module.code(holder)}[{each.key}] = {code}")]),
             ]
     found = hazard(branch, producer, list(entries.values()), combined([*repairs, *changes]))
-    return found._replace(also=list(entries))
+    return found._replace(also=[*entries, *(each.value for each in entries if isinstance(each, ast.Expr))])
 
 
 def _pruned(scope: Scope, loop: ast.For) -> Hazard | None:
@@ -81,22 +74,26 @@ def _pruned(scope: Scope, loop: ast.For) -> Hazard | None:
     branch = loop.body[0]
     if len(loop.body) > 1 or not isinstance(branch, ast.If) or len(branch.body) > 1 or branch.orelse:
         return None
-    over, removal = row_lists.iterated(loop.iter), _removal(branch.body[0])
-    if removal is None or text(receiver(over, "keys", "items") or over) != text(removal[0]):
+    over, removed_item = row_lists.iterated(loop.iter), removal(branch.body[0])
+    if removed_item is None or text(receiver(over, "keys", "items") or over) != text(removed_item[0]):
         return None
-    values = [text(ast.Subscript(*removal)), *map(text, getattr(loop.target, "elts", [])[1:])]
+    values = [text(ast.Subscript(*removed_item)), *map(text, getattr(loop.target, "elts", [])[1:])]
     own, guard = presence(branch.test), over_rows(scope, branch.test)
     if own and own.how == "not none" and not own.wanted and text(own.subject) in values:
         counts = scope.declared or is_row_class(scope)
-        return _drops_none_hazard(scope, loop, removal[0], ReplaceStatement(loop, ""), []) if counts else None
+        return (
+            _drops_none_hazard(scope, loop, removed_item[0], [ReplaceStatement(loop, "")], [])
+            if counts
+            else None
+        )
     if not (guard and guard.alone and not guard.wanted and text(guard.rows) in values):
         return None
-    columns = entries_before(scope, removal[0], loop).values()
+    columns = entries_before(scope, removed_item[0], loop).values()
     removed = Entry("", tuple(name for each in columns for name in each.names), guard.rows)
-    producer = judge(scope, branch.test, removal[0], [removed])
+    producer = judge(scope, branch.test, removed_item[0], [removed])
     if producer is None:
         return None
-    fix = Fix([ReplaceStatement(loop, "")], changes=[_change(loop, removal[0], (), "rows")])
+    fix = Fix([ReplaceStatement(loop, "")], changes=[_change(loop, removed_item[0], (), "rows")])
     return hazard(loop, producer._replace(is_row=False), [removed], fix)
 
 
@@ -129,10 +126,13 @@ def _filtered(scope: Scope, mapping: ast.DictComp) -> Hazard | None:
     loop = mapping.generators[0]
     test = loop.ifs[0]
     entries = list(entry(scope, mapping.key, mapping.value).values())
-    if len(mapping.generators) > 1 or len(loop.ifs) > 1:
+    if len(mapping.generators) > 1:
         return None
-    if _drops_none(test, mapping.value):
-        return _without_nones(scope, mapping, entries)
+    tests = [part for each in loop.ifs for part in _conjuncts(each)]
+    if dropping := next((each for each in tests if _drops_none(each, mapping.value)), None):
+        return _without_nones(scope, mapping, entries, _keeping_nones(scope, mapping, dropping, tests))
+    if len(loop.ifs) > 1:
+        return None
     listed = scope.resolve(receiver(loop.iter, "items") or loop.iter)
     columns = list((display_entries(scope, listed) or {}).values())
     guard = over_rows(scope, test)
@@ -170,10 +170,37 @@ def _keep_all(mapping: ast.DictComp) -> Edit:
 
 def _drops_none(test: ast.expr, value: ast.expr) -> bool:
     own = presence(test)
-    return bool(own and own.how == "not none" and own.wanted and text(own.subject) == text(value))
+    return bool(own and own.how == "not none" and own.wanted and contains(value, own.subject))
 
 
-def _without_nones(scope: Scope, mapping: ast.DictComp, entries: list[Entry]) -> Hazard | None:
+def _conjuncts(test: ast.expr) -> list[ast.expr]:
+    return test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else [test]
+
+
+def _keeping_nones(
+    scope: Scope, mapping: ast.DictComp, dropping: ast.expr, tests: list[ast.expr]
+) -> list[Edit]:
+    """Take out the one filter, and spare a None the other filters and any conversion."""
+    code, own, value = scope.module.code, presence(dropping), mapping.value
+    assert own is not None
+    edits: list[Edit] = []
+    if text(value) != text(own.subject):
+        edits.append(or_none(value, code(dropping)))
+    rest = [each for each in tests if each is not dropping]
+    if not rest:
+        return [*edits, DropFilters(mapping) if edits else _keep_all(mapping)]
+    spared = [
+        f"({code(own.subject)} is None or {code(each)})"
+        if contains(each, own.subject)
+        else scope.module.conjunct(each)
+        for each in rest
+    ]
+    return [*edits, DropFilters(mapping, instead=" and ".join(spared))]
+
+
+def _without_nones(
+    scope: Scope, mapping: ast.DictComp, entries: list[Entry], edits: list[Edit]
+) -> Hazard | None:
     names = [name for each in entries for name in each.names]
     if not (scope.declared or is_row_class(scope)):
         listed = scope.resolve(receiver(mapping.generators[0].iter, "items") or mapping)
@@ -182,7 +209,7 @@ def _without_nones(scope: Scope, mapping: ast.DictComp, entries: list[Entry]) ->
         tests += [each.value for each in values] or mapping.generators[0].ifs
         if not any(judge(scope, test, mapping, values or entries) for test in tests):
             return None
-    return _drops_none_hazard(scope, mapping, mapping, _keep_all(mapping), names)
+    return _drops_none_hazard(scope, mapping, mapping, edits, names)
 
 
 def _skipped_in_a_loop(scope: Scope, branch: ast.If) -> Hazard | None:
@@ -201,23 +228,23 @@ def _skipped_in_a_loop(scope: Scope, branch: ast.If) -> Hazard | None:
     if entry(scope, target.slice, value):
         return None  # the keys are spelled out, so this is a branch like any other
     return _drops_none_hazard(
-        scope, branch, target.value, ReplaceStatement(branch, "") if skips else Unwrap(branch), []
+        scope, branch, target.value, [ReplaceStatement(branch, "") if skips else Unwrap(branch)], []
     )
 
 
 def _excluded(scope: Scope, call: ast.Call) -> Hazard | None:
     flag = argument(call, None, "exclude_none")
     if isinstance(flag, ast.Constant) and flag.value is True:
-        return _drops_none_hazard(scope, call, call, ChangeArguments(call, drop=("exclude_none",)), [])
+        return _drops_none_hazard(scope, call, call, [ChangeArguments(call, drop=("exclude_none",))], [])
     return None
 
 
 def _drops_none_hazard(
-    scope: Scope, node: ast.expr | ast.stmt, mapping: ast.expr, edit: Edit, names: list[str]
+    scope: Scope, node: ast.expr | ast.stmt, mapping: ast.expr, edits: list[Edit], names: list[str]
 ) -> Hazard | None:
     if not scope.declared and not destination(scope, mapping).is_data:
         return None
-    fix = Fix([edit], changes=[_change(node, mapping, names or _optional_fields(scope), "none")])
+    fix = Fix(edits, changes=[_change(node, mapping, names or _optional_fields(scope), "none")])
     message = "a field that is None is left out, so the keys depend on the data"
     return Hazard(node, message, "keep every key, with None as its value", fix)
 

@@ -7,12 +7,17 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...analysis.flow import is_constructor
+from ...analysis.forks import Fork, ends, is_fork, ways
+from ...analysis.guards import presence
+from ...analysis.rows import is_scalar
 from ...analysis.scope import Scope, remembered
 from ...analysis.syntax import (
+    Loop,
     assignment,
     callee,
     is_none,
     is_path,
+    item_read,
     last_name,
     leaves,
     receiver,
@@ -101,7 +106,7 @@ def display_entries(scope: Scope, node: ast.expr) -> Entries | None:
     assert isinstance(node, ast.Dict)
     found: Entries = {}
     for key, value in zip(node.keys, node.values, strict=True):
-        found |= _splatted(scope, value) if key is None else entry(scope, key, value)
+        found |= splatted(scope, value) if key is None else entry(scope, key, value)
     return found
 
 
@@ -111,15 +116,47 @@ def keyword_entries(scope: Scope, call: ast.Call) -> Entries:
         found |= (
             {each.arg: Entry(f'"{each.arg}"', (each.arg,), each.value)}
             if each.arg
-            else _splatted(scope, each.value)
+            else splatted(scope, each.value)
         )
     return found
 
 
-def _splatted(scope: Scope, node: ast.expr) -> Entries:
+def field_at(scope: Scope, call: ast.Call, given: ast.expr) -> str | None:
+    """The field that a positional argument fills, if the class is defined in this file."""
+    for definition in scope.module.scopes[0].all(ast.ClassDef):
+        if definition.name == callee(call) and given in call.args:
+            fields = [text(each.target) for each in definition.body if isinstance(each, ast.AnnAssign)]
+            return next(iter(fields[call.args.index(given) :]), None)
+    return None
+
+
+def splatted(scope: Scope, node: ast.expr) -> Entries:
+    """The entries that `**node` or `update(node)` brings."""
     if isinstance(node, ast.Name):
         return entries_before(scope, node, node)
-    return display_entries(scope, node) or _unknown(node)
+    if isinstance(node, ast.IfExp):
+        return _in_all([splatted(scope, node.body), splatted(scope, node.orelse)])
+    if isinstance(node, ast.DictComp) and len(node.generators) == 1:
+        loop = node.generators[0]
+        # A filter that spares the keys which are there already leaves the mapping with all of them.
+        if all(text(test).startswith(f"{text(node.key)} not in ") for test in loop.ifs):
+            if keys := key_names(scope, node.key):
+                return {key: Entry(f'"{key}"', (key,), node) for key in keys}
+            if text(node.key) == text(loop.target) and is_path(loop.iter):
+                return _unknown(loop.iter)
+    return (
+        display_entries(scope, node) or _returned(scope, node) or ({} if is_display(node) else _unknown(node))
+    )
+
+
+def _returned(scope: Scope, call: ast.expr) -> Entries | None:
+    """The keys that a function of this file gives, if it returns one display."""
+    own = isinstance(call, ast.Call) and text(receiver(call) or ast.Name("self")) in ("self", "cls")
+    makers = [each for each in scope.module.scopes if own and each.name == callee(call)]
+    results = [each.value for maker in makers for each in maker.all(ast.Return)]
+    made = results[0] if len(makers) == len(results) == 1 else None
+    keys = [string(key) for key in made.keys] if isinstance(made, ast.Dict) else []
+    return {key: Entry(f'"{key}"', (key,), call) for key in keys if key} if keys and all(keys) else None
 
 
 def _unknown(node: ast.expr) -> Entries:
@@ -128,7 +165,7 @@ def _unknown(node: ast.expr) -> Entries:
 
 def lacks(own: Entries, name: str, wanted: Entry) -> bool:
     """Whether the key is missing, or is None where it could be a value for each row."""
-    return name not in own or (is_none(own[name].value) and not isinstance(wanted.value, ast.Constant))
+    return name not in own or (is_none(own[name].value) and not is_scalar(wanted.value))
 
 
 def is_complete(entries: Entries) -> bool:
@@ -150,27 +187,41 @@ def store(scope: Scope, statement: ast.stmt) -> Store | None:
             )
             return Store(target, display_entries(scope, wrapped), rebinds=True)
     if isinstance(statement, ast.AugAssign) and isinstance(statement.op, ast.BitOr):
-        return Store(statement.target, _splatted(scope, statement.value))
-    call = statement.value if isinstance(statement, ast.Expr) else None
+        return Store(statement.target, splatted(scope, statement.value))
+    return stored_by(scope, statement.value) if isinstance(statement, ast.Expr) else None
+
+
+def stored_by(scope: Scope, call: ast.expr) -> Store | None:
     holder = receiver(call, "update", "setdefault", "set")
     if not (holder and is_path(holder) and isinstance(call, ast.Call)):
         return None
     if callee(call) != "update":
         return Store(holder, entry(scope, *call.args)) if len(call.args) == 2 else None
-    return Store(holder, (_splatted(scope, call.args[0]) if call.args else {}) | keyword_entries(scope, call))
+    return Store(holder, (splatted(scope, call.args[0]) if call.args else {}) | keyword_entries(scope, call))
+
+
+def removal(node: ast.AST) -> tuple[ast.expr, ast.expr] | None:
+    """`(x, k)` for `del x[k]`, for `x.pop(k)`, and for a statement that is only that call."""
+    if isinstance(node, ast.Delete):
+        return item_read(node.targets[0]) if len(node.targets) == 1 else None
+    call = node.value if isinstance(node, ast.Expr) else node
+    return item_read(call) if callee(call) == "pop" else None
 
 
 def stores(scope: Scope, block: Sequence[ast.stmt]) -> Iterator[Store]:
-    """The stores that are made whenever the block runs to its end."""
+    """The stores of a block that no `if` decides, or that all its branches make."""
     for statement in block:
         if found := store(scope, statement):
             yield found
-        elif isinstance(statement, ast.With):
+        elif isinstance(statement, ast.With | ast.AsyncWith) and not is_fork(statement):
             yield from stores(scope, statement.body)
         elif isinstance(statement, ast.For):
             yield from _in_a_loop_over_keys(scope, statement)
         elif isinstance(statement, ast.If) and statement.orelse:
-            yield from _on_both_sides(scope, statement)
+            for first in stores(scope, statement.orelse if leaves(statement.body) else statement.body):
+                sure = entries_after(scope, [statement], first.holder, {}) if first.entries else {}
+                if both := {name: each for name, each in (first.entries or {}).items() if name in sure}:
+                    yield Store(first.holder, both)
 
 
 def _in_a_loop_over_keys(scope: Scope, loop: ast.For) -> Iterator[Store]:
@@ -183,27 +234,59 @@ def _in_a_loop_over_keys(scope: Scope, loop: ast.For) -> Iterator[Store]:
                 )
 
 
-def _on_both_sides(scope: Scope, branch: ast.If) -> Iterator[Store]:
-    sides = [list(stores(scope, side)) for side in (branch.body, branch.orelse) if not leaves(side)]
-    for first in sides[0] if sides else ():
-        other = given(sides[-1], first.holder)
-        if first.entries and not first.rebinds:
-            yield Store(first.holder, {name: each for name, each in first.entries.items() if name in other})
+def entries_after(scope: Scope, block: Sequence[ast.stmt], holder: ast.expr, start: Entries) -> Entries:
+    """What the holder is sure to have once the block has run to its end."""
+    found, name = dict(start), text(root(holder))
+    for statement in block:
+        if name not in scope.module.lines_of(statement):
+            continue
+        if is_fork(statement):
+            found = _after_a_fork(scope, statement, holder, found)
+        elif isinstance(statement, ast.With | ast.AsyncWith):
+            found = entries_after(scope, statement.body, holder, found)
+        elif isinstance(statement, Loop | ast.While):
+            found = _in_all([found, entries_after(scope, statement.body, holder, found)])
+        for made in stores(scope, [statement]) if not isinstance(statement, ast.If | ast.With) else ():
+            if text(made.holder) == text(holder):
+                if made.rebinds:
+                    found = _unknown(holder) if made.entries is None else {}
+                found |= made.entries or {}
+        removed = removal(statement) or removal((assignment(statement) or (statement,))[-1])
+        if removed and text(removed[0]) == text(holder):
+            found = {key: each for key, each in found.items() if key not in entry(scope, removed[1], holder)}
+    return found
 
 
-def given(made: Sequence[Store], holder: ast.expr, start: Entries | None = None) -> Entries:
-    """The holder's entries after these stores."""
-    found = dict(start or {})
-    for each in made:
-        if text(each.holder) == text(holder):
-            if each.rebinds:
-                found = _unknown(holder) if each.entries is None else {}
-            found |= each.entries or {}
+def _after_a_fork(scope: Scope, fork: Fork, holder: ast.expr, start: Entries) -> Entries:
+    blocks = ways(fork)
+    first = entries_after(scope, blocks[0], holder, start)
+    # A handler starts from wherever the block before it failed.
+    other = start if isinstance(fork, ast.If | ast.Match) else _in_all([start, first])
+    results = [first, *(entries_after(scope, block, holder, other) for block in blocks[1:])]
+    asked = presence(fork.test) if isinstance(fork, ast.If) else None
+    item = asked and ((asked.subject, asked.key) if asked.key else item_read(asked.subject))
+    if asked and item and text(item[0]) == text(holder):
+        # One way is taken because the key is there, and the other may supply it.
+        has, lacks_it = (0, 1) if asked.wanted else (1, 0)
+        supplied = {
+            name: each for name, each in results[lacks_it].items() if name in entry(scope, item[1], item[1])
+        }
+        results[has] = supplied | results[has] if asked.key else results[has] | supplied
+    found = _in_all([end for end, block in zip(results, blocks, strict=True) if not ends(block)] or [start])
+    return entries_after(scope, getattr(fork, "finalbody", ()), holder, found)
+
+
+def _in_all(results: list[Entries]) -> Entries:
+    """The entries that every way gives, None where any gives None, and the splats of any."""
+    found: Entries = {}
+    for result in results:
+        for name, each in result.items():
+            shared = not each.names or all(name in other for other in results)
+            if shared and (name not in found or is_none(each.value)):
+                found[name] = each
     return found
 
 
 def entries_before(scope: Scope, holder: ast.expr, at: ast.AST) -> Entries:
     """What the holder is sure to have at `at`, with a splat for whatever else it may have."""
-    name = text(root(holder))
-    earlier = [each for each in scope.preceding(at) if name in scope.module.lines_of(each)]
-    return given(list(stores(scope, earlier[::-1])), holder, _unknown(holder))
+    return entries_after(scope, list(scope.preceding(at))[::-1], holder, _unknown(holder))

@@ -8,12 +8,14 @@ neighbour passes a list. Merging the two drops the field or leaves it short, and
 another sample's data.
 
 After the fix the producer gives the same keys for every input: a list with None where a row lacks the
-value, an object array for a DataProto, or a plain None in a dict that is one row. A tensor can't hold
-None, so such a field has no automatic fix unless you declare the producer.
+value, an object array for a DataProto, a `NonTensorStack` for a TensorDict, or a plain None in a dict
+that is one row. A tensor can't hold None, so such a field has no automatic fix unless you declare the
+producer.
 
-A condition counts if it looks across the rows (`any`, `all`, `rows[0]`, a filtered list, or a flag set
-from one of these), the value is built from those rows, and the result leaves the function as data.
-Keyword arguments, configuration, metrics and request bodies are left alone.
+A condition counts if it looks across the rows (`any`, `all`, `rows[0]`, a filtered list, a loop over
+them, or a flag set from one of these), the value is built from those rows, and the result leaves the
+function as data. It may be an `if`, a `match`, or a `try` around a read of every row. Keyword arguments,
+configuration, metrics and request bodies are left alone.
 """
 
 FAILING = (

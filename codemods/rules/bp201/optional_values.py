@@ -1,4 +1,4 @@
-"""A field that is one value per row in some shards and a bare None in others."""
+"""A field that is one value per row in some shards and a bare None, or empty, in others."""
 
 from __future__ import annotations
 
@@ -8,14 +8,27 @@ from typing import NamedTuple
 
 from ...analysis import vocabulary
 from ...analysis.flow import follow, is_constructor
-from ...analysis.guards import over_rows
+from ...analysis.guards import over_rows, presence
 from ...analysis.scope import Scope
-from ...analysis.syntax import Loop, assignment, callee, is_none, is_path, last_name, position, text, words
+from ...analysis.syntax import (
+    Loop,
+    assignment,
+    callee,
+    is_empty,
+    is_none,
+    is_path,
+    last_name,
+    position,
+    text,
+    words,
+)
 from ...edits import KEPT, AddElse, Replace, ReplaceStatement, Unwrap
-from ...findings import Change, Fix, Hazard
-from .entries import Entry, key_names
-from .filling import combined, fill, hazard, unconditional, unspelled, without_flag
+from ...findings import Before, Change, Fix, Hazard
+from .always import unconditional, widened, without_flag
+from .entries import Entry, field_at, key_names
+from .filling import fill
 from .producers import Producer, judge
+from .reporting import combined, hazard, unspelled
 
 _MAKERS = ("make", "build", "create", "new", "pack", "update", "dict")
 
@@ -44,27 +57,42 @@ def find(scope: Scope) -> Iterator[Hazard]:
         if not scope.declared and not over_rows(scope, choice.test):
             continue
         for slot in _slots(scope, choice.result):
+            if is_empty(choice.none) and not _empties_a_field(scope, choice, slot):
+                continue
             entry = Entry("", slot.names, choice.value)
             producer = judge(scope, choice.test, slot.holder, [entry])
-            if producer and not producer.is_row and not isinstance(choice.value, ast.Constant):
-                change = Change(slot.holder, slot.names, "none", "rows", choice.result)
+            if producer and not producer.takes_none(scope, choice.value):
+                before: Before = "none" if is_none(choice.none) else "short"
+                change = Change(slot.holder, slot.names, before, "rows", choice.result)
                 repair = _drop_condition(scope, choice, producer) or _fill_in(scope, choice, producer, entry)
                 fix = combined([repair, Fix([], list(_risks(scope, choice, slot)), [change])])
-                found = hazard(choice.node, producer, [entry], fix, was_none=True)
+                found = hazard(choice.node, producer, [entry], fix, before=before)
                 yield found._replace(also=[choice.none, choice.value, slot.read])
                 break
 
 
+def _empties_a_field(scope: Scope, choice: Choice, slot: Slot) -> bool:
+    """An empty list is as often a part of a longer one, or what the list was anyway."""
+    target, _ = assignment(scope.parent[choice.result]) or (choice.result, None)
+    own = presence(choice.test)
+    unchanged = own is not None and text(own.subject) == text(choice.value)
+    return not unchanged and (slot.read is choice.result or text(slot.read) == text(target))
+
+
+def _is_absent(value: ast.expr) -> bool:
+    return is_none(value) or is_empty(value)
+
+
 def _choices(scope: Scope) -> Iterator[Choice]:
     for node in scope.all(ast.IfExp):
-        if is_none(node.orelse) != is_none(node.body):
-            value, none = (node.body, node.orelse) if is_none(node.orelse) else (node.orelse, node.body)
+        if _is_absent(node.orelse) != _is_absent(node.body):
+            value, none = (node.body, node.orelse) if _is_absent(node.orelse) else (node.orelse, node.body)
             yield Choice(node, node.test, value, none, value is node.body, node)
     for either in scope.all(ast.BoolOp):
         if isinstance(either.op, ast.Or) and len(either.values) == 2 and is_none(either.values[1]):
             yield Choice(either, either.values[0], either.values[0], either.values[1], True, either)
     pairs = filter(None, map(assignment, scope.all(ast.Assign, ast.AnnAssign)))
-    nullable = {target.id for target, value in pairs if isinstance(target, ast.Name) and is_none(value)}
+    nullable = {target.id for target, value in pairs if isinstance(target, ast.Name) and _is_absent(value)}
     for branch in scope.all(ast.If) if nullable else ():
         sides = [_assigned(side) for side in (branch.body, branch.orelse)]
         for name, (target, _) in (sides[1] | sides[0]).items():
@@ -74,8 +102,10 @@ def _choices(scope: Scope) -> Iterator[Choice]:
             if before and any(not scope.inside(before, loop) for loop in loops):
                 before = None  # an earlier pass may have set it
             values = [last for side in sides if (last := side[name][1] if name in side else before)]
-            if len(values) == 2 and is_none(values[0]) != is_none(values[1]):
-                taken_when = is_none(values[1])
+            if any(map(is_empty, values)) and scope.calls_on(target, "append", "extend"):
+                continue  # it does not stay empty
+            if len(values) == 2 and _is_absent(values[0]) != _is_absent(values[1]):
+                taken_when = _is_absent(values[1])
                 yield Choice(
                     branch, branch.test, values[not taken_when], values[taken_when], taken_when, target
                 )
@@ -106,7 +136,7 @@ def _slots(scope: Scope, result: ast.expr) -> Iterator[Slot]:
         elif value is node and isinstance(target, ast.Attribute) and _is_a_batch(scope, target.value):
             yield Slot(target.value, (target.attr,), node)
         elif isinstance(call, ast.Call) and node is not call.func and _makes_a_batch(scope, call):
-            name = getattr(above, "arg", None) or _field_at(scope, call, node)
+            name = getattr(above, "arg", None) or field_at(scope, call, node)
             updated = (
                 call.func.value if callee(call) == "update" and isinstance(call.func, ast.Attribute) else call
             )
@@ -134,18 +164,9 @@ def _makes_a_batch(scope: Scope, call: ast.Call) -> bool:
     )
 
 
-def _field_at(scope: Scope, call: ast.Call, given: ast.expr) -> str | None:
-    """The field that a positional argument fills, if the class is defined in this file."""
-    for definition in scope.module.scopes[0].all(ast.ClassDef):
-        if definition.name == callee(call) and given in call.args:
-            fields = [text(each.target) for each in definition.body if isinstance(each, ast.AnnAssign)]
-            return next(iter(fields[call.args.index(given) :]), None)
-    return None
-
-
 def _risks(scope: Scope, choice: Choice, slot: Slot) -> Iterator[str]:
     call = scope.parent[slot.read]
-    if isinstance(call, ast.Call) and not _field_at(scope, call, slot.read):
+    if isinstance(call, ast.Call) and not field_at(scope, call, slot.read):
         yield "the field is passed by position, so the code that reads it can't be found"
     key = call.keys[call.values.index(slot.read)] if isinstance(call, ast.Dict) else None
     if (pair := assignment(call)) and isinstance(pair[0], ast.Subscript):
@@ -162,7 +183,10 @@ def _drop_condition(scope: Scope, choice: Choice, producer: Producer) -> Fix | N
     tidy = without_flag(scope, choice.test)
     if not isinstance(node, ast.If):
         repair = unconditional(scope, producer, choice.test, choice.value, taken_when=choice.taken_when)
-        return combined([repair, Fix([Replace(node, KEPT, keep=choice.value)]), tidy])
+        target, value = assignment(scope.parent[node]) or (None, None)
+        idle = target and value is node and text(target) == text(choice.value)
+        only = ReplaceStatement(scope.statement(node), "") if idle else Replace(node, KEPT, keep=choice.value)
+        return combined([repair, Fix([only]), tidy])
     if len(node.body) > 1 or len(node.orelse) > 1 or scope.is_elif(node):
         return None
     if not all(
@@ -194,7 +218,14 @@ def _drop_condition(scope: Scope, choice: Choice, producer: Producer) -> Fix | N
 def _fill_in(scope: Scope, choice: Choice, producer: Producer, entry: Entry) -> Fix | None:
     if entry.names == ("batch",):
         return None  # a whole batch of tensors, for which no list can stand
-    code, entails = fill(scope, producer, entry)
+    node = choice.node
+    plain = isinstance(node, ast.IfExp) or (
+        isinstance(node, ast.If) and len(node.body) == 1 >= len(node.orelse)
+    )
+    wider = widened(scope, producer, [choice.value]) if plain and choice.taken_when else None
+    producer, widening = wider or (producer, Fix([]))
+    code, filling = fill(scope, producer, entry)
+    entails = combined([widening, filling])
     if scope.inside(choice.none, choice.node):
         return combined([entails, Fix([Replace(choice.none, code)])])
     if isinstance(choice.node, ast.If) and not choice.node.orelse:

@@ -15,10 +15,8 @@ from ...analysis.guards import Guard, over_rows
 from ...analysis.scope import Scope
 from ...analysis.syntax import (
     Loop,
-    assignment,
     callee,
     is_none,
-    is_path,
     item_read,
     last_name,
     names,
@@ -26,6 +24,7 @@ from ...analysis.syntax import (
     text,
     words,
 )
+from .counting import Count, is_whole, row_count
 from .entries import Entry, display_entries, entries_before
 
 _TO_DICT = (
@@ -40,24 +39,37 @@ _TO_DICT = (
     "to_batch",
 )
 _MAPPED = re.compile(r"\[\s*(?:self\.)?(\w+)\(\w+\)\s+for\b|\.map\(\s*(?:self\.)?(\w+)")
+_CHOICES = ("if", "or None", "case ", "except", "suppress(")
 _ACROSS_ROWS = ("for ", "None in", "None not in", "any(", "all(", "[0]", "[-1]", "next(")
-_ID_LISTS = ("ids", "uid", "uids", "uuids", "sample_ids", "row_ids", "request_ids", "prompts")
 
 
 class Producer(NamedTuple):
-    """A mapping that is one row, or a batch whose `size` in rows is given as code where it is evident."""
+    """A mapping that is one row, or a batch with its `size` where that is evident.
 
+    `siblings` are the entries that it has whatever the condition.
+    """
+
+    test: ast.expr
     is_row: bool
     guard: Guard | None
-    size: str | None
+    size: Count | None
     destination: Destination
+    siblings: Sequence[Entry] = ()
+
+    def takes_none(self, scope: Scope, value: ast.expr) -> bool:
+        """Whether a plain None can stand for the value: in one row, or for a figure about the whole batch."""
+        return self.is_row or row_lists.is_scalar(scope.resolve(value))
+
+    def has_whole(self, scope: Scope, value: ast.expr) -> bool:
+        """Whether the list has one entry for each of its rows."""
+        return is_whole(scope, value, [each.value for each in self.siblings], self.guard)
 
 
 def may_produce(scope: Scope) -> bool:
     """A quick test that lets most functions be passed over: nothing in them looks at rows."""
     if scope.declared or scope.name.strip("_") in _TO_DICT:
         return True
-    if "if" not in scope.text and "or None" not in scope.text:
+    if not any(sign in scope.text for sign in _CHOICES):
         return False
     return any(sign in scope.text for sign in _ACROSS_ROWS) or _is_per_row_function(scope)
 
@@ -67,16 +79,20 @@ def may_matter(scope: Scope, test: ast.expr) -> bool:
     return scope.declared or bool(over_rows(scope, test) or _row_names(scope, test))
 
 
-def judge(scope: Scope, test: ast.expr, mapping: ast.expr, entries: Sequence[Entry]) -> Producer | None:
+def judge(
+    scope: Scope, test: ast.expr, mapping: ast.expr, entries: Sequence[Entry], guard: Guard | None = None
+) -> Producer | None:
     """The producer, if `test` decides on data whether `mapping` gets these entries."""
-    guard = over_rows(scope, test)
+    guard = guard or over_rows(scope, test)
     row_names = _row_names(scope, test)
     if not (scope.declared or guard or row_names):
         return None
     if isinstance(mapping, ast.Attribute) and text(root(mapping)) in scope.module.imports:
         return None  # such as `os.environ`
-    siblings = display_entries(scope, mapping) or entries_before(scope, mapping, test)
-    keys = [name for each in (*siblings.values(), *entries) for name in each.names]
+    known = (display_entries(scope, mapping) or entries_before(scope, mapping, test)).values()
+    own = {name for each in entries for name in each.names}
+    siblings = [each for each in known if each.names and own.isdisjoint(each.names)]
+    keys = [name for each in (*siblings, *entries) for name in each.names]
     from_rows = guard is not None and _draws_on(scope, guard, entries)
     if not (scope.declared or from_rows or row_names):
         return None
@@ -85,20 +101,28 @@ def judge(scope: Scope, test: ast.expr, mapping: ast.expr, entries: Sequence[Ent
     over_argument = from_rows and guard is not None and text(guard.rows) in row_names
     is_row = bool(row_names) and not over_argument and _is_row(scope, mapping, keys, where, from_rows)
     if scope.declared:
-        count = None if is_row else _count(scope, test, guard, mapping, [*entries, *siblings.values()])
-        return Producer(count is None and not from_rows, guard, count, where)
-    if not where.is_data or all(vocabulary.is_not_data(name) for each in entries for name in each.names):
+        # The `to_dict` of a class whose fields are lists of rows gives a batch.
+        if is_row and not (from_rows and row_names == {"self"}):
+            return Producer(test, True, guard, None, where)
+        count = row_count(scope, test, guard, mapping, entries, siblings)
+        return Producer(test, count is None and not from_rows, guard, count, where, siblings)
+    if not where.is_data or all(map(vocabulary.is_not_data, own)):
+        return None
+    settings = (each.value for each in siblings if each.names[0] in vocabulary.SETTINGS_KEYS)
+    if not where.collated and any(row_lists.built(scope, each) is None for each in settings):
         return None
     if is_row:
         varies = _depends_on(scope, test, row_names) and isinstance(mapping, ast.Name | ast.Dict | ast.Call)
-        return Producer(True, None, None, where) if varies and where.whole else None
+        return Producer(test, True, None, None, where) if varies and where.whole else None
     # Any program has lists that may be empty, so with nothing known of single rows the names must agree.
     named = [scope.qualified_name, text(mapping), text(guard.rows) if guard else "", *keys]
     if guard and guard.test is None and not vocabulary.speaks_of_rows(named):
         return None
     in_a_cell = not where.whole and (_is_per_row_function(scope) or _loop_around(scope, mapping) is not None)
     if guard and from_rows and not (in_a_cell and not vocabulary.has(text(mapping), vocabulary.BATCH)):
-        return Producer(False, guard, row_lists.count(scope, guard.rows, test), where)
+        return Producer(
+            test, False, guard, row_count(scope, test, guard, mapping, entries, siblings), where, siblings
+        )
     return None
 
 
@@ -230,30 +254,3 @@ def _deciders(scope: Scope, name: ast.Name) -> list[ast.expr]:
         outer = [each for each in branches if not scope.inside(name, each)][-1:]
         deciders += [each.test if isinstance(each, ast.If) else each.iter for each in outer]
     return deciders
-
-
-def _count(
-    scope: Scope, at: ast.expr, guard: Guard | None, mapping: ast.expr, entries: Sequence[Entry]
-) -> str | None:
-    """For a declared producer, best first: the rows, a per-row list, a batch size, a list of ids."""
-    candidates = [guard.rows] if guard else []
-    candidates += [
-        step.rows for each in entries if (step := row_lists.built(scope, each.value)) and step.aligned
-    ]
-    if isinstance(mapping, ast.Attribute) and mapping.attr in ("batch", "non_tensor_batch"):
-        candidates.append(root(mapping))
-    for candidate in candidates:
-        if count := row_lists.count(scope, candidate, at):
-            return count
-    for each in entries:
-        if each.names == ("batch_size",) and is_path(each.value):
-            return scope.module.code(each.value)
-    local = [target for target, _ in filter(None, map(assignment, scope.preceding(at)))]
-    available = {*(each.arg for each in scope.parameters), *map(text, local)}
-    if size := next((name for name in ("batch_size", "bsz", "num_rows") if name in available), None):
-        return size
-    for each in entries:
-        if each.names and each.names[0] in _ID_LISTS and (count := row_lists.count(scope, each.value, at)):
-            return count
-    lists = ("rows", "samples", "examples", "features", "items", *_ID_LISTS)
-    return next((f"len({name})" for name in lists if name in available), None)

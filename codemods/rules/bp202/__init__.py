@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ...analysis.scope import Scope
 from ...findings import Hazard, Rule
-from . import examples, first_row, short_columns
+from . import examples, first_row, other_collators, short_columns
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
@@ -14,7 +14,11 @@ def find(scope: Scope) -> Iterator[Hazard]:
     yield from columns
     # Columns that are opened from the first row and then appended to are one fault, not two.
     covered = {node for hazard in columns for node in hazard.also}
-    yield from (hazard for hazard in first_row.find(scope) if covered.isdisjoint(hazard.also))
+    keys = [hazard for hazard in first_row.find(scope) if covered.isdisjoint(hazard.also)]
+    yield from keys
+    for hazard in other_collators.find(scope):
+        if not any(scope.inside(hazard.node, loop) for each in keys for loop in each.also):
+            yield hazard
 
 
 RULE = Rule(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...analysis.scope import Scope
 from ...analysis.syntax import (
+    argument,
     callee,
     receiver,
     text,
@@ -14,12 +15,17 @@ from ...analysis.syntax import (
 
 
 class Append(NamedTuple):
-    """`columns[key].append(value)` or its like, in a loop over rows."""
+    """`columns[key].append(value)` or its like, in a loop over rows. It adds `many` if it is an `extend`."""
 
     call: ast.Call | ast.AugAssign
-    columns: ast.Name
+    columns: ast.Name | ast.Attribute
     key: ast.expr
     value: ast.expr
+    many: bool
+
+    @property
+    def name(self) -> str:
+        return text(self.columns)
 
 
 def as_append(node: ast.Call | ast.AugAssign) -> Append | None:
@@ -28,20 +34,31 @@ def as_append(node: ast.Call | ast.AugAssign) -> Append | None:
         column, added = node.target if isinstance(node.op, ast.Add) else None, [node.value]
     else:
         column, added = receiver(node, "append", "extend"), node.args
-    if column and added and callee(node) != "append":
-        added = added[0].elts if isinstance(added[0], ast.List) else []
+    many = callee(node) != "append"
+    if column and added and many and isinstance(added[0], ast.List):
+        added, many = added[0].elts, False
     if len(added) != 1 or isinstance(added[0], ast.Starred):
         return None
-    if isinstance(column, ast.Subscript) and isinstance(column.value, ast.Name):
-        return Append(node, column.value, column.slice, added[0])
-    columns = receiver(column, "setdefault")
-    if isinstance(column, ast.Call) and isinstance(columns, ast.Name) and column.args:
-        return Append(node, columns, column.args[0], added[0])
+    columns, key = (
+        receiver(column, "setdefault"),
+        argument(column, 0) if isinstance(column, ast.Call) else None,
+    )
+    if isinstance(column, ast.Subscript):
+        columns, key = column.value, column.slice
+    own = isinstance(columns, ast.Attribute) and text(columns.value) == "self"
+    if key and isinstance(columns, ast.Name | ast.Attribute) and (own or isinstance(columns, ast.Name)):
+        return Append(node, columns, key, added[0], many)
     return None
 
 
+def key_variable(append: Append) -> ast.expr:
+    """`key` for `key` and for `f"prefix_{key}"`."""
+    parts = [each.value for each in getattr(append.key, "values", ()) if isinstance(each, ast.FormattedValue)]
+    return parts[-1] if parts else append.key
+
+
 def loop_over_keys(scope: Scope, append: Append) -> ast.For | None:
-    binding = scope.definition(append.key)
+    binding = scope.definition(key_variable(append))
     loop = binding and binding.node
     if not isinstance(loop, ast.For):
         return None
@@ -50,4 +67,4 @@ def loop_over_keys(scope: Scope, append: Append) -> ast.For | None:
         if isinstance(loop.target, ast.Tuple) and receiver(loop.iter, "items")
         else loop.target
     )
-    return loop if text(key) == text(append.key) else None
+    return loop if text(key) == text(key_variable(append)) else None

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from typing import NamedTuple, cast
 
 from ...analysis import rows as row_lists
-from ...analysis.guards import first_row_in, presence
+from ...analysis.guards import first_row_in
 from ...analysis.scope import Scope
 from ...analysis.syntax import (
     assignment,
     callee,
+    is_empty,
     is_none,
     item_read,
     names,
@@ -21,8 +22,9 @@ from ...analysis.syntax import (
     text,
     walk,
 )
-from ...edits import DropFilters, Edit, Insert, Replace, ReplaceStatement, Unwrap
+from ...edits import Edit, Insert, Replace, ReplaceStatement
 from ...findings import Change, Fix, Hazard
+from .cells import for_every_row, whole_cell
 from .collators import collates, column_users, is_reduced, risks
 
 _FIRST_ROW = re.compile(r"\[(0|-1)\]|next\(|\*\w+ ?=")
@@ -85,8 +87,15 @@ def _keys(scope: Scope, node: ast.expr, hops: int = 5) -> Keys | None:
         return _keys(scope, node.generators[0].iter, hops - 1)
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub):
         return _keys(scope, node.left, hops - 1)
+    if isinstance(node, ast.IfExp):  # `rows[0].keys() if rows else []`
+        sides = [
+            each
+            for each in (node.body, node.orelse)
+            if not is_empty(each) and text(each) not in ("{}", "set()")
+        ]
+        return _keys(scope, sides[0], hops - 1) if len(sides) == 1 else None
     value = scope.resolve(node)
-    derived = isinstance(value, ast.ListComp | ast.SetComp | ast.DictComp | ast.BinOp)
+    derived = isinstance(value, ast.ListComp | ast.SetComp | ast.DictComp | ast.BinOp | ast.IfExp)
     if value is not node and (derived or callee(value) in (*_WRAPPERS, "keys")):
         return _keys(scope, value, hops - 1)
     for each in (mapping, scope.resolve(mapping)):
@@ -136,7 +145,7 @@ def _collator(scope: Scope, keys: Keys, loops: list[KeyLoop]) -> Hazard | None:
     results = [result for loop in loops if (result := _result(scope, loop))]
     if not cells or not results or not any(collates(scope, keys.rows, result) for result in results):
         return None
-    columns = [scope.parent[cell] for cell in cells]
+    columns = [scope.parent[whole_cell(scope, cell)] for cell in cells]
     lists = [each for each in columns if isinstance(each, ast.ListComp | ast.GeneratorExp)]
     appended_to = (holder for each in columns if isinstance(holder := receiver(each, "append"), ast.Name))
     users = list(column_users(scope, [*lists, *map(scope.resolve, appended_to)]))
@@ -149,7 +158,11 @@ def _collator(scope: Scope, keys: Keys, loops: list[KeyLoop]) -> Hazard | None:
     fix = _fix(scope, keys, loops, cells)
     if fix:
         indirect = [cell for cell, above in zip(cells, columns, strict=True) if above not in lists]
-        reasons = [*fix.risks, *risks(users), *(_used_in_place(scope, cell) for cell in indirect)]
+        reasons = [
+            *fix.risks,
+            *risks(users),
+            *(_used_in_place(scope, whole_cell(scope, cell)) for cell in indirect),
+        ]
         reasons += _other_uses(scope, keys, loops)
         mended = tuple(receiver(_header(loop).iter) or _header(loop).iter for loop in loops)
         changes = [Change(each, (), "missing", "rows", mended=mended) for each in results]
@@ -202,14 +215,17 @@ def _fix(scope: Scope, keys: Keys, loops: list[KeyLoop], cells: list[ast.expr]) 
     sampled = any(isinstance(edit, Replace | Insert) and "next(" in edit.code for edit in edits)
     reasons = [_SAMPLED] if sampled else []
     for cell in cells:
-        tolerant = _for_every_row(scope, cell)
+        tolerant = for_every_row(scope, cell)
         if tolerant is None:
             return None
         edits += tolerant
     # Going through a TensorDict gives its rows, so `.keys()` stays wherever the author needed it.
     each_keys = each_mapping + (".keys()" if receiver(keys.node, "keys", "items") else "")
     union = f"dict.fromkeys({key} for {row} in {code(keys.rows)} for {key} in {each_keys})"
-    union += ".keys()" if isinstance(scope.parent[keys.node], ast.BinOp) else ""
+    as_a_set = isinstance(scope.parent[keys.node], ast.BinOp) or (
+        assignment(scope.parent[keys.node]) and _other_uses(scope, keys, loops)
+    )
+    union += ".keys()" if as_a_set and callee(keys.node) == "keys" else ""
     around = (each for each in scope.ancestors(keys.node) if isinstance(each, ast.For))
     over_rows = next(
         (each for each in around if text(row_lists.iterated(each.iter)) == text(keys.rows)), None
@@ -258,35 +274,3 @@ def _with_sample(scope: Scope, keys: Keys, loop: KeyLoop, sample: str) -> list[E
 
 def _is_bound_by(scope: Scope, name: ast.Name, loop: KeyLoop) -> bool:
     return any(each.node is _header(loop) for each in scope.bindings(name.id, name))
-
-
-def _for_every_row(scope: Scope, cell: ast.expr) -> list[Edit] | None:
-    """Edits after which the cell is read from every row, and is None where the row lacks the key."""
-    code, above = scope.module.code, scope.parent[cell]
-    holder, key = item_read(cell) or (cell, cell)
-    edits: list[Edit] = []
-    if isinstance(cell, ast.Subscript):
-        edits.append(Replace(cell, f"{scope.module.operand(holder)}.get({code(key)})"))
-    elif (
-        isinstance(cell, ast.Call) and callee(cell) != "get" and len(cell.args) == 1 + (callee(cell) != "pop")
-    ):
-        edits.append(Replace(cell, f"{code(cell)[:-1]}, None)"))
-
-    def skips_rows(test: ast.expr) -> bool:
-        asked = presence(test)
-        read = asked and ((asked.subject, asked.key) if asked.key else item_read(asked.subject))
-        return bool(read and [*map(text, read)] == [text(holder), text(key)])
-
-    for around in scope.ancestors(cell):
-        if isinstance(around, ast.ListComp | ast.GeneratorExp):
-            tests = around.generators[0].ifs
-            if any(scope.inside(cell, test) and skips_rows(test) for test in tests):
-                return []  # it goes with its filter
-            if any(map(skips_rows, tests)):
-                return [*edits, DropFilters(around)] if len(tests) == 1 and around is above else None
-        elif isinstance(around, ast.If) and not around.orelse and skips_rows(around.test):
-            if scope.inside(cell, around.test):
-                return []
-            plain = around.body == [scope.statement(cell)] and callee(above) == "append"
-            return [*edits, Unwrap(around)] if plain and not scope.is_elif(around) else None
-    return edits

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 
+from ...analysis.flow import follow
 from ...analysis.scope import Scope
 from ...analysis.syntax import (
+    Loop,
     assignment,
     callee,
     leaves,
@@ -15,34 +17,97 @@ from ...analysis.syntax import (
     text,
     walk,
 )
+from ...analysis.uses import tests_value
 from ...edits import KEPT, AddElse, Edit, Insert, Replace
 from ...findings import Change, Fix
 from .appends import Append, loop_over_keys
 from .collators import column_users, columns_of, risks
 
 
-def even_up(scope: Scope, loop: ast.For, uneven: list[Append], appends: list[Append]) -> Fix | None:
+def even_up(scope: Scope, loop: Loop, uneven: list[Append], appends: list[Append]) -> Fix | None:
     """`uneven` are those of `appends` that some rows skip."""
     for each in appends:
         made = scope.resolve(each.columns)
-        loops = (a for a in scope.ancestors(each.call) if isinstance(a, ast.For | ast.While))
+        loops = (a for a in scope.ancestors(each.call) if isinstance(a, Loop | ast.While))
         repeats = {a for a in loops if not scope.inside(made, a)} - {loop, loop_over_keys(scope, each)}
         if repeats or not isinstance(scope.statement(each.call), ast.Expr | ast.AugAssign):
             return None
     exits = _exits(scope, loop)
     late = [each for each in exits if position(each) > position(appends[0].call)]
     fix = None if late else _with_else(scope, loop, uneven, appends)
-    fix = fix or _padded(scope, loop, uneven, late, counted=len(late) < len(exits))
+    if fix is None and any(_needs_measuring(scope, loop, each) for each in uneven):
+        fix = None if late else _measured(scope, loop, uneven, appends)
+    elif fix is None:
+        fix = _padded(
+            scope, loop, uneven, late, counted=len(late) < len(exits) or isinstance(loop, ast.AsyncFor)
+        )
     if fix is None:
         return None
     reasons, changes = list(fix.risks), list(fix.changes)
-    for each in {each.columns.id: each for each in uneven}.values():
-        reasons += risks(column_users(scope, columns_of(scope, scope.resolve(each.columns))))
+    for each in {each.name: each for each in uneven}.values():
+        columns = list(columns_of(scope, scope.resolve(each.columns)))
+        reasons += risks(column_users(scope, columns)) or _read_later(scope, loop, columns)
         changes.append(Change(each.columns, (), "short", "rows"))
     return Fix(fix.edits, reasons, changes)
 
 
-def _with_else(scope: Scope, loop: ast.For, uneven: list[Append], appends: list[Append]) -> Fix | None:
+def _read_later(scope: Scope, loop: Loop, columns: list[ast.expr]) -> list[str]:
+    """The first place after the loop that goes through a column's entries, or counts them."""
+    for node, route in (step for column in columns for step in follow(scope, column)):
+        above = scope.parent[node]
+        goes_through = isinstance(above, Loop | ast.comprehension) or callee(above) == "len"
+        picks = isinstance(above, ast.Subscript) and node is above.value
+        if (
+            not route
+            and position(node) > position(loop)
+            and not scope.inside(node, loop)
+            and (goes_through or picks or tests_value(scope, node))
+        ):
+            return [f"line {node.lineno} reads a column that may now be longer and hold None"]
+    return []
+
+
+def _needs_measuring(scope: Scope, loop: Loop, append: Append) -> bool:
+    """Whether the number of passes says nothing of how long the columns are."""
+    rebound = any(scope.inside(each.node, loop) for each in scope.bound.get(append.name, ()))
+    emptied = any(
+        scope.inside(each, loop) for each in scope.calls_on(append.columns, "clear", "pop", "popitem")
+    )
+    return append.many or isinstance(append.columns, ast.Attribute) or rebound or emptied
+
+
+def _measured(scope: Scope, loop: Loop, uneven: list[Append], appends: list[Append]) -> Fix | None:
+    """As `_padded`, with the rows so far taken from the longest column."""
+    name, kept = uneven[0].name, isinstance(uneven[0].columns, ast.Attribute)
+    if any(each.name != name for each in uneven) or not (kept or _starts_empty(scope, loop, uneven[0])):
+        return None
+    first, *_, last = [each for each in loop.body if any(scope.inside(a.call, each) for a in appends)] * 2
+    uses = (
+        each
+        for each in scope.occurrences(uneven[0].columns)
+        if first.lineno <= each.lineno <= (last.end_lineno or 0)
+    )
+    if any(
+        isinstance(scope.parent[each], ast.Call | ast.Yield)
+        or getattr(scope.parent[each], "attr", "") == "clear"
+        for each in uses
+    ):
+        return None  # they are handed on or emptied in the middle of a row
+    longest = f"max(map(len, {name}.values()), default=0)"
+    filled, column = scope.fresh("filled", "rows_so_far"), scope.fresh("column", "values")
+    many = any(each.many for each in uneven)
+    padding = f"{column}.extend([None] * ({filled}{'' if many else ' + 1'} - len({column})))"
+    closing = (f"{filled} = {longest}\n" if many else "") + f"for {column} in {name}.values():\n    {padding}"
+    edits = [
+        Insert(first, f"{filled} = {longest}", after=False),
+        *(_open_column(scope, each, filled) for each in uneven),
+        Insert(last, closing),
+    ]
+    reasons = ["the lists that are joined are not evidently one entry per row"] if many else []
+    return Fix(edits, [*reasons, *([f"`{name}` is used in other methods too"] if kept else [])])
+
+
+def _with_else(scope: Scope, loop: Loop, uneven: list[Append], appends: list[Append]) -> Fix | None:
     """Where the code names the keys, an `else` keeps the row's place, and every shard has the column."""
     lines: dict[ast.If, list[str]] = {}
     changes = []
@@ -52,8 +117,8 @@ def _with_else(scope: Scope, loop: ast.For, uneven: list[Append], appends: list[
             return None
         listed = getattr(scope.resolve(over_keys.iter), "elts", [None]) if over_keys else [each.key]
         keys = tuple(filter(None, map(string, listed)))
-        same = [a for a in appends if (a.columns.id, text(a.key)) == (each.columns.id, text(each.key))]
-        if len(keys) < len(listed) or len(same) > 1:
+        same = [a for a in appends if (a.name, text(a.key)) == (each.name, text(each.key))]
+        if len(keys) < len(listed) or len(same) > 1 or each.many or isinstance(each.key, ast.JoinedStr):
             return None
         if over_keys and (scope.parent[over_keys] is not loop or _exits(scope, over_keys)):
             return None
@@ -70,7 +135,7 @@ def _with_else(scope: Scope, loop: ast.For, uneven: list[Append], appends: list[
 
 
 def _padded(
-    scope: Scope, loop: ast.For, uneven: list[Append], late: list[ast.stmt], *, counted: bool
+    scope: Scope, loop: Loop, uneven: list[Append], late: list[ast.stmt], *, counted: bool
 ) -> Fix | None:
     """Open each new column with a None for the rows so far, and even all columns up after each row.
 
@@ -83,7 +148,7 @@ def _padded(
     column = scope.fresh("column", "values")
     padding = [
         f"for {column} in {name}.values():\n    {column}.extend([None] * ({index} + 1 - len({column})))"
-        for name in dict.fromkeys(each.columns.id for each in uneven)
+        for name in dict.fromkeys(each.name for each in uneven)
     ]
     reasons = []
     if len(padding) > 1:
@@ -98,22 +163,22 @@ def _padded(
     return Fix(edits, reasons)
 
 
-def _exits(scope: Scope, loop: ast.For) -> list[ast.stmt]:
+def _exits(scope: Scope, loop: Loop) -> list[ast.stmt]:
     """Each `continue` and `break` of this very loop."""
     found = (each for each in walk(loop.body) if isinstance(each, ast.Continue | ast.Break))
     return [
         each
         for each in found
-        if next((a for a in scope.ancestors(each) if isinstance(a, ast.For | ast.While)), None) is loop
+        if next((a for a in scope.ancestors(each) if isinstance(a, Loop | ast.While)), None) is loop
     ]
 
 
-def _row_counter(scope: Scope, loop: ast.For) -> tuple[str, list[Edit]]:
+def _row_counter(scope: Scope, loop: Loop) -> tuple[str, list[Edit]]:
     count = scope.fresh("kept", "kept_rows")
     return count, [Insert(loop, f"{count} = 0", after=False)]
 
 
-def _starts_empty(scope: Scope, loop: ast.For, append: Append) -> bool:
+def _starts_empty(scope: Scope, loop: Loop, append: Append) -> bool:
     """Whether the mapping holds only columns, none of which has an entry before the loop."""
     made = scope.resolve(append.columns)
     first = (
@@ -125,7 +190,7 @@ def _starts_empty(scope: Scope, loop: ast.For, append: Append) -> bool:
         empty = callee(made) in ("defaultdict", "dict", "OrderedDict") and factories and not made.keywords
     else:
         empty = isinstance(made, ast.Dict | ast.DictComp)
-    for read in scope.reads(append.columns.id):
+    for read in scope.reads(append.name):
         if position(made) < position(read) < position(loop):
             return False
         if scope.inside(read, loop) and (pair := assignment(scope.parent[scope.parent[read]])):
@@ -133,12 +198,12 @@ def _starts_empty(scope: Scope, loop: ast.For, append: Append) -> bool:
     return empty and all(text(each) in ("[]", "list()") for each in first)
 
 
-def _is_filtered(scope: Scope, loop: ast.For, append: Append) -> bool:
+def _is_filtered(scope: Scope, loop: Loop, append: Append) -> bool:
     over_keys = loop_over_keys(scope, append)
     return over_keys is not None and scope.parent[over_keys] is not loop
 
 
-def _row_index(scope: Scope, loop: ast.For) -> tuple[str, list[Edit]]:
+def _row_index(scope: Scope, loop: Loop) -> tuple[str, list[Edit]]:
     over, target = loop.iter, loop.target
     counter = None
     if isinstance(over, ast.Call) and len(over.args) == 1 and not over.keywords:
@@ -159,7 +224,7 @@ def _row_index(scope: Scope, loop: ast.For) -> tuple[str, list[Edit]]:
 
 def _open_column(scope: Scope, append: Append, index: str) -> Edit:
     statement = scope.statement(append.call)
-    columns, key = append.columns.id, scope.module.code(append.key)
+    columns, key = append.name, scope.module.code(append.key)
     for earlier in scope.preceding(statement):
         opens = isinstance(earlier, ast.If) and text(earlier.test) == f"{text(append.key)} not in {columns}"
         if (

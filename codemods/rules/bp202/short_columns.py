@@ -10,7 +10,9 @@ from ...analysis import rows as row_lists
 from ...analysis import vocabulary
 from ...analysis.scope import Scope
 from ...analysis.syntax import (
+    Loop,
     callee,
+    contains,
     is_none,
     last_name,
     names,
@@ -20,17 +22,17 @@ from ...analysis.syntax import (
     text,
 )
 from ...findings import Hazard
-from .appends import Append, as_append, loop_over_keys
+from .appends import Append, as_append, key_variable, loop_over_keys
 from .collators import collates, column_users, columns_of, is_reduced
 from .padding import even_up
 
-_APPEND = re.compile(r"[\])](\.append|\.extend\(\[| ?\+= ?\[)")
+_APPEND = re.compile(r"[\])](\.append|\.extend\(| ?\+=)")
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
     if not _APPEND.search(scope.text):
         return
-    by_loop: dict[ast.For, list[Append]] = {}
+    by_loop: dict[Loop, list[Append]] = {}
     candidates: list[ast.Call | ast.AugAssign] = [*scope.all(ast.Call), *scope.all(ast.AugAssign)]
     for append in sorted(filter(None, map(as_append, candidates)), key=lambda each: position(each.call)):
         if loop := _loop_over_rows(scope, append):
@@ -38,22 +40,27 @@ def find(scope: Scope) -> Iterator[Hazard]:
     for loop, appends in by_loop.items():
         uneven = [each for each in appends if _can_be_skipped(scope, loop, each, appends)]
         uneven = [each for each in uneven if _is_a_batch(scope, loop, each)]
-        if affected := {each.columns.id for each in uneven}:
-            yield _hazard(scope, loop, uneven, [each for each in appends if each.columns.id in affected])
+        if affected := {each.name for each in uneven}:
+            yield _hazard(scope, loop, uneven, [each for each in appends if each.name in affected])
 
 
-def _loop_over_rows(scope: Scope, append: Append) -> ast.For | None:
+def _loop_over_rows(scope: Scope, append: Append) -> Loop | None:
     """The outermost loop that runs between the making of the columns and this append."""
     made = scope.definition(append.columns)
-    if made is None or made.kind != "value":
+    if isinstance(append.columns, ast.Attribute):
+        if not re.search(rf"{re.escape(append.name)}(:.*)? = [\w.]*defaultdict\(list\)", scope.module.text):
+            return None
+    elif made is None or made.kind != "value":
         return None
-    loops = [each for each in scope.ancestors(append.call) if isinstance(each, ast.For)]
-    inside = [each for each in loops if not scope.inside(made.node, each)]
+    loops = [each for each in scope.ancestors(append.call) if isinstance(each, Loop)]
+    inside = [each for each in loops if not (made and scope.inside(made.node, each))]
     return inside[-1] if inside and inside[-1] is not loop_over_keys(scope, append) else None
 
 
-def _can_be_skipped(scope: Scope, loop: ast.For, append: Append, appends: list[Append]) -> bool:
+def _can_be_skipped(scope: Scope, loop: Loop, append: Append, appends: list[Append]) -> bool:
     over_keys = loop_over_keys(scope, append)
+    if append.many and not (over_keys and _merges_shards(scope, loop, append)):
+        return False
     if over_keys:
         mapping = receiver(over_keys.iter, "items", "keys")
         own = any(
@@ -62,7 +69,7 @@ def _can_be_skipped(scope: Scope, loop: ast.For, append: Append, appends: list[A
             for b in scope.bindings(name, over_keys.iter)
         )
         reads_value = any(
-            isinstance(each, ast.Subscript) and text(each.slice) == text(append.key)
+            isinstance(each, ast.Subscript) and text(each.slice) == text(key_variable(append))
             for each in ast.walk(append.value)
         )
         if own:
@@ -71,7 +78,7 @@ def _can_be_skipped(scope: Scope, loop: ast.For, append: Append, appends: list[A
         return not always and _asks_for_key(scope, append)
     if string(append.key) is None:
         return False
-    mine = [each for each in appends if each.columns.id == append.columns.id]
+    mine = [each for each in appends if each.name == append.name]
     keys = {text(each.key) for each in mine}
     # A row that is skipped before any append is left out of every column.
     body = loop.body[
@@ -90,7 +97,16 @@ def _can_be_skipped(scope: Scope, loop: ast.For, append: Append, appends: list[A
     )
 
 
-def _has_a_whole_column(scope: Scope, loop: ast.For, append: Append) -> bool:
+def _merges_shards(scope: Scope, loop: Loop, append: Append) -> bool:
+    """What one row adds in bulk is not one entry per row, and a counter is no column."""
+    made = scope.resolve(append.columns)
+    lists = isinstance(append.call, ast.Call) or isinstance(made, ast.Attribute) or "list" in names(made)
+    # `for x in batch` goes through rows, and `for x in batches` through shards.
+    named = f"{text(loop.target)} {text(loop.iter) if text(loop.iter).endswith('s') else ''}"
+    return lists and (scope.declared or vocabulary.has(named, vocabulary.SHARD))
+
+
+def _has_a_whole_column(scope: Scope, loop: Loop, append: Append) -> bool:
     made = scope.resolve(append.columns)
     steps = (row_lists.built(scope, each) for each in made.values) if isinstance(made, ast.Dict) else ()
     rows = text(row_lists.iterated(loop.iter))
@@ -105,7 +121,7 @@ def _asks_for_key(scope: Scope, append: Append) -> bool:
     )
 
 
-def _reads_the_row(scope: Scope, loop: ast.For, append: Append) -> bool:
+def _reads_the_row(scope: Scope, loop: Loop, append: Append) -> bool:
     """Whether the one thing between the loop and the append is a test of the row."""
     between = [each for each in scope.ancestors(append.call) if each is not loop and scope.inside(each, loop)]
     skips = (each for each in scope.preceding(append.call) if scope.inside(each, loop))
@@ -114,7 +130,7 @@ def _reads_the_row(scope: Scope, loop: ast.For, append: Append) -> bool:
         each.test for each in skips if isinstance(each, ast.If) and isinstance(each.body[-1], ast.Continue)
     ]
     used = (b for test in tests for name in names(test) for b in scope.bindings(name, test))
-    return not any(isinstance(each, ast.For | ast.While) for each in between) and any(
+    return not any(isinstance(each, Loop | ast.While) for each in between) and any(
         scope.inside(b.node, loop) for b in used
     )
 
@@ -127,15 +143,19 @@ def _is_padded(scope: Scope, append: Append) -> bool:
         for each in scope.all(ast.Call)
         if callee(each) == "append" and any(map(is_none, each.args)) and not string(append.key)
     ]
-    for fill in (each for each in fills if position(each) > position(made)):
+    start = position(made) if made is not append.columns else (0, 0)
+    for fill in (each for each in fills if position(each) > start):
         around = (each for each in scope.ancestors(fill) if isinstance(each, ast.For | ast.DictComp))
         headers = [each.iter if isinstance(each, ast.For) else each.generators[0].iter for each in around]
-        if any(append.columns.id in names(each) for each in (scope.statement(fill), *headers)):
+        if any(
+            append.name in names(each) or contains(each, append.columns)
+            for each in (scope.statement(fill), *headers)
+        ):
             return True
     return False
 
 
-def _is_a_batch(scope: Scope, loop: ast.For, append: Append) -> bool:
+def _is_a_batch(scope: Scope, loop: Loop, append: Append) -> bool:
     if scope.declared:
         return True
     users = list(column_users(scope, columns_of(scope, scope.resolve(append.columns))))
@@ -152,13 +172,13 @@ def _is_a_batch(scope: Scope, loop: ast.For, append: Append) -> bool:
     return collates(scope, row_lists.iterated(loop.iter), append.columns)
 
 
-def _speaks_of_rows(scope: Scope, loop: ast.For, append: Append) -> bool:
-    named = [scope.qualified_name, append.columns.id, text(loop.target), text(loop.iter)]
+def _speaks_of_rows(scope: Scope, loop: Loop, append: Append) -> bool:
+    named = [scope.qualified_name, append.name, text(loop.target), text(loop.iter)]
     return scope.declared or vocabulary.speaks_of_rows(named)
 
 
-def _hazard(scope: Scope, loop: ast.For, uneven: list[Append], appends: list[Append]) -> Hazard:
-    name = uneven[0].columns.id
+def _hazard(scope: Scope, loop: Loop, uneven: list[Append], appends: list[Append]) -> Hazard:
+    name = uneven[0].name
     message = (
         f"a column of `{name}` gets an entry only from the rows that have its key, so it comes out short "
         "and its values belong to other rows"
