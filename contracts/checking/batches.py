@@ -192,7 +192,11 @@ class MarkedCheck(Check):
             return batch | offsets, markers | {name: [Offsets()] for name in offsets}
         if isinstance(cutter, str):
             return batch | {cutter: arguments.get(cutter)}, markers
-        return batch, {path: [Packed(lengths=lambda _: cutter(arguments))]}
+        try:
+            lengths = cutter(arguments)
+        except Exception as cause:
+            raise ContractError(f"its lengths function failed with {cause!r}", path=path) from cause
+        return batch | {"lengths": lengths}, {path: [Packed(lengths="lengths")]}
 
     def _bind(self, rows: int, path: str, scope: Scope) -> None:
         for name in self.row_names:
