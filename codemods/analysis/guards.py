@@ -16,12 +16,14 @@ from .syntax import (
     integer,
     is_none,
     is_path,
+    leaves,
     names,
     position,
     receiver,
     substituted,
     text,
     walk,
+    words,
 )
 
 _QUANTIFIERS = ("numpy.any", "numpy.all", "builtins.any", "builtins.all")
@@ -257,9 +259,27 @@ def _selects_rows(node: ast.expr) -> bool:
     return not any(test and text(test.subject) == text(node.elt) for test in tests)
 
 
+def _rows_have_a_say(scope: Scope, name: ast.Name) -> bool:
+    """False for a list that is appended to under a setting alone, or in a loop over a mapping's keys."""
+    made, calls = scope.resolve(name), row_lists.additions(scope, name)
+    for call in calls:
+        around = [each for each in scope.ancestors(call) if not scope.inside(made, each)]
+        loops = [each for each in around if isinstance(each, Loop | ast.While)]
+        if len(loops) != 1 or not isinstance(loops[0], Loop) or callee(call) != "append":
+            return True
+        skips = (each for each in scope.preceding(call) if isinstance(each, ast.If) and leaves(each.body))
+        branches = (each for each in (*around, *skips) if isinstance(each, ast.If))
+        tests = [each.test for each in branches if not row_lists.appends_once([each], calls)]
+        over_keys = words(text(loops[0].target))[-1:] == ("key",)
+        if not over_keys and (not tests or any(in_a_loop_over_rows(scope, each, loops[0]) for each in tests)):
+            return True
+    return not calls
+
+
 def _flag(scope: Scope, name: ast.Name, how: str, hops: int) -> Guard | None:
     if how == "truthy" and (step := row_lists.built(scope, name)) and not step.aligned:
-        return None if _selects_rows(scope.resolve(name)) else Guard("some", step.rows, True)
+        by_rows = not _selects_rows(scope.resolve(name)) and _rows_have_a_say(scope, name)
+        return Guard("some", step.rows, True) if by_rows else None
     bindings = scope.bindings(name.id, name)
     if len(bindings) == 1 and bindings[0].kind == "value" and bindings[0].value and how == "truthy":
         return over_rows(scope, bindings[0].value, hops - 1)

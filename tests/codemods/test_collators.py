@@ -174,6 +174,10 @@ COLLATORS = {
 }
 
 QUIET = {
+    "stacked for a mean": """
+        def f(rows):
+            return {key: torch.stack([row[key] for row in rows]).mean() for key in rows[0]}
+    """,
     "mean": """
         def f(rows):
             acc = defaultdict(list)

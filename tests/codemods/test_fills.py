@@ -236,3 +236,11 @@ def test_a_flattened_list_with_no_sibling_just_loses_its_condition(project):
     body = ["images = [row.image for group in groups for row in group]"]
     code = producing([*body, "out = Conditions(images=images if any(images) else None)"], "groups")
     assert project.fixed(code) == code.replace(" if any(images) else None", "")
+
+
+def test_a_later_condition_that_looks_at_the_mapping_is_no_place_for_its_fill(project):
+    body = ["out = {}", "if wanted:", "    if rows:", '        out["ids"] = [row["id"] for row in rows]']
+    code = producing([*body, "elif not out or len(rows):", "    pass"], "rows, wanted")
+    assert executed(project.fixed(DECLARED + code, unsafe=True))["produce"](TEXT_ROWS, False) == {
+        "ids": [None] * 3
+    }

@@ -506,6 +506,43 @@ ROWS = {
 }
 
 QUIET = {
+    "steps within each row": """
+        def f(latents, steps):
+            logps = []
+            for i in range(steps):
+                latents, logp = denoise(latents, i)
+                if logp is not None:
+                    logps.append(logp)
+            return Segment(logp=torch.stack(logps, dim=1).float() if logps else None)
+    """,
+    "appended to under a setting": """
+        def f(self, rows):
+            logps = []
+            for row in rows:
+                if self.native:
+                    if row.logp is None:
+                        logps.append(zeros)
+                    else:
+                        logps.append(row.logp)
+            return {"log_probs": torch.cat(logps) if logps else None}
+    """,
+    "one observation's cameras": """
+        def f(obs):
+            out, pixels = {}, []
+            for obs_key in obs:
+                if obs_key.startswith("rgb"):
+                    pixels.append(obs[obs_key])
+            if pixels:
+                out["pixels"] = np.concatenate(pixels)
+            return out
+    """,
+    "a count for a sampler": """
+        def f(sample):
+            out = {"prompt": sample.prompt, "image": sample.image}
+            if sample.repeats > 1:
+                out["num_outputs_per_prompt"] = sample.repeats
+            return out
+    """,
     "a request that is built": """
         def build_request(rows):
             out = {"prompts": [r.prompt for r in rows]}

@@ -229,7 +229,7 @@ def _prefixes(path: ast.expr) -> Iterator[ast.expr]:
 def _may_be_absent(scope: Scope, path: ast.expr) -> bool:
     made, binding = scope.resolve(path), scope.definition(path)
     if isinstance(made, ast.Call) and callee(made) in ("get", "getattr", "pop"):
-        return len(made.args) == 1 or is_none(made.args[-1])
+        return len(made.args) < 2 or is_none(made.args[-1])
     if binding and isinstance(given := scope.parent.get(binding.node), ast.arguments):
         defaults = [*zip(given.args[::-1], given.defaults[::-1], strict=False)]
         defaults += zip(given.kwonlyargs, given.kw_defaults, strict=True)  # type: ignore[arg-type]

@@ -81,7 +81,9 @@ def _handovers(scope: Scope, group: list[Site]) -> list[Handover]:
 
 
 def _takes_it_whole(scope: Scope, read: ast.expr) -> bool:
-    above = scope.parent[read]
+    above, statement = scope.parent[read], scope.statement(read)
+    if isinstance(statement, ast.If | ast.While):
+        return False  # a condition only looks at it
     if isinstance(above, ast.Attribute):
         return above.attr in ("items", "values", "copy")
     return not isinstance(above, ast.Subscript | ast.Compare) and callee(above) not in ("len", "print")

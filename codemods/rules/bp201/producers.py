@@ -15,11 +15,14 @@ from ...analysis.guards import Guard, over_rows
 from ...analysis.scope import Scope
 from ...analysis.syntax import (
     Loop,
+    argument,
     callee,
+    integer,
     is_none,
     item_read,
     last_name,
     names,
+    receiver,
     root,
     text,
     words,
@@ -108,12 +111,15 @@ def judge(
         return Producer(test, count is None and not from_rows, guard, count, where, siblings)
     if not where.is_data or all(map(vocabulary.is_not_data, own)):
         return None
+    if all(_is_stacked_within_rows(scope, each.value) for each in entries):
+        return None
     settings = (each.value for each in siblings if each.names[0] in vocabulary.SETTINGS_KEYS)
     if not where.collated and any(row_lists.built(scope, each) is None for each in settings):
         return None
     if is_row:
         varies = _depends_on(scope, test, row_names) and isinstance(mapping, ast.Name | ast.Dict | ast.Call)
-        return Producer(test, True, None, None, where) if varies and where.whole else None
+        counts = bool(own) and all(words(name)[:1] in (("num",), ("max",), ("n",)) for name in own)
+        return Producer(test, True, None, None, where) if varies and where.whole and not counts else None
     # Any program has lists that may be empty, so with nothing known of single rows the names must agree.
     named = [scope.qualified_name, text(mapping), text(guard.rows) if guard else "", *keys]
     if guard and guard.test is None and not vocabulary.speaks_of_rows(named):
@@ -124,6 +130,16 @@ def judge(
             test, False, guard, row_count(scope, test, guard, mapping, entries, siblings), where, siblings
         )
     return None
+
+
+def _is_stacked_within_rows(scope: Scope, value: ast.expr) -> bool:
+    """`stack(parts, dim=1)` puts its parts inside each row: they are steps or layers, and not the rows."""
+    node: ast.expr | None = scope.resolve(value)
+    while isinstance(node, ast.Call) and callee(node) != "stack":
+        if callee(node) == "unsqueeze" and integer(argument(node, 0, "dim")) == 0:
+            return callee(receiver(node)) == "stack"
+        node = receiver(node)
+    return isinstance(node, ast.Call) and integer(argument(node, 1, "dim", "axis")) not in (None, 0)
 
 
 def _draws_on(scope: Scope, guard: Guard, entries: Iterable[Entry]) -> bool:

@@ -74,8 +74,12 @@ def columns_of(scope: Scope, mapping: ast.expr) -> Iterator[ast.expr]:
             yield loop.target.elts[-1] if isinstance(loop.target, ast.Tuple) else loop.target
 
 
-def is_reduced(users: Iterable[ast.Call]) -> bool:
-    return any(callee(call) in _REDUCTIONS for call in users)
+def is_reduced(scope: Scope, users: Iterable[ast.Call]) -> bool:
+    """As in `mean(column)` and `stack(column).mean()`."""
+    return any(
+        callee(call) in _REDUCTIONS or getattr(scope.parent[call], "attr", "") in _REDUCTIONS
+        for call in users
+    )
 
 
 def risks(users: Iterable[ast.Call]) -> list[str]:

@@ -149,7 +149,7 @@ def _collator(scope: Scope, keys: Keys, loops: list[KeyLoop]) -> Hazard | None:
     lists = [each for each in columns if isinstance(each, ast.ListComp | ast.GeneratorExp)]
     appended_to = (holder for each in columns if isinstance(holder := receiver(each, "append"), ast.Name))
     users = list(column_users(scope, [*lists, *map(scope.resolve, appended_to)]))
-    if not scope.declared and is_reduced(users):
+    if not scope.declared and is_reduced(scope, users):
         return None
     message = (
         f"the keys come from one row of `{scope.module.code(keys.rows)}`, so a key that it lacks is "

@@ -45,7 +45,7 @@ def _filtered(scope: Scope, column: ast.ListComp) -> Hazard | None:
     if not reads or len(column.generators) > 1 or not collates(scope, loop.iter, mapping):
         return None
     if not scope.declared and (
-        is_reduced(users) or not speaks_of_rows([scope.qualified_name, *cell, text(loop.iter)])
+        is_reduced(scope, users) or not speaks_of_rows([scope.qualified_name, *cell, text(loop.iter)])
     ):
         return None
     edits = for_every_row(scope, reads[0])

@@ -160,7 +160,7 @@ def _is_a_batch(scope: Scope, loop: Loop, append: Append) -> bool:
         return True
     users = list(column_users(scope, columns_of(scope, scope.resolve(append.columns))))
     # Pieces that are joined end to end, like image patches, are not one per row.
-    if is_reduced(users) or any(callee(call) in ("cat", "concat", "join") for call in users):
+    if is_reduced(scope, users) or any(callee(call) in ("cat", "concat", "join") for call in users):
         return False
     over_keys = loop_over_keys(scope, append)
     if over_keys and vocabulary.is_not_data(last_name(receiver(over_keys.iter) or over_keys.iter)):

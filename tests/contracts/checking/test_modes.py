@@ -82,7 +82,7 @@ def test_a_lengths_function_that_fails_is_a_breach_like_any_other():
         return len(flat)
 
     assert checked(total)(ones(3), {"rows": [1, 2]}) == 3
-    with pytest.raises(ContractError, match="lengths sum to 2"):
+    with pytest.raises(ContractError, match="add up to 2"):
         checked(total)(ones(3), {"rows": [1, 1]})
     with pytest.raises(ContractError, match="its lengths function failed with KeyError"):
         checked(total)(ones(3), {})
