@@ -15,7 +15,7 @@ def _set(listing: str) -> frozenset[str]:
 NOT_DATA = _set(
     "kwarg kw kwd arg argument param parameter option opt config configuration cfg conf setting env header "
     "metric stat statistic log logging logger summary report timing counter status meta metadata "
-    "payload request req body query message schema spec checkpoint ckpt error exception"
+    "payload request req body query message schema spec space checkpoint ckpt error exception"
 )
 """A mapping or a class with a name that ends in one of these is no batch."""
 
@@ -57,6 +57,7 @@ ALONG_TOKENS = _set(
 
 SWITCHES = _set("config cfg conf args opt option setting flag use enable enabled mode training")
 
+_TAKES_ONE = _set("from for process handle run serve generate rollout")
 _DATA = BATCH | ROW | FIELDS | _set("column col data feature tensor shard producer produce")
 
 
@@ -80,5 +81,6 @@ def is_not_data(name: str) -> bool:
 def is_reporting(function: str) -> bool:
     """True for `compute_metrics`, `log_step` and `build_request`, but not for `compute_log_probs`."""
     builds = words(function)[:1] in (("build",), ("make",), ("create",), ("to",)) and is_not_data(function)
+    gives_one = builds or words(function)[-1:] in (("request",), ("body",))
     named = has(function.replace("log_prob", "").replace("log_p", ""), REPORTING)
-    return named or "state_dict" in function or (builds and not {"from", "for"} & set(words(function)))
+    return named or "state_dict" in function or (gives_one and not has(function, _TAKES_ONE))

@@ -174,6 +174,15 @@ COLLATORS = {
 }
 
 QUIET = {
+    "a list of lists": """
+        def f(rows):
+            chunks = [[] for _ in range(8)]
+            for row in rows:
+                for step in range(8):
+                    if keep[row.index, step]:
+                        chunks[step].append(row.actions[step])
+            return chunks
+    """,
     "stacked for a mean": """
         def f(rows):
             return {key: torch.stack([row[key] for row in rows]).mean() for key in rows[0]}

@@ -506,6 +506,50 @@ ROWS = {
 }
 
 QUIET = {
+    "a key of the original is converted": """
+        def f(data):
+            tasks = data["task"]
+            out = dict(data)
+            if all(isinstance(task, str) for task in tasks):
+                out["task"] = [task.strip() for task in tasks]
+            return out
+    """,
+    "a key with a constant for its name is converted": """
+        def f(transition):
+            action = transition.get(Key.ACTION)
+            transition["input_mask"] = transition["obs"] > 0
+            if action is not None:
+                transition[Key.ACTION] = action.clamp(0, 1)
+            return transition
+    """,
+    "the parts of a message": """
+        def f(item):
+            if item.image is None:
+                return {"type": "text", "prompt": item.text}
+            return {"type": "image", "image": item.image, "prompt": item.text}
+    """,
+    "a request for each row": """
+        def engine_request(row):
+            if row.image is None:
+                return {"prompt": row.ids}
+            return {"prompt": row.ids, "image": row.image}
+    """,
+    "no rows in any group": """
+        def f(groups):
+            rows = [row for group in groups for row in group]
+            if not rows:
+                return Batch(tokens=[])
+            return Batch(tokens=[row.tokens for row in rows], images=[row.image for row in rows])
+    """,
+    "a dict on one way and a tensor on the other": """
+        def f(rows, rank):
+            if rank == 0:
+                if any(row.quantized for row in rows):
+                    full = {"tokens": [row.tokens for row in rows]}
+                else:
+                    full = torch.empty(3)
+            return full
+    """,
     "steps within each row": """
         def f(latents, steps):
             logps = []

@@ -15,7 +15,7 @@ from ...analysis.forks import condition
 from ...analysis.guards import Guard, presence
 from ...analysis.rows import built, is_fill
 from ...analysis.scope import Scope
-from ...analysis.syntax import Loop, callee, is_empty, is_none, position, text
+from ...analysis.syntax import Loop, assignment, callee, is_empty, is_none, position, text
 from ...edits import Insert
 from ...findings import Fix, Hazard
 from .counting import row_count
@@ -116,6 +116,9 @@ def _uneven(scope: Scope, group: list[Site]) -> Uneven | None:
         return None
     wanted = (given or group)[0].entry
     lacking = gaps(scope, group, wanted)
+    if all(_binds_anew(each) for each in given or group):
+        # On another way the name may hold anything at all.
+        lacking = [each for each in lacking if is_complete(each.entries(scope, holder))]
     for decider in _deciders(scope, group, lacking) if lacking else ():
         head = scope.statement(decider.node)
         own = [each for each in lacking if scope.declared or position(each.statement) >= position(head)]
@@ -126,6 +129,10 @@ def _uneven(scope: Scope, group: list[Site]) -> Uneven | None:
         if producer and own:
             return Uneven(decider.node, producer, wanted, _fix(scope, producer, group, wanted, own))
     return None
+
+
+def _binds_anew(site: Site) -> bool:
+    return isinstance(site.holder, ast.Name) and site.holder is (assignment(site.node) or (None,))[0]
 
 
 def _fix(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...analysis import rows as row_lists
 from ...analysis import vocabulary
 from ...analysis.flow import Destination, destination
-from ...analysis.guards import Guard, over_rows
+from ...analysis.guards import Guard, over_rows, presence
 from ...analysis.scope import Scope
 from ...analysis.syntax import (
     Loop,
@@ -113,8 +113,9 @@ def judge(
         return None
     if all(_is_stacked_within_rows(scope, each.value) for each in entries):
         return None
-    settings = (each.value for each in siblings if each.names[0] in vocabulary.SETTINGS_KEYS)
-    if not where.collated and any(row_lists.built(scope, each) is None for each in settings):
+    if _asks_if_there_are_rows(scope, test, siblings):
+        return None
+    if not where.collated and any(_is_a_setting_or_a_tag(scope, each) for each in siblings):
         return None
     if is_row:
         varies = _depends_on(scope, test, row_names) and isinstance(mapping, ast.Name | ast.Dict | ast.Call)
@@ -130,6 +131,24 @@ def judge(
             test, False, guard, row_count(scope, test, guard, mapping, entries, siblings), where, siblings
         )
     return None
+
+
+def _asks_if_there_are_rows(scope: Scope, test: ast.expr, siblings: Sequence[Entry]) -> bool:
+    """The list that the other columns go through is the batch itself, and an empty batch may lack any key."""
+    asked = presence(test)
+    steps = filter(None, (row_lists.built(scope, each.value) for each in siblings))
+    return (
+        asked is not None
+        and asked.how == "truthy"
+        and any(text(each.rows) == text(asked.subject) for each in steps)
+    )
+
+
+def _is_a_setting_or_a_tag(scope: Scope, entry: Entry) -> bool:
+    """A request has its model and its limits. The parts of a message have keys that follow their `type`."""
+    if entry.names[0] in ("type", "role"):
+        return isinstance(entry.value, ast.Constant) or text(root(entry.value))[:1].isupper()
+    return entry.names[0] in vocabulary.SETTINGS_KEYS and row_lists.built(scope, entry.value) is None
 
 
 def _is_stacked_within_rows(scope: Scope, value: ast.expr) -> bool:

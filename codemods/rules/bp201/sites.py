@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ...analysis.scope import Binding, Scope, remembered
 from ...analysis.syntax import (
     Loop,
+    argument,
     callee,
     contains,
     is_none,
@@ -23,6 +24,8 @@ from ...analysis.syntax import (
     walk,
 )
 from .entries import Entries, Entry, entry, is_complete, key_names, removal, splatted, store, stored_by
+
+_COPIES = ("dict", "copy", "deepcopy")
 
 
 class Site(NamedTuple):
@@ -166,12 +169,16 @@ def is_upkeep(tests: list[ast.expr], holder: ast.expr, entry: Entry) -> bool:
 
 
 def was_read(scope: Scope, head: ast.stmt, holder: ast.expr, entry: Entry) -> bool:
-    """Whether a mapping from elsewhere has had this key read, and so came with it."""
-    above = (scope.parent[each] for each in scope.occurrences(holder) if position(each) < position(head))
-    reads = (scope.parent[each] if isinstance(each, ast.Attribute) else each for each in above)
-    items = (
-        item_read(each)
-        for each in reads
-        if isinstance(getattr(each, "ctx", None), ast.Load) or callee(each) == "get"
+    """Whether a mapping from elsewhere, or its original, has had this key read, and so came with it."""
+    made = scope.resolve(holder)
+    original = receiver(made, "copy") or (
+        argument(made, 0) if isinstance(made, ast.Call) and callee(made) in _COPIES else None
     )
-    return any(item and string(item[1]) in entry.names for item in items)
+    earlier = (each for path in filter(None, (holder, original)) for each in scope.occurrences(path))
+    above = (scope.parent[each] for each in earlier if position(each) < position(head))
+    reads = (scope.parent[each] if isinstance(each, ast.Attribute) else each for each in above)
+    loads = (
+        each for each in reads if isinstance(getattr(each, "ctx", None), ast.Load) or callee(each) == "get"
+    )
+    keys = (item[1] for item in map(item_read, loads) if item)
+    return any((string(key) or text(key)) in entry.names for key in keys)

@@ -10,7 +10,19 @@ from ...analysis.flow import ANY, destination, follow
 from ...analysis.scope import Scope
 from ...analysis.syntax import callee, last_name, names, receiver, text
 
-_REDUCTIONS = ("sum", "mean", "nanmean", "average", "max", "min", "median", "std", "fmean")
+_REDUCTIONS = (
+    "sum",
+    "mean",
+    "nanmean",
+    "nanmax",
+    "nanmin",
+    "average",
+    "max",
+    "min",
+    "median",
+    "std",
+    "fmean",
+)
 _HARMLESS = ("len", "list", "tuple", "append", "extend", "setdefault", "dict", "update")
 
 

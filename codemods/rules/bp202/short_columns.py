@@ -50,7 +50,7 @@ def _loop_over_rows(scope: Scope, append: Append) -> Loop | None:
     if isinstance(append.columns, ast.Attribute):
         if not re.search(rf"{re.escape(append.name)}(:.*)? = [\w.]*defaultdict\(list\)", scope.module.text):
             return None
-    elif made is None or made.kind != "value":
+    elif made is None or made.kind != "value" or isinstance(made.value, ast.List | ast.ListComp):
         return None
     loops = [each for each in scope.ancestors(append.call) if isinstance(each, Loop)]
     inside = [each for each in loops if not (made and scope.inside(made.node, each))]
