@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import comments
-from .analysis.consumers import ConsumerSearch, Query, Search
+from .analysis.consumers import ConsumerSearch
+from .analysis.passing import Query, Search
 from .analysis.scope import Module, Scope
 from .edits import Edit, Import, Insert, NodeEdit, builtins_used
 from .findings import Consumer, Finding, Fix, Hazard

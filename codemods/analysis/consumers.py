@@ -7,25 +7,23 @@ that can't be followed. Uses of the whole mapping, such as `**`, are found by fo
 from __future__ import annotations
 
 import ast
-import builtins
-import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable
 
-from ..findings import Change, Consumer
+from ..findings import Change
 from . import vocabulary
-from .flow import ANY, Route, follow, follow_holder, is_constructor, is_followed_through
-from .scope import Module, Scope
+from .flow import ANY, Route, follow, follow_holder, is_constructor, kept_in
+from .passing import Passing, Search
+from .scope import Scope
 from .syntax import (
     argument,
     assignment,
     callee,
+    defaults,
     is_none,
     item_read,
     last_name,
     receiver,
-    root,
     string,
     text,
     words,
@@ -47,33 +45,13 @@ from .uses import (
 )
 
 
-class Query(NamedTuple):
-    """Asks for the files that contain `word` and match `pattern`. Those with any of `hints` come first."""
-
-    word: str
-    pattern: str = ""
-    hints: tuple[str, ...] = ()
-
-
-Search = Callable[[Query], Iterable[Module]]
-"""Gives the modules other than the producer's, parsed around the word."""
-
-_Start = tuple[Scope, ast.expr, Route]
-# Once one consumer has made the fix unsafe, reading on only makes their list longer.
-_ENOUGH_BYTES = 20_000
-
-
-class ConsumerSearch:
+class ConsumerSearch(Passing):
     """One search for one change. A `thorough` one goes as far as it takes to call the change safe."""
 
     def __init__(self, scope: Scope, change: Change, search: Search, *, thorough: bool) -> None:
+        super().__init__(scope.module, search, thorough=thorough)
         self.producer = scope
         self.change = change
-        self.search = search
-        self.thorough = thorough
-        self.consumers: set[Consumer] = set()
-        self.doubts: set[str] = set()
-        self._bytes_read = 0
         self._seen: set[tuple[object, ...]] = set()
         if change.value:
             self._value_used(scope, change.value, hops=2)
@@ -85,34 +63,14 @@ class ConsumerSearch:
         if thorough and not self.consumers and not isinstance(change.batch, ast.Call):
             self._find_untraced()
 
-    def _note(self, scope: Scope, node: ast.expr, how: str | None) -> None:
-        if how:
-            self.consumers.add(Consumer(scope.module.path, node.lineno, how))
-
-    def _scopes(
-        self, word: str, pattern: str, hints: tuple[str, ...] = (), *, whole: bool = False
-    ) -> Iterator[Scope]:
-        home = self.producer.module
-        for module in itertools.chain([home], self.search(Query(word, pattern, hints))):
-            if whole or module.mentions(f"{word} as "):
-                yield from module.whole.scopes
-            else:
-                yield from (scope for scope in module.scopes if word in scope.text)
-            self._bytes_read += len(module.data) if module is not home else 0
-            if self._has_enough():
-                return
-
-    def _has_enough(self) -> bool:
-        return self.thorough and bool(self.consumers) and self._bytes_read > _ENOUGH_BYTES
-
     def _find_key(self, key: str) -> None:
         # Files are sifted as bytes, whatever their encoding. One that only stores the key need not be parsed.
         word = key if key.isascii() else ""
         read = rf"""{re.escape(word)}(?<=["'.]{re.escape(word)})(?!\w|["']\] = )"""
         tests = (" in ", " not in ") if self.change.before == "missing" else ("] is ", ") is ")
         hints = tuple(f"{word}{quote}{test}" for quote in "\"'" for test in tests)
-        for scope in self._scopes(word, read if word else "", hints):
-            if scope is self.producer:
+        for scope in self.scopes(word, read if word else "", hints):
+            if scope is self.producer and not self._changes_its_input():
                 continue  # its reads of the batch were traced; the rest are reads of its input
             for constant in scope.all(ast.Constant):
                 if constant.value == key:
@@ -121,9 +79,14 @@ class ConsumerSearch:
                 if attribute.attr == key and isinstance(attribute.ctx, ast.Load):
                     self._value_used(scope, attribute, hops=2)
 
+    def _changes_its_input(self) -> bool:
+        """Whether the mapping is one of the rows that the producer goes through."""
+        binding = self.producer.definition(self.change.batch)
+        return binding is not None and binding.kind == "element"
+
     def _constructed(self, name: str) -> None:
         """A class may give the field a default, or look at it while the object is made."""
-        for scope in self._scopes(f"class {name}", rf"class {re.escape(name)}\b", whole=True):
+        for scope in self.scopes(f"class {name}", rf"class {re.escape(name)}\b", whole=True):
             for definition in (each for each in scope.all(ast.ClassDef) if each.name == name):
                 for target, default in filter(None, map(assignment, definition.body)):
                     self._defaulted(scope, text(target), default)
@@ -132,44 +95,48 @@ class ConsumerSearch:
                     if text(field.target) in self.change.keys and refuses_none(
                         definition, field, in_a_list=in_a_list
                     ):
-                        self._note(scope, field.annotation, "validates it against a type that takes no None")
+                        self.note(scope, field.annotation, "validates it against a type that takes no None")
                 for method in scope.module.scopes:
                     if method.owner is definition and method.name in ("__init__", "__post_init__"):
                         self._initialised(method)
 
     def _initialised(self, method: Scope) -> None:
         for read in uses_own_fields(method):
-            self._note(method, read, ITERATES_ITEMS)
+            self.note(method, read, ITERATES_ITEMS)
         for key in self.change.keys:
             for read in method.reads(key):
                 self._value_used(method, read, hops=2)
         for given in method.all(ast.arguments):
-            positional = zip(reversed(given.args), reversed(given.defaults), strict=False)
-            for parameter, default in (*positional, *zip(given.kwonlyargs, given.kw_defaults, strict=True)):
+            for parameter, default in defaults(given):
                 self._defaulted(method, parameter.arg, default)
 
     def _defaulted(self, scope: Scope, field: str, default: ast.expr | None) -> None:
         if default and field in self.change.keys and self.change.before == "missing":
             none = is_none(argument(default, None, "default") if isinstance(default, ast.Call) else default)
-            self._note(scope, default, None if none else f"gives it a default, `{text(default)[:20]}`")
+            self.note(scope, default, None if none else f"gives it a default, `{text(default)[:20]}`")
 
     def _key_used(self, scope: Scope, start: ast.expr, route: Route = ()) -> None:
+        if not self._first_time("key", start, route):
+            return
         for node, way in follow(scope, start, route):
             above = scope.parent[node]
             if not way:
                 self._keyed(scope, node)
             elif isinstance(above, ast.BinOp | ast.Compare) and "keys()" in text(above):
-                self._note(scope, node, "compares keys" if self.change.before == "missing" else None)
-            constant = isinstance(above, ast.Assign | ast.AnnAssign) and scope.outer is None
-            if constant and node is getattr(above, "value", None):
-                name = last_name(
-                    above.targets[0] if isinstance(above, ast.Assign) else getattr(above, "target", None)
-                )
-                self._constant_used(name, way)
+                self.note(scope, node, "compares keys" if self.change.before == "missing" else None)
+            for place, within in kept_in(scope, node, way):
+                if scope.outer is None or isinstance(place, ast.Attribute):
+                    self._constant_used(last_name(place), within)
+            for parameter, default in defaults(above) if isinstance(above, ast.arguments) else ():
+                for read in scope.reads(parameter.arg) if default is node else ():
+                    self._key_used(scope, read, way)
+            if self.thorough and not self.consumers and not item_read(above):
+                for onward in self.callees(scope, node, way, noticed=False):
+                    self._key_used(*onward)
 
     def _constant_used(self, name: str, route: Route) -> None:
         if name and self._first_time("constant", name, route):
-            for scope in self._scopes(name, ""):
+            for scope in self.scopes(name, ""):
                 attributes = [each for each in scope.all(ast.Attribute) if each.attr == name]
                 for each in (*scope.reads(name), *attributes):
                     if scope is not self.producer:
@@ -184,13 +151,13 @@ class ConsumerSearch:
             and key is above.left
             and isinstance(above.ops[0], ast.In | ast.NotIn)
         ):
-            self._note(scope, key, "tests it with `in`" if missing else None)
+            self.note(scope, key, "tests it with `in`" if missing else None)
         elif isinstance(above, ast.MatchMapping) or callee(above) in (
             "hasattr",
             "setdefault",
             "__contains__",
         ):
-            self._note(scope, key, "tests whether it is there" if missing else None)
+            self.note(scope, key, "tests whether it is there" if missing else None)
         elif isinstance(above, ast.Subscript | ast.Call) and (item := item_read(above)):
             stored = isinstance(getattr(above, "ctx", None), ast.Store)
             if item[1] is key and not stored:
@@ -202,9 +169,9 @@ class ConsumerSearch:
         )
         if self.change.before == "missing":
             if default is not None and not is_none(default):
-                return self._note(scope, read, f"reads it with a default, `{text(default)[:20]}`")
+                return self.note(scope, read, f"reads it with a default, `{text(default)[:20]}`")
             if default is None and callee(read) != "get" and catches_missing(scope, read):
-                return self._note(scope, read, "catches the KeyError")
+                return self.note(scope, read, "catches the KeyError")
         return self._value_used(scope, read, hops=2)
 
     def _value_used(self, scope: Scope, start: ast.expr, hops: int, within: Route = ()) -> None:
@@ -212,24 +179,34 @@ class ConsumerSearch:
             return
         for node, route in follow(scope, start, within):
             if not route:
-                self._note(scope, node, tests_value(scope, node) or self._as_a_column(scope.parent[node]))
-            elif len(route) == 1 and isinstance(node, ast.List | ast.Tuple):
-                self._note(scope, node, tests_members(scope, node))
+                self.note(
+                    scope, node, tests_value(scope, node) or self._as_a_column(node, scope.parent[node])
+                )
+            elif len(route) == 1 and isinstance(node, ast.List | ast.Tuple | ast.GeneratorExp | ast.ListComp):
+                self.note(scope, node, tests_members(scope, node))
             # Under its own key, it is found wherever that key is read.
             is_keyed = bool(route) and (not self.change.keys or not set(route).isdisjoint(self.change.keys))
             if not self.thorough or self.consumers or is_keyed:
                 continue
-            for inner, parameter, way in self._onwards(scope, node, route, noticed=self._was_readable(start)):
+            if (
+                len(route) == 1
+                and isinstance(node, ast.Dict)
+                and route[0] != ANY
+                and self._first_time("name", route)
+            ):
+                self._find_key(route[0])
+            for inner, parameter, way in self.onwards(scope, node, route, noticed=self._was_readable(start)):
                 if hops:
                     self._value_used(inner, parameter, hops - 1, way)
                 else:
                     self.doubts.add("the value is passed on further than can be followed")
 
-    def _as_a_column(self, above: ast.AST) -> str | None:
+    def _as_a_column(self, column: ast.expr, above: ast.AST) -> str | None:
         if self.change.before != "short":
             return None
         if callee(above) == "len":
-            return "takes the length of a column that may now be longer"
+            counts_rows = last_name(column) in vocabulary.IN_EVERY_ROW
+            return None if counts_rows else "takes the length of a column that may now be longer"
         return "uses a column that may now hold None" if uses_cells(above) else None
 
     def _was_readable(self, read: ast.expr) -> bool:
@@ -242,9 +219,9 @@ class ConsumerSearch:
                 continue
             if not route and node not in self.change.mended:
                 self._batch_used(scope, node)
-            if self._has_enough() or (not hops and (not self.thorough or self.consumers)):
+            if self.has_enough() or (not hops and (not self.thorough or self.consumers)):
                 continue
-            for inner, start, way in self._onwards(scope, node, route, noticed=True):
+            for inner, start, way in self.onwards(scope, node, route, noticed=True):
                 if not hops:
                     self.doubts.add("the batch is passed on further than can be followed")
                     break
@@ -257,7 +234,7 @@ class ConsumerSearch:
         call = scope.parent.get(above)
         made_here = node is self.change.batch or callee(node) == self.producer.name
         if made_here and not self.change.keys and catches_missing(scope, node):
-            self._note(scope, node, "catches the KeyError of a row that lacks a key")
+            self.note(scope, node, "catches the KeyError of a row that lacks a key")
         key: ast.expr | None = None
         if isinstance(above, ast.Compare) and node is not above.left:
             key = above.left
@@ -275,7 +252,7 @@ class ConsumerSearch:
             self._keyed(scope, key)
         how = uses_all_keys(scope, node)
         if self.change.before == "missing" or how in (SPLATS, ITERATES_ITEMS, MATCHES):
-            self._note(scope, node, how or self._merged(scope, node))
+            self.note(scope, node, how or self._merged(scope, node))
 
     def _merged(self, scope: Scope, node: ast.expr) -> str | None:
         """A new key overwrites what the other mapping had. A producer may put its own parts together."""
@@ -285,70 +262,17 @@ class ConsumerSearch:
         harmless = scope is self.producer and is_spelled_without(scope, under, node, self.change.keys)
         return None if harmless else "merges it into another mapping"
 
-    def _onwards(self, scope: Scope, node: ast.expr, route: Route, *, noticed: bool) -> Iterator[_Start]:
-        """Where the value turns up in other functions. Code out of sight counts if it may be `noticed`."""
-        above = scope.parent[node]
-        if isinstance(above, ast.Return | ast.Yield):
-            yield from self._callers(scope, route if isinstance(above, ast.Return) else (ANY, *route))
-        call = scope.parent[above] if isinstance(above, ast.keyword) else above
-        if isinstance(call, ast.Call) and node is not call.func and not is_constructor(call):
-            yield from self._parameters(scope, call, node, route, noticed=noticed)
-        stored = isinstance(above, ast.Assign) and node is above.value and above.targets[0]
-        if isinstance(stored, ast.Attribute) and text(root(stored)) == "self":
-            for other in scope.module.whole.scopes:
-                yield from ((other, each, route) for each in other.occurrences(stored))
-
-    def _callers(self, function: Scope, route: Route) -> Iterator[_Start]:
-        name = function.name
-        if name.startswith("__") or (name == "forward" and function.owner):
-            if self.thorough:
-                self.doubts.add(f"the callers of `{name}` can't be found")
-            return
-        for scope in self._scopes(name, rf"{re.escape(name)}\b(?<!def {re.escape(name)})"):
-            aliases = [local for local, dotted in scope.module.imports.items() if dotted.endswith(f".{name}")]
-            attributes = [each for each in scope.all(ast.Attribute) if each.attr == name]
-            for each in (*(read for local in {name, *aliases} for read in scope.reads(local)), *attributes):
-                above = scope.parent[each]
-                if isinstance(above, ast.Attribute) and above.attr == "remote":
-                    each, above = above, scope.parent[above]  # noqa: PLW2901
-                if isinstance(above, ast.Call) and above.func is each:
-                    yield scope, above, route
-                elif self.thorough:
-                    self.doubts.add(f"`{name}` is handed to other code, so its callers can't be found")
-
-    def _parameters(
-        self, caller: Scope, call: ast.Call, node: ast.expr, route: Route, *, noticed: bool
-    ) -> Iterator[_Start]:
-        name = callee(call)
-        if name == "remote":
-            name = last_name(receiver(call))
-        known = any(hasattr(each, name) for each in (builtins, dict, list)) or is_followed_through(
-            caller, call
-        )
-        if known or caller.dotted(call.func).startswith("batchpact."):
-            return
-        keyword = next((each.arg for each in call.keywords if each.value is node), None)
-        index = call.args.index(node) if node in call.args else None
-        defined = False
-        for scope in self._scopes(f"def {name}", rf"def {re.escape(name)}\b") if name else ():
-            if scope.name == name:
-                defined = True
-                for place, parameter in enumerate(scope.parameters):
-                    if parameter.arg == keyword or place == index:
-                        yield from ((scope, each, route) for each in scope.reads(parameter.arg))
-        if self.thorough and noticed and not defined and name not in vocabulary.LOGGING:
-            self._note(
-                caller, node, f"passes it to `{text(call.func)[:30]}`, whose code is not in the project"
-            )
-
     def _find_untraced(self) -> None:
         """Functions that are given something called a batch, by a caller that was not found."""
-        for scope in self._scopes("batch", r"\*\*\w*batch|batch\w*\.(keys|items|values|get)\(|in \w*batch\b"):
-            for parameter in scope.parameters if scope is not self.producer else ():
-                if words(parameter.arg)[-1:] == ("batch",):
-                    for node in scope.reads(parameter.arg):
-                        if not iterates_rows(scope.parent[node]):
-                            self._batch_used(scope, node)
+        # With no key to look for, more has to rest on the name.
+        for name in ("batch",) if self.change.keys else ("batch", "data"):
+            uses = rf"\*\*\w*{name}|{name}\w*(\.(keys|items|values|get)\(|\[)|in \w*{name}\b"
+            for scope in (each for each in self.scopes(name, uses) if each is not self.producer):
+                given = (each.arg for each in scope.parameters if words(each.arg)[-1:] == (name,))
+                for node in (read for each in given for read in scope.reads(each)):
+                    above = scope.parent[node]
+                    if not iterates_rows(above) or (isinstance(above, ast.Subscript) and string(above.slice)):
+                        self._batch_used(scope, node)
 
     def _first_time(self, *step: object) -> bool:
         new = step not in self._seen

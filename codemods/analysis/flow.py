@@ -8,7 +8,20 @@ from typing import NamedTuple
 
 from . import vocabulary
 from .scope import Scope
-from .syntax import Loop, callee, item_read, last_name, position, receiver, root, string, text, walk
+from .syntax import (
+    Comprehension,
+    Loop,
+    callee,
+    item_read,
+    last_name,
+    position,
+    positional,
+    receiver,
+    root,
+    string,
+    text,
+    walk,
+)
 
 ANY = "*"
 Route = tuple[str, ...]
@@ -51,7 +64,7 @@ def later_reads(scope: Scope, path: ast.expr) -> list[ast.expr]:
     own = scope.bindings(base.id, base)
     if isinstance(base.ctx, ast.Store):
         own = [each for each in scope.bound.get(base.id, ()) if each.node in above[:3]]
-    loops = [each for each in above if isinstance(each, Loop | ast.While | ast.ListComp | ast.DictComp)]
+    loops = [each for each in above if isinstance(each, Loop | ast.While | Comprehension)]
     return [
         each
         for each in scope.occurrences(path)
@@ -105,7 +118,7 @@ def _steps(scope: Scope, node: ast.expr, route: Route) -> Iterator[tuple[ast.exp
         yield above, route if key is None else (string(key) or ANY, *route)
     elif isinstance(above, ast.Tuple):
         yield above, (str(above.elts.index(node)), *route)
-    elif isinstance(above, ast.List | ast.ListComp | ast.GeneratorExp | ast.DictComp):
+    elif isinstance(above, ast.List | ast.Set | ast.SetComp | ast.ListComp | ast.GeneratorExp | ast.DictComp):
         yield above, (ANY, *route)
     elif isinstance(above, ast.Attribute | ast.Subscript) and node is above.value:
         yield from _read_from(scope, above, route)
@@ -128,6 +141,8 @@ def _read_from(
         found = call
     elif not isinstance(read.ctx, ast.Load):
         return
+    elif not route and last_name(read) == "value" and isinstance(node := read.value, ast.Attribute):
+        yield from [(read, route)] if node.attr.isupper() else []  # a member of an enum
     item = item_read(found)
     key = (string(item[1]) or ANY) if item else last_name(found)
     if item and isinstance(item[1], ast.Slice):
@@ -163,10 +178,33 @@ def _passed(
         yield from _stored(scope, holder, within)
     elif callee(call) in _COPIES or is_constructor(call) or scope.dotted(call.func) in _AWAITS:
         yield call, within
+    elif callee(call) in ("next", "iter", "set", "frozenset", "sorted", "reversed") and route:
+        yield call, route[1:] if callee(call) == "next" else route
     elif scope.dotted(call.func) == "asyncio.gather":
         yield call, route if isinstance(node, ast.Starred) else (ANY, *route)
     elif callee(call) in ("enumerate", "zip") and route and node in call.args:
         yield call, (ANY, str(call.args.index(node) + (callee(call) == "enumerate")), *route[1:])
+
+
+def kept_in(scope: Scope, node: ast.expr, route: Route) -> Iterator[tuple[ast.expr, Route]]:
+    """The names and the attributes of `self` in which this statement puts the value, with its route there."""
+    above = scope.parent[node]
+    targets = (
+        [getattr(above, "target", None), *getattr(above, "targets", ())]
+        if node is getattr(above, "value", None)
+        else []
+    )
+    if node in positional(above) and (holder := receiver(above, "append", "add", "put", "extend", "update")):
+        targets, route = [holder], route if callee(above) in ("extend", "update") else (ANY, *route)
+    for target in targets:
+        place, way = target, route
+        while isinstance(place, ast.Subscript) or (
+            isinstance(place, ast.Attribute) and text(place.value) != "self"
+        ):
+            step = place.attr if isinstance(place, ast.Attribute) else string(place.slice) or ANY
+            place, way = place.value, (step, *way)
+        if isinstance(place, ast.Name | ast.Attribute):
+            yield place, way
 
 
 def is_followed_through(scope: Scope, call: ast.Call) -> bool:

@@ -158,7 +158,7 @@ def lineage(scope: Scope, node: ast.expr) -> list[Built]:
 
 def sources(scope: Scope, node: ast.expr, hops: int = _MAX_HOPS) -> Iterator[str]:
     """The collections that a value draws on. A count, a sum or a flag draws on none."""
-    if not hops or callee(node) in _SCALARS or isinstance(node, ast.Compare | ast.JoinedStr):
+    if not hops or _reduces(node) or isinstance(node, ast.Compare | ast.JoinedStr):
         return
     if isinstance(node, Comprehension):
         for generator in node.generators:
@@ -194,10 +194,14 @@ def is_scalar(node: ast.expr) -> bool:
     """Whether it is evidently one value for the whole batch: a constant, a count, a mean or a flag."""
     if isinstance(node, ast.BinOp):
         return is_scalar(node.left) and is_scalar(node.right)
-    reduced = (
-        isinstance(node, ast.Call) and callee(node) in _SCALARS and not argument(node, None, "dim", "axis")
-    )
-    return reduced or isinstance(node, ast.Constant | ast.JoinedStr)
+    return _reduces(node) or isinstance(node, ast.Constant | ast.JoinedStr)
+
+
+def _reduces(node: ast.expr) -> bool:
+    """`sum(lists, [])` joins, and `mean(dim=1)` keeps the rows."""
+    if not isinstance(node, ast.Call) or callee(node) not in _SCALARS or argument(node, None, "dim", "axis"):
+        return False
+    return not any(map(is_empty, node.args))
 
 
 def is_fill(node: ast.expr) -> bool:

@@ -64,11 +64,23 @@ def receiver(node: ast.AST | None, *methods: str) -> ast.expr | None:
     return None
 
 
+def positional(node: ast.AST | None) -> list[ast.expr]:
+    """The arguments that are given by position, if it is a call."""
+    return node.args if isinstance(node, ast.Call) else []
+
+
 def argument(call: ast.Call, position: int | None, *names: str) -> ast.expr | None:
     for keyword in call.keywords:
         if keyword.arg in names:
             return keyword.value
     return call.args[position] if position is not None and position < len(call.args) else None
+
+
+def defaults(given: ast.arguments) -> list[tuple[ast.arg, ast.expr]]:
+    """Each parameter that has a default, with it."""
+    positional = zip([*given.posonlyargs, *given.args][::-1], given.defaults[::-1], strict=False)
+    pairs = (*positional, *zip(given.kwonlyargs, given.kw_defaults, strict=True))
+    return [(parameter, default) for parameter, default in pairs if default]
 
 
 def has_splat(call: ast.Call) -> bool:

@@ -113,7 +113,7 @@ def merged_over(scope: Scope, node: ast.expr) -> ast.expr | None:
 
 
 def tests_members(scope: Scope, display: ast.expr) -> str | None:
-    """For a list or a tuple that is written out with the value in it."""
+    """For a list, a tuple or a generator with the value in it."""
     above = scope.parent[display]
     if isinstance(above, ast.Compare) and is_none(above.left):
         return "compares it with None"

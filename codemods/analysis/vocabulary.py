@@ -41,6 +41,9 @@ BATCH = _set("batch collate collator proto tensordict experience rollout traject
 
 SHARD = _set("shard batch chunk part")
 
+ID_LISTS = ("ids", "uid", "uids", "uuids", "sample_ids", "row_ids", "request_ids", "prompts")
+IN_EVERY_ROW = frozenset((*ID_LISTS, "id", "prompt", "input_ids"))
+
 ROW = _set("sample example row item record transition episode trajectory rollout experience output datum")
 
 FIELDS = _set(

@@ -161,6 +161,27 @@ COLLATORS = {
                     columns[f"{key}"].append(value)
             return columns
     """,
+    "opened with its first entry": """
+        def produce(rows):
+            columns = {}
+            for row in rows:
+                for key, value in row.items():
+                    if key in columns:
+                        columns[key].append(value)
+                    else:
+                        columns[key] = [value]
+            return columns
+    """,
+    "among the rows that are picked": """
+        def produce(rows):
+            columns = defaultdict(list)
+            for row in [{}, *rows]:
+                if row:
+                    columns["id"].append(row["id"])
+                    if "image" in row:
+                        columns["image"].append(row["image"])
+            return columns
+    """,
     "opened by hand": """
         def produce(rows):
             columns = {}
@@ -418,6 +439,7 @@ def test_columns_that_an_object_keeps(project):
         "for shard in shards:\n        for key, cells in shard.items():\n            out[key].extend(cells)",
         "for key in shards[0]:\n        for shard in shards:\n            out[key].extend(shard[key])",
         "out = {key: [cell for shard in shards for cell in shard[key]] for key in shards[0]}",
+        "out = {key: sum((shard[key] for shard in shards), []) for key in shards[0]}",
     ],
 )
 def test_a_shard_that_lacks_a_column_gets_none_for_each_of_its_rows(project, merge):
@@ -441,3 +463,28 @@ def test_keys_that_are_also_used_as_a_set_stay_one(project):
 def test_a_later_use_of_a_column_in_the_collator_makes_the_fix_unsafe(project, use):
     code = dedented(COLLATORS["defaultdict"]).replace("    return", f"    seen = {use}\n    return")
     assert project.check(code)[0].risks == ["line 6 reads a column that may now be longer and hold None"]
+
+
+def test_columns_that_the_branches_name_are_in_every_shard(project):
+    code = dedented(COLLATORS["named"]).replace(
+        "    return", '        else:\n            columns["text"].append(row["id"])\n    return'
+    )
+    assert collator(project.fixed(code))(ROWS[:1]) == {"id": ["a"], "image": [None], "text": ["a"]}
+
+
+def test_a_table_that_is_looked_up_by_the_key_makes_the_fix_unsafe(project):
+    (finding,) = project.check(COLLATORS["comprehension"].replace("{key:", "{NAMES[key]:"))
+    assert finding.risks == ["`NAMES[key]` may raise for a new key"]
+
+
+@pytest.mark.parametrize(
+    ("form", "line", "fix"),
+    [
+        ("comprehension", 'return "image" in data', "unsafe"),
+        ("defaultdict", 'return [each.size for each in data["image"]]', "unsafe"),
+        ("defaultdict", 'return len(data["id"])', "safe"),
+    ],
+)
+def test_a_function_that_takes_data_may_be_given_the_columns(project, form, line, fix):
+    project.write("train.py", f"def step(data):\n    {line}\n")
+    assert project.check(COLLATORS[form])[0].fix == fix

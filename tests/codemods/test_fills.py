@@ -71,6 +71,7 @@ def test_the_fill_is_as_long_as_the_other_columns(project, declared, column):
         ("rows[0].weight", "float(row.weight)", [1.0, 0.0, None]),
         ("rows[0].weight is not None", "row.weight or 7", [1, 7, 7]),
         ('getattr(rows[0], "weight", None) is not None', "row.weight", [1, 0, None]),
+        ("rows[0].weight is not None", "row.weight is not None", [True, True, False]),
     ],
 )
 def test_a_test_of_the_first_row_erases_no_value_of_the_others(project, test, cell, expected):
@@ -83,7 +84,8 @@ def test_a_test_of_the_first_row_erases_no_value_of_the_others(project, test, ce
 
 def test_a_fill_that_leaves_the_first_row_to_decide_says_so(project):
     body = ["out = {}", 'if "image" in rows[0]:', '    out["images"] = []', "    for row in rows:"]
-    (finding,) = project.check(producing([*body, '        out["images"].append(row["image"])']))
+    body += ['        image = load(row["image"])', '        out["images"].append(image)']
+    (finding,) = project.check(producing(body))
     assert "the first row still decides" in finding.risks[0]
 
 
@@ -244,3 +246,133 @@ def test_a_later_condition_that_looks_at_the_mapping_is_no_place_for_its_fill(pr
     assert executed(project.fixed(DECLARED + code, unsafe=True))["produce"](TEXT_ROWS, False) == {
         "ids": [None] * 3
     }
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        ["if any(images):", "    return made(non_tensors={'images': array})", "out = made()"],
+        ["out = made(non_tensors={'images': array} if any(images) else None)"],
+        ["extra = None", "if any(images):", "    extra = {'images': array}", "out = made(non_tensors=extra)"],
+    ],
+)
+def test_a_mapping_of_columns_is_filled_with_a_mapping(project, body):
+    from verl import DataProto
+
+    code = producing(["images = [row.get('image') for row in rows]", *body])
+    code = code.replace("array", "np.array(images, dtype=object)")
+    code = code.replace("made(", "DataProto.from_dict(tensors={'x': torch.zeros(len(rows))}, ").replace(
+        ", )", ")"
+    )
+    produce = executed(project.fixed("import numpy as np\n" + code), torch=torch, DataProto=DataProto)[
+        "produce"
+    ]
+    merged = DataProto.concat([produce(TEXT_ROWS), produce(IMAGE_ROWS)])
+    assert merged.non_tensor_batch["images"].tolist() == [None, None, None, "cat", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("parameter", "given", "first", "fill"),
+    [
+        (
+            "record",
+            {"id": 1, "turns": "ab"},
+            "'id': record['id'], 'turns': [t for t in record['turns']]",
+            None,
+        ),
+        ("examples", {"text": "abc"}, "'text': examples['text']", [None] * 3),
+    ],
+)
+def test_a_declared_producer_tells_a_row_from_a_dict_of_columns(project, parameter, given, first, fill):
+    body = [f"out = {{{first}}}", f"if 'image' in {parameter}:", f"    out['image'] = {parameter}['image']"]
+    code = DECLARED + producing(body, f"index, {parameter}")
+    assert executed(project.fixed(code))["produce"](0, given)["image"] == fill
+
+
+def test_each_chunk_is_filled_to_its_own_length(project):
+    body = ["out = []", "for start in range(0, len(rows), 2):"]
+    body += ["    chunk = {'ids': [row['id'] for row in rows[start : start + 2]]}", "    if wanted:"]
+    body += [
+        "        chunk['images'] = [row.get('image') for row in rows[start : start + 2]]",
+        "    out.append(chunk)",
+    ]
+    chunks = executed(project.fixed(DECLARED + producing(body, "rows, wanted")))["produce"](TEXT_ROWS, False)
+    assert [each["images"] for each in chunks] == [[None, None], [None]]
+
+
+def test_joined_shards_are_counted_by_their_ids(project):
+    body = ["out = {'ids': sum([shard['ids'] for shard in shards], [])}", "if 'images' in shards[0]:"]
+    code = producing([*body, "    out['images'] = sum([shard['images'] for shard in shards], [])"], "shards")
+    assert executed(project.fixed(code, unsafe=True))["produce"]([{"ids": [1, 2, 3]}])["images"] == [None] * 3
+
+
+def test_each_of_several_returns_reads_the_values_of_all_rows(project):
+    kinds = ("image", "video", "audio")
+    body = [f"if '{kind}' in rows[0]: return {{'{kind}': [row['{kind}'] for row in rows]}}" for kind in kinds]
+    produce = executed(project.fixed(producing([*body, "out = {'ids': [row['id'] for row in rows]}"])))[
+        "produce"
+    ]
+    made = produce([{"id": 1, "image": "cat"}, {"id": 2, "audio": "hum"}])
+    assert [made[kind] for kind in kinds] == [["cat", None], [None, None], [None, "hum"]]
+
+
+@pytest.mark.parametrize(
+    ("body", "risk"),
+    [
+        (
+            [
+                "out = {}",
+                "if 'frames' in rows[0]: out['images'] = [row['frames'] for row in rows]",
+                "elif 'image' in rows[0]: out['images'] = [row['image'] for row in rows]",
+            ],
+            "the first row still decides",
+        ),
+        (
+            [
+                "out = {}",
+                "for key in ('image', 'frames'):",
+                "    if key in rows[0]: out['images'] = [row[key] for row in rows]",
+            ],
+            "the first row still decides",
+        ),
+        (
+            ["out = self.out", "if any(rows): self.out['images'] = [row.get('image') for row in rows]"],
+            "may keep the fill of an earlier one",
+        ),
+        (
+            ["out = {}", "if any(rows): out['images'] = NonTensorStack(*[row.get('image') for row in rows])"],
+            "of no rows may raise",
+        ),
+    ],
+)
+def test_a_fill_that_may_be_wrong_for_some_input_says_why(project, body, risk):
+    (finding,) = project.check(DECLARED + producing(body, "self, rows"))
+    assert risk in finding.risks[0]
+
+
+def test_a_fill_spares_the_mapping_that_it_is_merged_over(project):
+    body = ["images = [row.get('image') for row in rows]"]
+    code = producing([*body, "out = {**base, **({'images': images} if any(images) else {})}"], "rows, base")
+    produce = executed(project.fixed(code, unsafe=True))["produce"]
+    assert [produce(TEXT_ROWS, base)["images"] for base in ({"images": "abc"}, {})] == ["abc", [None] * 3]
+
+
+@pytest.mark.parametrize("store", ["out.images = images", "out = replace(out, images=images)"])
+@pytest.mark.parametrize("test", ["any(images)", "wanted and any(images)"])
+def test_a_field_that_an_object_is_given_later(project, store, test):
+    @dataclass
+    class Batch:
+        ids: list
+        images: list | None = None
+
+    body = ["images = [row.get('image') for row in rows]", "out = Batch(ids=[row['id'] for row in rows])"]
+    code = "from dataclasses import replace\n" + producing(
+        [*body, f"if {test}:", f"    {store}"], "rows, wanted=True"
+    )
+    produce = executed(project.fixed(code, unsafe=True), Batch=Batch)["produce"]
+    assert concat([produce(TEXT_ROWS), produce(IMAGE_ROWS)]).images == [None, None, None, "cat", "dog"]
+
+
+def test_many_merges_in_a_row(project):
+    body = [f"if 'k{n}' in rows[0]: out |= {{'k{n}': [row['k{n}'] for row in rows]}}" for n in range(40)]
+    assert len(project.check(DECLARED + producing(["out = {}", *body]))) == 40

@@ -5,7 +5,7 @@ import pickle
 import pytest
 import torch
 from linted_projects import Project, dedented, executed
-from tensordict import TensorDict
+from tensordict import TensorDict, tensorclass
 
 EQUAL = [torch.arange(20).view(4, 5) + 100 * row for row in range(3)]
 UNEQUAL = [torch.arange(4 * length).view(4, length) for length in (5, 7)]
@@ -212,3 +212,26 @@ def test_there_is_no_fix_where_a_builtin_that_it_calls_is_shadowed(project, impo
     """)
     assert finding.fix is None
     assert "the builtin `max`" in finding.advice
+
+
+@tensorclass
+class Inputs:
+    positions: torch.Tensor
+
+
+@pytest.mark.tensordict
+@pytest.mark.parametrize(
+    ("write", "container"),
+    [
+        ('batch.get("positions")', TensorDict),
+        ('t = batch["positions"]; t', TensorDict),
+        ('t = batch.get("positions", None)\n    if t is not None: t', TensorDict),
+        ("batch.positions", Inputs),
+    ],
+)
+def test_the_mended_tensor_ends_up_in_its_locked_container(project, write, container):
+    fixed = project.fixed(f"def mend(batch):\n    {write}._ragged_idx = 2\n", unsafe=True)
+    batch = container(positions=guessed(EQUAL), batch_size=[len(EQUAL)]).lock_()
+    executed(fixed)["mend"](batch)
+    assert_rows(batch.get("positions"), EQUAL)
+    assert batch.is_locked

@@ -75,6 +75,7 @@ def test_code_that_would_notice_a_new_key_is_listed(project, line):
         'return collate(rows)["images"]',
         'return "videos" in collate(rows)',
         'data["images"] = []',
+        'return lambda: "images"',
         "return model(**data)",
         'return encode(collate(rows)["images"])',
         'return ray.get(data.collate.remote(rows))["prompts"]',
@@ -251,3 +252,42 @@ def test_a_class_that_validates_its_fields_may_refuse_the_new_none(project, anno
 def test_the_callers_of_a_modules_forward_cannot_be_found(project):
     code = "class Pack(nn.Module):\n" + textwrap.indent(FAULTY.replace("collate(", "forward(self, "), "    ")
     assert project.check(code)[0].risks == ["the callers of `forward` can't be found"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        'class T:\n    KEYS = ("images",)\n    def f(self, x): return any(k in x for k in self.KEYS)',
+        'class T:\n    def __init__(self): self.ks = ["images"]\n    def f(self, x): return self.ks[0] in x',
+        'class K(Enum):\n    IMAGES = "images"\ndef f(x): return K.IMAGES.value in x',
+        'def f(x, key="images"):\n\n    return key in x',
+        'def f(x): return has(x, "images")\n\ndef has(x, key): return key in x',
+        "class T:\n    def f(self): self.b: dict = collate([])\n    def g(self): model(**self.b)",
+        "class T:\n    def f(self): self.all.append(collate([]))\n    def g(self): model(**self.all[0])",
+        "class T:\n    def f(self): self.by['a'] = collate([])\n    def g(self): model(**self.by['a'])",
+        "B = collate([])\n\ndef f(): model(**B)",
+        "def f():\n    b = collate([])\n    def g(): model(**b)",
+        "def f(): Runner(collate([]))\nclass Runner:\n    def __init__(self, d): model(**d)",
+        "def f(): yield from (collate(r) for r in [])\n\ndef g(): model(**next(f()))",
+        "def f(t): t.eval(collate([]))\nclass T:\n    def eval(self, d): model(**d)",
+        "def f(t): t.append(collate([]))\nclass T:\n    def append(self, d): model(**d)",
+        'def f(xs):\n\n    return any(x.get("images") for x in xs)',
+        'def f(x): Encoder(x.get("images"))\nclass Encoder:\n    def __init__(self, v): self.on = v is None',
+        'def f(x): return {"pics": x.get("images")}\n\ndef g(r): return r["pics"] is None',
+    ],
+)
+def test_the_key_the_value_and_the_batch_are_followed_through_where_they_are_kept(project, code):
+    project.write("other.py", code + "\n")
+    (finding,) = project.check(FAULTY)
+    assert [(each.path.name, each.line) for each in finding.consumers] == [("other.py", 3)]
+
+
+def test_a_producer_that_changes_its_rows_is_their_consumer_too(project):
+    (finding,) = project.check("""
+        def prepare(rows):  # batchpact: producer
+            for row in rows:
+                if "path" in row:
+                    row["image"] = load(row["path"])
+            return sum("image" in row for row in rows)
+    """)
+    assert [each.line for each in finding.consumers] == [5]

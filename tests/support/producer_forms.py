@@ -389,6 +389,83 @@ SAFE = {
                 out["pixels"] = [row.get("image") for row in kept]
             return out
     """,
+    "a chained assignment": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if any("image" in row for row in rows):
+                out["pixels"] = pixels = [row.get("image") for row in rows]
+            return out
+    """,
+    "a tuple assignment": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if any("image" in row for row in rows):
+                out["pixels"], out["names"] = [row.get("image") for row in rows], [row["id"] for row in rows]
+            return out
+    """,
+    "update with pairs": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if any("image" in row for row in rows):
+                out.update([("pixels", [row.get("image") for row in rows])])
+            return out
+    """,
+    "a union is returned": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if any("image" in row for row in rows):
+                return out | {"pixels": [row.get("image") for row in rows]}
+            return out
+    """,
+    "a copy with more is returned": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if any("image" in row for row in rows):
+                return dict(out, pixels=[row.get("image") for row in rows])
+            return out
+    """,
+    "bound anew to a union": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if any("image" in row for row in rows):
+                out = out | {"pixels": [row.get("image") for row in rows]}
+            return out
+    """,
+    "keys with a suffix": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            for key in ("pixel", "frame"):
+                if any("image" in row for row in rows):
+                    out[key + "s"] = [row.get("image") for row in rows]
+            return out
+    """,
+    "None in a handler": """
+        def produce(rows):
+            try:
+                pixels = [row["image"] for row in rows]
+            except KeyError:
+                pixels = None
+            return {"ids": [row["id"] for row in rows], "pixels": pixels}
+    """,
+    "empty on the other way": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if any("image" in row for row in rows):
+                out["pixels"] = [row.get("image") for row in rows]
+            else:
+                out["pixels"] = []
+            return out
+    """,
+    "appended to in the branch": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if "image" in rows[0]:
+                pixels = []
+                for row in rows:
+                    pixels.append(row["image"])
+                out["pixels"] = pixels
+            return out
+    """,
     "multiline": """
         def produce(rows):
             return Conditions(

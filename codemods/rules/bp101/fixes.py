@@ -12,13 +12,16 @@ from ...analysis.syntax import (
     integer,
     is_none,
     is_path,
+    item_read,
     names,
+    position,
     root,
+    string,
     text,
 )
 from ...edits import ChangeArguments, Edit, Insert, Replace, ReplaceStatement
 from ...findings import Fix
-from .holders import is_a_tuple, lockable, risks
+from .holders import is_a_tuple, lockable, place_of, risks
 from .writes import TAG, Write
 
 
@@ -82,20 +85,28 @@ def _constructor_before(
 
 def repack(scope: Scope, write: Write) -> Fix | None:
     tensor, statement, module = write.tensor, scope.statement(write.node), scope.module
-    if write.dim is None or not is_path(tensor) or text(tensor) in ("self", "cls"):
+    if (
+        write.dim is None
+        or not (is_path(tensor) or place_of(scope, tensor))
+        or text(tensor) in ("self", "cls")
+    ):
         return None
     if not scope.unchanged(tensor, write.node) or _is_outside(scope, tensor):
         return None
     if isinstance(tensor, ast.Subscript) and is_a_tuple(scope, tensor.value):
         return None
     ragged, imports = module.reference("batchpact.contracts", "ragged", "ragged")
-    target, dim = module.code(tensor), module.code(write.dim)
+    target, dim = place_of(scope, tensor) or module.code(tensor), module.code(write.dim)
     if isinstance(statement, ast.AugAssign):
         tag = ast.Attribute(tensor, TAG)
         dim = module.spell(ast.BinOp(tag, statement.op, write.dim))
     code = f"{target} = {ragged}.repack({target}, dim={dim})"
-    if holders := lockable(scope, tensor):
-        code = f"with {ragged}.unlocked({', '.join(holders)}):\n    {code}"
+    # A name for an item would otherwise be mended alone, and the item stay as it was.
+    item = _item_behind(scope, tensor) or tensor
+    lines = [code] if item is tensor else [code, f"{place_of(scope, item)} = {target}"]
+    if holders := lockable(scope, item):
+        lines[-1] = f"with {ragged}.unlocked({', '.join(holders)}):\n    {lines[-1]}"
+    code = "\n".join(lines)
     edits: list[Edit] = [*imports]
     if _stands_alone(scope, write) or isinstance(statement, ast.AugAssign):
         edits.append(ReplaceStatement(statement, code))
@@ -104,6 +115,25 @@ def repack(scope: Scope, write: Write) -> Fix | None:
     else:
         return None
     return Fix(edits, list(risks(scope, write)))
+
+
+def _item_behind(scope: Scope, tensor: ast.expr) -> ast.expr | None:
+    """`batch["k"]` for a name that was given it, if nothing has stored under a key of `batch` since."""
+    binding = scope.definition(tensor)
+    item = binding.value if binding and binding.kind == "value" and binding.node in scope.parent else None
+    read = item_read(item) if item else None
+    if not (item and read and string(read[1]) and place_of(scope, item) and scope.unchanged(item, tensor)):
+        return None
+    uses = (
+        scope.parent[each]
+        for each in scope.occurrences(read[0])
+        if position(item) < position(each) < position(tensor)
+    )
+    return (
+        item
+        if all(isinstance(each, ast.Subscript) and isinstance(each.ctx, ast.Load) for each in uses)
+        else None
+    )
 
 
 def _is_outside(scope: Scope, tensor: ast.expr) -> bool:

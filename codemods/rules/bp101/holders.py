@@ -14,9 +14,11 @@ from ...analysis.syntax import (
     assignment,
     callee,
     integer,
+    is_none,
     is_path,
     item_read,
     position,
+    positional,
     receiver,
     root,
     text,
@@ -26,8 +28,24 @@ from .writes import Write
 _ACCESSORS = re.compile(r"_*(get|pop|next|fetch|find|lookup|cast|unwrap|maybe)|.*cache")
 
 
+def place_of(scope: Scope, item: ast.expr) -> str | None:
+    """Code to assign to, for `batch[key]` and `batch.get(key)`."""
+    read = item_read(item) if isinstance(item, ast.Subscript) or callee(item) == "get" else None
+    if not (read and is_path(ast.Subscript(*read))) or not all(map(is_none, positional(item)[1:])):
+        return None
+    return (
+        scope.module.code(item)
+        if isinstance(item, ast.Subscript)
+        else f"{scope.module.code(read[0])}[{scope.module.code(read[1])}]"
+    )
+
+
 def lockable(scope: Scope, item: ast.expr) -> list[str]:
     """Code for each container on the way to an item that may be a TensorDict, outermost first."""
+    if isinstance(item, ast.Attribute):
+        return (
+            [] if text(item.value) == "self" else [scope.module.code(item.value)]
+        )  # it may be a tensorclass
     holders: list[ast.expr] = []
     node: ast.expr | None = item
     while node is not None:

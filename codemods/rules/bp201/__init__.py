@@ -6,14 +6,18 @@ from collections.abc import Iterator
 
 from ...analysis.scope import Scope
 from ...findings import Hazard, Rule
-from . import branches, buried, displays, dropped, examples, optional_values
+from . import attributes, branches, buried, displays, dropped, examples, optional_values
 from .producers import may_produce
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
     if not may_produce(scope):
         return
-    plain = [each for form in (branches, displays, dropped, optional_values) for each in form.find(scope)]
+    plain = [
+        each
+        for form in (attributes, branches, displays, dropped, optional_values)
+        for each in form.find(scope)
+    ]
     yield from plain
     yield from buried.find(scope, {node for each in plain for node in each.also})
 

@@ -11,6 +11,7 @@ from ...analysis.scope import Scope
 from ...analysis.syntax import (
     assignment,
     callee,
+    is_empty,
     is_path,
     substituted,
     text,
@@ -65,7 +66,9 @@ def _takes_any_cells(scope: Scope, producer: Producer, guard: Guard, value: ast.
     """Whether the value is a column of the kind that the mapping needs, whatever is in its cells."""
     made = scope.resolve(value)
     if producer.destination.tensors_only:
-        return row_lists.non_tensor_items(made) is not None
+        return row_lists.non_tensor_items(made) is not None and guard.kind != "some"
+    if row_lists.non_tensor_items(made) and guard.kind == "some":
+        return False  # it can't be made of no rows, which the condition kept from it
     if row_lists.object_array_items(value):
         return (
             guard.test is not None and guard.test.how != "truthy"
@@ -79,7 +82,7 @@ def for_other_rows(
     """Code for the value where the first row, or any one, lacks it. The other rows may still have theirs."""
     if not guard.alone or not _takes_any_cells(scope, producer, guard, value):
         return None
-    made = scope.resolve(value)
+    made = _as_a_comprehension(scope, value) or scope.resolve(value)
     items = row_lists.unwrapped(made)
     ready = isinstance(value, ast.Name) and is_there(scope, value, at)
     if ready and text(row_lists.iterated(items if is_path(items) else value)) == text(guard.rows):
@@ -106,6 +109,17 @@ def for_other_rows(
     return scope.module.spell(copy).replace(KEPT, cell), fix._replace(edits=[]) if catches_missing(
         scope, made
     ) else fix
+
+
+def _as_a_comprehension(scope: Scope, value: ast.expr) -> ast.ListComp | None:
+    """The list that a loop with nothing but one `append` makes."""
+    calls = row_lists.additions(scope, value) if is_empty(scope.resolve(value)) else []
+    loop = (
+        scope.parent[scope.statement(calls[0])] if len(calls) == 1 and callee(calls[0]) == "append" else None
+    )
+    if not isinstance(loop, ast.For) or len(loop.body) > 1:
+        return None
+    return ast.ListComp(calls[0].args[0], [ast.comprehension(loop.target, loop.iter, [], 0)])
 
 
 def widened(scope: Scope, producer: Producer, values: Sequence[ast.expr]) -> tuple[Producer, Fix] | None:

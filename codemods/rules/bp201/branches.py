@@ -8,14 +8,17 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ...analysis.rows import additions
 from ...analysis.scope import Scope
 from ...analysis.syntax import (
     assignment,
     callee,
+    is_empty,
     is_none,
     leaves,
     names,
     position,
+    positional,
     root,
     text,
     walk,
@@ -28,11 +31,13 @@ from .entries import (
     Entries,
     Entry,
     Store,
+    entries_added,
     entries_after,
     entries_before,
     is_complete,
     is_display,
     lacks,
+    merged_parts,
     store,
     stores,
 )
@@ -41,7 +46,7 @@ from .producers import Producer, judge, may_matter
 from .reporting import change, combined, hazard
 from .sites import is_returned, is_upkeep, may_be_set, may_come_later, stored_fill, was_read
 
-_STORE = re.compile(r"\]\s*=|=[\s(]*(\{|[\w.]*(dict|[A-Z]\w*)\()|\.(update|set|setdefault)\(|\|=")
+_STORE = re.compile(r"\]\s*=|=[\s(]*(\{|[\w.]*(dict|[A-Z]\w*)\()|\.(update|set|setdefault)\(|\|=|\| \{")
 
 
 class Way(NamedTuple):
@@ -49,6 +54,19 @@ class Way(NamedTuple):
 
     block: list[ast.stmt]
     entries: Entries
+
+    def lacks(self, scope: Scope, name: str, wanted: Entry) -> bool:
+        """As `lacks`, or if this way stores it empty."""
+        own = self.entries.get(name)
+        emptied = (
+            own and _is_hollow(scope, own.value) and any(scope.inside(own.value, each) for each in self.block)
+        )
+        return lacks(self.entries, name, wanted) or bool(emptied and not _is_hollow(scope, wanted.value))
+
+
+def _is_hollow(scope: Scope, value: ast.expr) -> bool:
+    empty = is_empty(value) or (isinstance(value, ast.Dict) and not value.keys)
+    return is_none(value) or (empty and not additions(scope, value))
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
@@ -98,9 +116,7 @@ def _compare(
     start = entries_before(scope, holder, head)
     later = list(itertools.takewhile(lambda each: not _rebinds(scope, each, holder), _following(scope, head)))
     ways = [
-        Way(block, entries_after(scope, [*block, *([] if leaves(block) else later)], holder, start))
-        for block in blocks
-        if _delivers(scope, head, block, holder)
+        _way(scope, block, later, holder, start) for block in blocks if _delivers(scope, head, block, holder)
     ]
     rebound = [way for way in ways if any(each.rebinds for each in _own_stores(scope, way.block, holder))]
     if rebound and len({_splats(way) for way in ways}) > 1:
@@ -110,12 +126,12 @@ def _compare(
         wanted |= {
             name: each
             for name, each in way.entries.items()
-            if name not in wanted or is_none(wanted[name].value)
+            if name not in wanted or _is_hollow(scope, wanted[name].value)
         }
     uneven = {
         name: each
         for name, each in wanted.items()
-        if any(lacks(way.entries, name, each) for way in ways)
+        if any(way.lacks(scope, name, each) for way in ways)
         and (each.names or scope.declared)
         and not is_upkeep([branch.test for branch in chain], holder, each)
         and not may_come_later(scope, head, holder, each)
@@ -132,7 +148,10 @@ def _compare(
     }
     if not uneven:
         return None
-    before: Before = "none" if all(name in way.entries for way in ways for name in uneven) else "missing"
+    had = [way.entries.get(name) for way in ways for name in uneven]
+    before: Before = (
+        "missing" if None in had else "none" if any(each and is_none(each.value) for each in had) else "short"
+    )
     changes = [change(producer, holder, each, before=before) for each in uneven.values()]
     repair = _drop_condition(scope, chain, producer, holder, uneven)
     if repair is None:
@@ -143,6 +162,13 @@ def _compare(
         filled, widening = wider or (producer, Fix([]))
         repair = combined([widening, *(_fill_in(scope, chain, way, filled, holder, uneven) for way in ways)])
     return hazard(head, producer, list(uneven.values()), combined([repair, *changes]), before=before)
+
+
+def _way(scope: Scope, block: list[ast.stmt], later: list[ast.stmt], holder: ast.expr, start: Entries) -> Way:
+    run = block if leaves(block) else [*block, *later]
+    entries = entries_after(scope, run, holder, start)
+    adds = run and text(root(holder)) in names(run[-1]) and leaves(block)
+    return Way(block, entries | entries_added(scope, run[-1]) if adds else entries)
 
 
 def _rebinds(scope: Scope, statement: ast.stmt, holder: ast.expr) -> bool:
@@ -216,7 +242,7 @@ def _drop_condition(
 def _fill_in(
     scope: Scope, chain: list[ast.If], way: Way, producer: Producer, holder: ast.expr, uneven: Entries
 ) -> Fix | None:
-    lacking = {name: each for name, each in uneven.items() if lacks(way.entries, name, each)}
+    lacking = {name: each for name, each in uneven.items() if way.lacks(scope, name, each)}
     lacking = {
         name: each
         for name, each in lacking.items()
@@ -237,7 +263,10 @@ def _fill_in(
         return combined(repairs)
     values = (pair[1] for pair in map(assignment, way.block) if pair and text(pair[0]) == text(holder))
     displays = (
-        each for made in values for each in (made, *getattr(made, "args", [])[:1]) if is_display(each)
+        each
+        for made in values
+        for each in (made, *positional(made)[:1])
+        if is_display(each) or merged_parts(each)
     )
     if display := next(displays, None):
         return combined(

@@ -11,6 +11,7 @@ from ...analysis.syntax import (
     callee,
     field_read,
     is_none,
+    positional,
     root,
     substituted,
     text,
@@ -103,6 +104,11 @@ def _has_a_fallback(scope: Scope, read: ast.expr) -> bool:
     """Whether the author has said what a row without the value gets, as in `row.get("k", 0)`."""
     above = scope.parent[read]
     either = isinstance(above, ast.BoolOp) and isinstance(above.op, ast.Or) and read is above.values[0]
+    either |= (
+        isinstance(above, ast.Compare)
+        and is_none(above.comparators[0])
+        and isinstance(scope.parent[above], ast.ListComp)
+    )
     default = argument(read, 1) if isinstance(read, ast.Call) and callee(read) == "get" else None
     return (either and not isinstance(read, ast.Subscript)) or (default is not None and not is_none(default))
 
@@ -110,9 +116,7 @@ def _has_a_fallback(scope: Scope, read: ast.expr) -> bool:
 def _raises_without(scope: Scope, read: ast.expr, test: Presence) -> bool:
     """Whether a row that fails the test would evidently have raised here, so that no old value changes."""
     if test.key:
-        return isinstance(read, ast.Subscript) or (
-            callee(read) == "pop" and len(getattr(read, "args", ())) == 1
-        )
+        return isinstance(read, ast.Subscript) or (callee(read) == "pop" and len(positional(read)) == 1)
     above = scope.parent[read]
     library = isinstance(above, ast.Call) and scope.dotted(root(above)) == "torch"
     refused = isinstance(above, ast.Attribute | ast.Subscript | ast.BinOp) or callee(above) in _REFUSE_NONE

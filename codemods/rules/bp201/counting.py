@@ -14,17 +14,21 @@ from ...analysis.syntax import (
     Loop,
     assignment,
     callee,
+    defaults,
     field_read,
     is_none,
     is_path,
+    item_read,
+    positional,
     root,
+    string,
     substituted,
     text,
     walk,
 )
+from ...analysis.vocabulary import ID_LISTS, IN_EVERY_ROW
 from .entries import Entry
 
-_ID_LISTS = ("ids", "uid", "uids", "uuids", "sample_ids", "row_ids", "request_ids", "prompts")
 _SAME_ROWS = ("tensor", "as_tensor", "stack", "array", "asarray", "list", "tuple")
 _GO_THROUGH = ("len", "any", "all", "zip", "enumerate", "list", "sum", "map")
 
@@ -141,6 +145,10 @@ def row_count(
         others = [*([guard.rows] if guard else []), whole[0], *values]
         candidates = [each for each in others if (_rows_of(scope, each) or text(each)) == own]
         lists = [rows for each in candidates for rows in _of_its_length(scope, each)]
+    elif any(map(_is_joined, (each.value for each in entries))) and (
+        ids := _id_column(scope, mapping, siblings)
+    ):
+        return ids
     else:
         lists = _rows_behind(scope, guard.rows) if guard else []
     aligned = [each for each in values if is_whole(scope, each, (), None)]
@@ -150,18 +158,30 @@ def row_count(
     for rows in lists:
         if count := _length(scope, rows, at):
             return count
-    if whole and isinstance(_rows_of(scope, whole[0]), tuple | frozenset):
-        return _column_length(scope, mapping, siblings, _rows_of(scope, whole[0]))
+    if whole:
+        own = _rows_of(scope, whole[0])
+        alike = (each for each in siblings if _rows_of(scope, each.value) == own)
+        if (count := _column_length(scope, mapping, next(alike, None))) or not isinstance(own, str):
+            return count
     return _named_count(scope, at, siblings)
 
 
-def _column_length(
-    scope: Scope, mapping: ast.expr, siblings: Sequence[Entry], rows: Hashable
-) -> Count | None:
-    """For a batch of rows that are repeated or selected on the spot, and so have no name."""
-    alike = (each for each in siblings if len(each.names) == 1 and _rows_of(scope, each.value) == rows)
-    column = next(alike, None) if is_path(mapping) else None
-    return column and Count(f"len({scope.module.code(mapping)}[{column.key}])", mapping)
+def _is_joined(value: ast.expr) -> bool:
+    """Whether it is the columns of shards put end to end, so that the shards do not count its rows."""
+    return any(callee(each) in ("sum", "chain", "from_iterable") for each in (value, *positional(value)))
+
+
+def _id_column(scope: Scope, mapping: ast.expr, siblings: Sequence[Entry]) -> Count | None:
+    return _column_length(
+        scope, mapping, next((each for each in siblings if each.names[0] in IN_EVERY_ROW), None)
+    )
+
+
+def _column_length(scope: Scope, mapping: ast.expr, column: Entry | None) -> Count | None:
+    """For rows that are repeated, joined or selected on the spot, and so have no name."""
+    if column is None or len(column.names) > 1 or not is_path(mapping):
+        return None
+    return Count(f'len({scope.module.code(mapping)}["{column.names[0]}"])', mapping)
 
 
 def _of_its_length(scope: Scope, value: ast.expr) -> list[ast.expr]:
@@ -185,17 +205,34 @@ def _named_count(scope: Scope, at: ast.AST, siblings: Sequence[Entry]) -> Count 
     for each in siblings:
         if (
             each.names
-            and each.names[0] in _ID_LISTS
+            and each.names[0] in ID_LISTS
             and (count := _length(scope, _items(scope, each.value), at))
         ):
             return count
-    lists = ("rows", "samples", "examples", "features", "items", *_ID_LISTS)
-    return next((Count(f"len({name})", ast.Constant(None)) for name in lists if name in available), None)
+    for name in (
+        each
+        for each in ("rows", "samples", "examples", "features", "items", *ID_LISTS, "batch")
+        if each in available
+    ):
+        reads = (item_read(scope.parent[each]) for each in scope.reads(name))
+        if not any(read and string(read[1]) for read in reads):
+            return None if name == "batch" else Count(f"len({name})", ast.Constant(None))
+        # It is a dict of columns, and its own length is their number.
+        columns = (
+            each.value
+            for each in siblings
+            if isinstance(each.value, ast.Subscript) and text(each.value.value) == name
+        )
+        return next(filter(None, (_length(scope, each, at) for each in columns)), None)
+    return None
 
 
 def _length(scope: Scope, rows: ast.expr, at: ast.AST) -> Count | None:
     if isinstance(rows, ast.Call) and callee(rows) == "range" and len(rows.args) == 1:
         return Count(scope.module.operand(rows.args[0]), rows) if scope.unchanged(rows, at) else None
+    if isinstance(rows, ast.Subscript) and isinstance(rows.slice, ast.Slice) and is_path(rows.value):
+        known = is_there(scope, rows.value, at) and scope.unchanged(rows, at)
+        return Count(f"len({scope.module.code(rows)})", rows) if known else None
     if is_path(rows) and _is_sized(scope, rows) and is_there(scope, rows, at):
         return Count(f"len({scope.module.code(rows)})", rows)
     return None
@@ -212,6 +249,9 @@ def is_there(scope: Scope, path: ast.expr, at: ast.AST) -> bool:
     if not scope.unchanged(path, at):
         return False
     before = {*scope.preceding(at), *scope.ancestors(at)}
+    loops = (each.node for each in scope.bindings(text(root(path)), at) if isinstance(each.node, Loop))
+    if any(each in scope.parent and not scope.inside(at, each) for each in loops):
+        return False  # it is what the last pass of a loop left behind
     if any(_always_goes_through(scope, read, at, before) for read in scope.occurrences(path)):
         return True
     bindings = scope.bindings(text(root(path)), at)
@@ -230,11 +270,11 @@ def _may_be_absent(scope: Scope, path: ast.expr) -> bool:
     made, binding = scope.resolve(path), scope.definition(path)
     if isinstance(made, ast.Call) and callee(made) in ("get", "getattr", "pop"):
         return len(made.args) < 2 or is_none(made.args[-1])
-    if binding and isinstance(given := scope.parent.get(binding.node), ast.arguments):
-        defaults = [*zip(given.args[::-1], given.defaults[::-1], strict=False)]
-        defaults += zip(given.kwonlyargs, given.kw_defaults, strict=True)  # type: ignore[arg-type]
-        if any(each is binding.node and is_none(default) for each, default in defaults):
-            return True
+    given = scope.parent.get(binding.node) if binding else None
+    if isinstance(given, ast.arguments) and any(
+        is_none(value) and each.arg == text(path) for each, value in defaults(given)
+    ):
+        return True
     if scope.annotation(path).startswith("Optional") or scope.annotation(path).endswith("| None"):
         return True
     tests = filter(None, map(presence, (*scope.all(ast.Compare), *scope.all(ast.Call))))

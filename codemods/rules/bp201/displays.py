@@ -9,7 +9,7 @@ from ...analysis.flow import is_constructor
 from ...analysis.forks import Fork, condition
 from ...analysis.guards import over_rows
 from ...analysis.scope import Scope
-from ...analysis.syntax import callee, is_path, receiver, text
+from ...analysis.syntax import callee, is_path, positional, receiver, text
 from ...analysis.uses import merged_over
 from ...edits import KEPT, AddItems, ChangeArguments, Insert, Replace
 from ...findings import Before, Fix, Hazard
@@ -24,6 +24,7 @@ from .entries import (
     is_display,
     keyword_entries,
     lacks,
+    merged_parts,
     splatted,
 )
 from .filling import fill, filled_keys
@@ -45,8 +46,8 @@ def find(scope: Scope) -> Iterator[Hazard]:
 
 def _unwrapped(node: ast.expr) -> ast.expr:
     """The mapping in `Batch({...})` or `({...}, extra)`."""
-    inner = node.elts if isinstance(node, ast.Tuple) else getattr(node, "args", [])
-    return inner[0] if isinstance(inner, list) and inner and isinstance(inner[0], ast.Dict) else node
+    inner = node.elts if isinstance(node, ast.Tuple) else positional(node)
+    return inner[0] if inner and isinstance(inner[0], ast.Dict) else node
 
 
 def _entries(scope: Scope, node: ast.expr) -> Entries | None:
@@ -57,7 +58,11 @@ def _entries(scope: Scope, node: ast.expr) -> Entries | None:
             for place, (name, value) in enumerate(zip(fields, node.args, strict=True))
         }
         return given | keyword_entries(scope, node)
-    return splatted(scope, node) if isinstance(node, ast.Name) or is_display(node) else None
+    return (
+        splatted(scope, node)
+        if isinstance(node, ast.Name) or is_display(node) or merged_parts(node)
+        else None
+    )
 
 
 def _merged_into(scope: Scope, choice: Fork | ast.IfExp) -> tuple[ast.expr | None, Entries]:
@@ -75,7 +80,10 @@ def _mappings(first: ast.expr, second: ast.expr) -> list[ast.expr] | None:
     if callee(first) != callee(second) and "dict" not in (callee(first), callee(second)):
         return None
     sides = [_unwrapped(first), _unwrapped(second)]
-    known = all(isinstance(each, ast.Name) or is_display(each) or is_constructor(each) for each in sides)
+    known = all(
+        isinstance(each, ast.Name) or is_display(each) or merged_parts(each) or is_constructor(each)
+        for each in sides
+    )
     return sides if known else None
 
 
@@ -110,8 +118,9 @@ def _compare(scope: Scope, choice: Fork | ast.IfExp, first: ast.expr, second: as
         return None
     was_none = all(name in one and name in other for lack in uneven for name in lack)
     before: Before = "none" if was_none else "missing"
-    repair = _drop_condition(scope, choice, producer, uneven, (one, other)) or combined(
-        _fill_in(scope, producer, side, own, lack)
+    bases = [each.value for each in outer.values() if not each.names]
+    repair = (None if bases else _drop_condition(scope, choice, producer, uneven, (one, other))) or combined(
+        _fill_in(scope, producer, side, own, lack, bases)
         for side, own, lack in zip(sides, (one, other), uneven, strict=True)
     )
     changes = [change(producer, fuller, each, before=before) for each in entries]
@@ -167,7 +176,10 @@ def _drop_condition(
     return combined([*repairs, Fix([only]), without_flag(scope, choice.test)])
 
 
-def _fill_in(scope: Scope, producer: Producer, side: ast.expr, own: Entries, lacking: Entries) -> Fix | None:
+def _fill_in(
+    scope: Scope, producer: Producer, side: ast.expr, own: Entries, lacking: Entries, bases: list[ast.expr]
+) -> Fix | None:
+    """`bases` are mappings of unknown keys that this one is merged over."""
     repairs: list[Fix | None] = []
     pending = []
     for name, each in lacking.items():
@@ -185,18 +197,22 @@ def _fill_in(scope: Scope, producer: Producer, side: ast.expr, own: Entries, lac
         stores = "\n".join(stored_fill(scope, side, each, code, own, side) for each, code in pending)
         repairs.append(Fix([Insert(scope.statement(side), stores, after=False)]))
     elif pending:
-        repairs.append(add_entries(scope, side, pending))
+        repairs.append(add_entries(scope, side, pending, bases))
     return combined(repairs)
 
 
-def add_entries(scope: Scope, display: ast.expr, added: Sequence[tuple[Entry, str]]) -> Fix | None:
+def add_entries(
+    scope: Scope, display: ast.expr, added: Sequence[tuple[Entry, str]], bases: Sequence[ast.expr] = ()
+) -> Fix | None:
     """Give a display these keys, each with the code beside it as its value, unless a splat brings them."""
+    own = splatted(scope, display) if isinstance(display, ast.Dict) or merged_parts(display) else {}
+    splats = [*bases, *(each.value for each in own.values() if not each.names)]
+    if not all(is_path(splat) and scope.unchanged(splat, display) for splat in splats):
+        return None
+    for splat in map(scope.module.code, splats):
+        added = [(each, f"{splat}.get({each.key}, {code})") for each, code in added]
+    display = display.right if isinstance(display, ast.BinOp) else display
     if isinstance(display, ast.Dict):
-        splats = [each.value for each in (display_entries(scope, display) or {}).values() if not each.names]
-        if not all(is_path(splat) and scope.unchanged(splat, display) for splat in splats):
-            return None
-        for splat in map(scope.module.code, splats):
-            added = [(each, f"{splat}.get({each.key}, {code})") for each, code in added]
         return Fix([AddItems(display, tuple(f"{each.key}: {code}" for each, code in added))])
     if isinstance(display, ast.Call) and all(
         len(e.names) == 1 and e.names[0].isidentifier() for e, _ in added

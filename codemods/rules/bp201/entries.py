@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -54,6 +55,13 @@ class Store(NamedTuple):
 def key_names(scope: Scope, key: ast.expr) -> tuple[str, ...]:
     if (name := string(scope.resolve(key))) is not None:
         return (name,)
+    if isinstance(key, ast.JoinedStr) or (isinstance(key, ast.BinOp) and isinstance(key.op, ast.Add)):
+        parts = key.values if isinstance(key, ast.JoinedStr) else [key.left, key.right]
+        plain = (
+            each.value if isinstance(each, ast.FormattedValue) and not each.format_spec else each
+            for each in parts
+        )
+        return tuple(map("".join, itertools.product(*(key_names(scope, each) for each in plain))))
     binding = scope.definition(key)
     if not binding or not binding.value:
         return ()
@@ -130,10 +138,29 @@ def field_at(scope: Scope, call: ast.Call, given: ast.expr) -> str | None:
     return None
 
 
+def merged_parts(node: ast.expr) -> list[ast.expr]:
+    """The mappings in `base | {...}` and `dict(base, k=v)`."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr) and isinstance(node.right, ast.Dict):
+        return [node.left, node.right]
+    return node.args if isinstance(node, ast.Call) and text(node.func) == "dict" and node.keywords else []
+
+
 def splatted(scope: Scope, node: ast.expr) -> Entries:
     """The entries that `**node` or `update(node)` brings."""
     if isinstance(node, ast.Name):
-        return entries_before(scope, node, node)
+        return dict(_entries_of_a_name(scope, node))
+    if parts := merged_parts(node):
+        found = {name: each for part in parts for name, each in splatted(scope, part).items()}
+        return found | keyword_entries(scope, node) if isinstance(node, ast.Call) else found
+    if isinstance(node, ast.List | ast.Tuple) and all(
+        len(getattr(each, "elts", ())) == 2 for each in node.elts
+    ):
+        pairs = (
+            entry(scope, *each.elts) or _unknown(node)
+            for each in node.elts
+            if isinstance(each, ast.Tuple | ast.List)
+        )
+        return {name: each for pair in pairs for name, each in pair.items()}
     if isinstance(node, ast.IfExp):
         return _in_all([splatted(scope, node.body), splatted(scope, node.orelse)])
     if isinstance(node, ast.DictComp) and len(node.generators) == 1:
@@ -141,12 +168,17 @@ def splatted(scope: Scope, node: ast.expr) -> Entries:
         # A filter that spares the keys which are there already leaves the mapping with all of them.
         if all(text(test).startswith(f"{text(node.key)} not in ") for test in loop.ifs):
             if keys := key_names(scope, node.key):
-                return {key: Entry(f'"{key}"', (key,), node) for key in keys}
+                return {key: Entry(f'"{key}"', (key,), node.value) for key in keys}
             if text(node.key) == text(loop.target) and is_path(loop.iter):
                 return _unknown(loop.iter)
     return (
         display_entries(scope, node) or _returned(scope, node) or ({} if is_display(node) else _unknown(node))
     )
+
+
+@remembered
+def _entries_of_a_name(scope: Scope, name: ast.Name) -> Entries:
+    return entries_before(scope, name, name)
 
 
 def _returned(scope: Scope, call: ast.expr) -> Entries | None:
@@ -174,8 +206,12 @@ def is_complete(entries: Entries) -> bool:
 
 @remembered
 def store(scope: Scope, statement: ast.stmt) -> Store | None:
+    if isinstance(statement, ast.Assign) and (several := _several_items(scope, statement)):
+        return several
     if pair := assignment(statement):
         target, value = pair
+        if isinstance(target, ast.Name) and merged_parts(value):
+            return Store(target, splatted(scope, value), rebinds=True)
         if isinstance(target, ast.Subscript) and is_path(target.value):
             found = entry(scope, target.slice, value)
             return Store(target.value, found) if found else None
@@ -189,6 +225,29 @@ def store(scope: Scope, statement: ast.stmt) -> Store | None:
     if isinstance(statement, ast.AugAssign) and isinstance(statement.op, ast.BitOr):
         return Store(statement.target, splatted(scope, statement.value))
     return stored_by(scope, statement.value) if isinstance(statement, ast.Expr) else None
+
+
+def _several_items(scope: Scope, statement: ast.Assign) -> Store | None:
+    """For `out["a"], out["b"] = a, b` and `out["a"] = a = ...`."""
+    first, value = statement.targets[0], statement.value
+    pairs = [(each, value) for each in statement.targets if isinstance(each, ast.Subscript)]
+    if len(statement.targets) == 1:
+        unpacks = (
+            isinstance(first, ast.Tuple)
+            and isinstance(value, ast.Tuple)
+            and len(first.elts) == len(value.elts)
+        )
+        pairs = (
+            list(zip(getattr(first, "elts", ()), getattr(value, "elts", ()), strict=True)) if unpacks else []
+        )
+    holders = {
+        text(each.value) if isinstance(each, ast.Subscript) and is_path(each.value) else ""
+        for each, _ in pairs
+    }
+    if len(holders) != 1 or "" in holders:
+        return None
+    found = {name: each for item, one in pairs for name, each in entry(scope, item.slice, one).items()}
+    return Store(pairs[0][0].value, found) if found else None
 
 
 def stored_by(scope: Scope, call: ast.expr) -> Store | None:
@@ -285,6 +344,17 @@ def _in_all(results: list[Entries]) -> Entries:
             if shared and (name not in found or is_none(each.value)):
                 found[name] = each
     return found
+
+
+def entries_added(scope: Scope, statement: ast.stmt) -> Entries:
+    """Those of the result in `return {**out, "k": v}` and its like."""
+    result = statement.value if isinstance(statement, ast.Return) else None
+    merges = result and ((isinstance(result, ast.Dict) and None in result.keys) or merged_parts(result))
+    return (
+        {name: each for name, each in splatted(scope, result).items() if each.names}
+        if result and merges
+        else {}
+    )
 
 
 def entries_before(scope: Scope, holder: ast.expr, at: ast.AST) -> Entries:

@@ -16,12 +16,13 @@ from ...analysis.syntax import (
     text,
     words,
 )
-from ...edits import Import
 from ...findings import Fix
 from .always import for_other_rows, is_guarded_list, realigned
 from .counting import is_there
-from .entries import Entry
+from .entries import Entry, is_complete, splatted
 from .producers import Producer
+from .reporting import combined
+from .sites import values_under
 
 _TENSOR_MAKERS = ("cat", "concat", "stack", "tensor", "as_tensor", "from_numpy", "zeros", "zeros_like")
 _STILL_DECIDES = {
@@ -33,33 +34,62 @@ _STILL_DECIDES = {
 def fill(scope: Scope, producer: Producer, entry: Entry, at: ast.AST | None = None) -> tuple[str, Fix | None]:
     """Code for the key on a way that lacks it, and what that entails. It goes at `at`, or at the test."""
     value, at = entry.value, at or producer.test
-    made = scope.resolve(value)
     if not entry.names and not (is_path(value) and is_there(scope, value, at)):
         return "", None
-    # A list of None in one shard would still not merge with a tensor in another.
     only_tensors = producer.destination.tensors_only and not _is_a_list(scope, value)
-    if (only_tensors or _is_a_tensor(scope, value)) and not (scope.declared or producer.is_row):
-        return "", None
     if producer.takes_none(scope, value):
         risks = ["the TensorDict gets an item that is no tensor"] if only_tensors else []
         return ("", None) if only_tensors and not scope.declared else ("None", Fix([], risks))
-    guard = _guard_of(scope, producer, value)
-    if guard and guard.kind != "some" and (again := for_other_rows(scope, producer, guard, value, at)):
+    made = scope.resolve(value)
+    if entry.names and (isinstance(made, ast.Dict | ast.DictComp) or callee(made) == "dict"):
+        return _inner_mapping(scope, producer, entry, at)
+    # A list of None in one shard would still not merge with a tensor in another.
+    if (only_tensors or _is_a_tensor(scope, producer, value)) and not scope.declared:
+        return "", None
+    again, still_decides = _from_the_other_rows(scope, producer, entry, at)
+    if again:
         return again
     step, whole = row_lists.built(scope, value), producer.has_whole(scope, value)
     aligning = realigned(scope, value) if step and not step.aligned and not whole else Fix([])
     if producer.size is None or aligning is None or not scope.unchanged(producer.size.source, at):
         return "", None
-    risks = [*aligning.risks, *([_STILL_DECIDES[guard.kind]] if guard and guard.kind != "some" else [])]
-    if not (whole or aligning.edits or row_lists.is_fill(value)) and (
-        only_tensors or not _is_per_row(scope, producer, value)
-    ):
+    risks = [*aligning.risks, *still_decides]
+    evident = whole or aligning.edits or row_lists.is_fill(value)
+    if not evident and (only_tensors or not _is_per_row(scope, producer, value)):
         name = entry.names[0] if entry.names else text(value)
         risks.append(f"`{name}` is not evidently one entry per row, so its fill may not merge with it")
     elif _may_have_two_axes(made, producer.guard):
         risks.append("an object array of equally long lists has a second axis, and won't merge with the fill")
-    code, imports = _nones(scope, producer, made, producer.size.code)
-    return code, Fix([*imports, *aligning.edits], risks)
+    code, needs = _nones(scope, producer, made, producer.size.code)
+    return code, combined([Fix(aligning.edits, risks), needs])
+
+
+def _inner_mapping(scope: Scope, producer: Producer, outer: Entry, at: ast.AST) -> tuple[str, Fix | None]:
+    """For a value that is itself a mapping of columns, one with a fill for each."""
+    entries = splatted(scope, outer.value)
+    if not entries or not is_complete(entries) or any(len(each.names) > 1 for each in entries.values()):
+        return "", None
+    if outer.names[0].startswith("non_tensor"):
+        producer = producer._replace(destination=producer.destination._replace(object_arrays=True))
+    fills = {each.key: fill(scope, producer, each, at) for each in entries.values()}
+    items = ", ".join(f"{key}: {code}" for key, (code, _) in fills.items())
+    return f"{{{items}}}", combined(entails for _, entails in fills.values())
+
+
+def _from_the_other_rows(
+    scope: Scope, producer: Producer, entry: Entry, at: ast.AST
+) -> tuple[tuple[str, Fix] | None, list[str]]:
+    """Where one row decides for all, code that reads the value from the rest, or else the risk."""
+    values = [each for each in (entry.value, *values_under(scope, entry)) if not row_lists.is_fill(each)]
+    guarded = [
+        (each, guard)
+        for each in values
+        if (guard := _guard_of(scope, producer, each)) and guard.kind != "some"
+    ]
+    copies = [for_other_rows(scope, producer, guard, each, at) for each, guard in guarded]
+    if len({each[0] for each in copies if each}) == 1:
+        return next(filter(None, copies)), []
+    return None, [_STILL_DECIDES[guard.kind] for _, guard in guarded[:1]]
 
 
 def filled_keys(scope: Scope, splat: Entry, code: str, unless_in: str | None) -> str:
@@ -69,15 +99,18 @@ def filled_keys(scope: Scope, splat: Entry, code: str, unless_in: str | None) ->
     return f"{{{key}: {code} for {key} in {scope.module.code(splat.value)}{spared}}}"
 
 
-def _nones(scope: Scope, producer: Producer, made: ast.expr, size: str) -> tuple[str, list[Import]]:
+def _nones(scope: Scope, producer: Producer, made: ast.expr, size: str) -> tuple[str, Fix]:
     """A None for each row, in the kind of column that the mapping takes."""
     if row_lists.non_tensor_items(made) or producer.destination.tensors_only:
         stack, imports = scope.module.reference("tensordict", "NonTensorStack", "NonTensorStack")
-        return f"{stack}(*[None] * {size})", imports
+        has_rows = producer.guard is not None and producer.guard.kind != "some"
+        return f"{stack}(*[None] * {size})", Fix(
+            imports, [] if has_rows else ["a `NonTensorStack` of no rows may raise"]
+        )
     if producer.destination.object_arrays or row_lists.is_object_array(made):
         numpy, imports = scope.module.reference("numpy", None, "np")
-        return f"{numpy}.full({size}, None, dtype=object)", imports
-    return f"[None] * {size}", []
+        return f"{numpy}.full({size}, None, dtype=object)", Fix(imports)
+    return f"[None] * {size}", Fix([])
 
 
 def _guard_of(scope: Scope, producer: Producer, value: ast.expr) -> Guard | None:
@@ -111,7 +144,11 @@ def _is_a_list(scope: Scope, value: ast.expr) -> bool:
     return row_lists.non_tensor_items(scope.resolve(value)) is not None
 
 
-def _is_a_tensor(scope: Scope, value: ast.expr) -> bool:
+def _is_a_tensor(scope: Scope, producer: Producer, value: ast.expr) -> bool:
+    """Or an array of numbers, other than among the object arrays of a DataProto."""
+    array = scope.resolve(value)
+    if callee(array) in ("array", "asarray") and not row_lists.is_object_array(array):
+        return not producer.destination.object_arrays
     made = (
         [each.value for each in scope.bindings(value.id, value)] if isinstance(value, ast.Name) else [value]
     )

@@ -12,6 +12,7 @@ from ...analysis.syntax import Function, Loop, callee, position, root, text
 from .entries import (
     Entries,
     Entry,
+    entries_added,
     entries_after,
     entries_before,
     lacks,
@@ -28,7 +29,11 @@ class Handover(NamedTuple):
     def entries(self, scope: Scope, holder: ast.expr) -> Entries:
         """Those that the mapping is sure to have here."""
         before = entries_before(scope, holder, self.statement)
-        return entries_after(scope, [self.statement], holder, before) if self.after else before
+        return (
+            entries_after(scope, [self.statement], holder, before)
+            if self.after
+            else before | entries_added(scope, self.statement)
+        )
 
 
 def gaps(scope: Scope, group: list[Site], wanted: Entry) -> list[Handover]:

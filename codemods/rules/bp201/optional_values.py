@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from ...analysis import vocabulary
 from ...analysis.flow import follow, is_constructor
-from ...analysis.guards import over_rows, presence
+from ...analysis.forks import condition
+from ...analysis.guards import Guard, over_rows, presence
 from ...analysis.scope import Scope
 from ...analysis.syntax import (
     Loop,
@@ -36,12 +37,13 @@ _MAKERS = ("make", "build", "create", "new", "pack", "update", "dict")
 class Choice(NamedTuple):
     """`node` puts `value` in `result` when `test` is `taken_when`, and otherwise `none`."""
 
-    node: ast.If | ast.IfExp | ast.BoolOp
+    node: ast.If | ast.IfExp | ast.BoolOp | ast.Try
     test: ast.expr
     value: ast.expr
     none: ast.expr
     taken_when: bool
     result: ast.expr
+    guard: Guard | None = None
 
 
 class Slot(NamedTuple):
@@ -54,13 +56,13 @@ class Slot(NamedTuple):
 
 def find(scope: Scope) -> Iterator[Hazard]:
     for choice in _choices(scope):
-        if not scope.declared and not over_rows(scope, choice.test):
+        if not scope.declared and not choice.guard and not over_rows(scope, choice.test):
             continue
         for slot in _slots(scope, choice.result):
             if is_empty(choice.none) and not _empties_a_field(scope, choice, slot):
                 continue
             entry = Entry("", slot.names, choice.value)
-            producer = judge(scope, choice.test, slot.holder, [entry])
+            producer = judge(scope, choice.test, slot.holder, [entry], choice.guard)
             if producer and not producer.takes_none(scope, choice.value):
                 before: Before = "none" if is_none(choice.none) else "short"
                 change = Change(slot.holder, slot.names, before, "rows", choice.result)
@@ -93,6 +95,13 @@ def _choices(scope: Scope) -> Iterator[Choice]:
             yield Choice(either, either.values[0], either.values[0], either.values[1], True, either)
     pairs = filter(None, map(assignment, scope.all(ast.Assign, ast.AnnAssign)))
     nullable = {target.id for target, value in pairs if isinstance(target, ast.Name) and _is_absent(value)}
+    for attempt in scope.all(ast.Try) if nullable else ():
+        tried, (test, guard) = _assigned(attempt.body), condition(scope, attempt, attempt) or (None, None)
+        for name, (_, none) in (
+            each for handler in attempt.handlers for each in _assigned(handler.body).items()
+        ):
+            if test and name in tried and is_none(none):
+                yield Choice(attempt, test, tried[name][1], none, True, tried[name][0], guard)
     for branch in scope.all(ast.If) if nullable else ():
         sides = [_assigned(side) for side in (branch.body, branch.orelse)]
         for name, (target, _) in (sides[1] | sides[0]).items():
@@ -180,6 +189,8 @@ def _risks(scope: Scope, choice: Choice, slot: Slot) -> Iterator[str]:
 
 def _drop_condition(scope: Scope, choice: Choice, producer: Producer) -> Fix | None:
     node = choice.node
+    if isinstance(node, ast.Try):
+        return None
     tidy = without_flag(scope, choice.test)
     if not isinstance(node, ast.If):
         repair = unconditional(scope, producer, choice.test, choice.value, taken_when=choice.taken_when)

@@ -19,6 +19,7 @@ from ...analysis.syntax import (
     callee,
     integer,
     is_none,
+    is_path,
     item_read,
     last_name,
     names,
@@ -104,8 +105,11 @@ def judge(
     over_argument = from_rows and guard is not None and text(guard.rows) in row_names
     is_row = bool(row_names) and not over_argument and _is_row(scope, mapping, keys, where, from_rows)
     if scope.declared:
-        # The `to_dict` of a class whose fields are lists of rows gives a batch.
-        if is_row and not (from_rows and row_names == {"self"}):
+        # The `to_dict` of a class whose fields are lists of rows gives a batch, and so may a loop.
+        is_row = (
+            is_row and not (from_rows and row_names == {"self"}) and not _is_a_chunk(scope, entries, siblings)
+        )
+        if is_row or (not from_rows and _has_single_fields(scope, mapping, siblings)):
             return Producer(test, True, guard, None, where)
         count = row_count(scope, test, guard, mapping, entries, siblings)
         return Producer(test, count is None and not from_rows, guard, count, where, siblings)
@@ -131,6 +135,25 @@ def judge(
             test, False, guard, row_count(scope, test, guard, mapping, entries, siblings), where, siblings
         )
     return None
+
+
+def _is_a_chunk(scope: Scope, entries: Sequence[Entry], siblings: Sequence[Entry]) -> bool:
+    """Whether a list of ids goes through the same rows as these entries do."""
+    ids = [each.value for each in siblings if each.names[0] in (*vocabulary.ID_LISTS, "id")]
+    steps = [row_lists.built(scope, each) for each in (*ids[:1], *(each.value for each in entries))]
+    return bool(ids) and all(steps) and len({text(each.rows) for each in steps if each}) == 1
+
+
+def _has_single_fields(scope: Scope, mapping: ast.expr, siblings: Sequence[Entry]) -> bool:
+    """Whether it has one `prompt` or one `id`, or is itself what a loop goes through."""
+    binding = scope.definition(mapping)
+    single = (each for each in siblings if each.names[0] in ("id", "prompt") and is_path(each.value))
+    own = any(
+        last_name(each.value) == each.names[0] and not text(root(each.value)).endswith(("s", "batch"))
+        for each in single
+    )
+    counted = any(each.arg in ("batch_size", "bsz", "num_rows") for each in scope.parameters)
+    return (own and not counted) or (binding is not None and binding.kind == "element")
 
 
 def _asks_if_there_are_rows(scope: Scope, test: ast.expr, siblings: Sequence[Entry]) -> bool:

@@ -40,7 +40,12 @@ def change(
     made = Change(mapping, entry.names, before, "none" if producer.is_row else "rows", mended=mended)
     if entry.names in ((entry.key,), ()):
         return Fix([], [unspelled(entry.key or f"**{text(entry.value)}")], [made._replace(keys=())])
-    return Fix([], changes=[made])
+    kept = isinstance(mapping, ast.Attribute) and text(mapping.value) == "self"
+    return Fix(
+        [],
+        [f"`{text(mapping)}` outlives the call, and may keep the fill of an earlier one"] if kept else [],
+        [made],
+    )
 
 
 def unspelled(key: str) -> str:

@@ -6,6 +6,7 @@ import ast
 import itertools
 from collections.abc import Iterator
 
+from ...analysis.flow import is_constructor
 from ...analysis.forks import Fork, condition, is_fork, ways
 from ...analysis.scope import Scope
 from ...analysis.syntax import position
@@ -23,11 +24,22 @@ def alternatives(scope: Scope, early: ast.Return) -> Iterator[tuple[Fork, ast.ex
     # The last return first: it is the one that most inputs reach.
     for late in [*later[-1:], *later[:-1]]:
         assert early.value and late.value
-        yield from ((fork, early.value, late.value) for fork in _forks_between(scope, early, late))
+        first, second = _result(scope, early.value), _result(scope, late.value)
+        yield from ((fork, first, second) for fork in _forks_between(scope, early, late))
+
+
+def _result(scope: Scope, value: ast.expr) -> ast.expr:
+    """The call that makes an object, if its name serves only to return it."""
+    made = scope.resolve(value)
+    return (
+        made
+        if is_constructor(made) and made in scope.parent and len(scope.occurrences(value)) == 1
+        else value
+    )
 
 
 def _may_be_a_mapping(value: ast.expr | None) -> bool:
-    return isinstance(value, ast.Dict | ast.Name | ast.Call | ast.Tuple)
+    return isinstance(value, ast.Dict | ast.Name | ast.Call | ast.Tuple | ast.BinOp)
 
 
 def _may_matter(scope: Scope, node: ast.AST) -> bool:

@@ -23,7 +23,18 @@ from ...analysis.syntax import (
     text,
     walk,
 )
-from .entries import Entries, Entry, entry, is_complete, key_names, removal, splatted, store, stored_by
+from .entries import (
+    Entries,
+    Entry,
+    display_entries,
+    entry,
+    is_complete,
+    key_names,
+    removal,
+    splatted,
+    store,
+    stored_by,
+)
 
 _COPIES = ("dict", "copy", "deepcopy")
 
@@ -68,6 +79,20 @@ def _sites_of(scope: Scope, node: ast.stmt | ast.expr) -> Iterator[Site]:
         yield from (Site(node, made.holder, each) for each in (made.entries or {}).values())
 
 
+def values_under(scope: Scope, wanted: Entry) -> list[ast.expr]:
+    """Every value that the function puts under this key, in any mapping or result."""
+    results = (display_entries(scope, each.value) or {} for each in scope.all(ast.Return) if each.value)
+    entries = (
+        *(each.entry for each in sites(scope) if not each.removes),
+        *(e for each in results for e in each.values()),
+    )
+    return [
+        each.value
+        for each in entries
+        if each.names and each.names == wanted.names and not is_none(each.value)
+    ]
+
+
 def loop_over_rows(scope: Scope, node: ast.AST, holder: ast.expr, key: str = "") -> ast.stmt | None:
     """A loop around `node` that the mapping outlives, other than one over its keys or over this `key`."""
     made = [
@@ -76,12 +101,11 @@ def loop_over_rows(scope: Scope, node: ast.AST, holder: ast.expr, key: str = "")
         if not isinstance(each.node, ast.AugAssign)
     ]
     for loop in (each for each in scope.ancestors(node) if isinstance(each, Loop | ast.While)):
-        keyed = isinstance(loop, Loop) and key.isidentifier() and key in names(loop.target)
-        built = isinstance(loop, Loop) and any(f"{{{name}}}" in key for name in names(loop.target))
+        keyed = (
+            isinstance(loop, Loop) and bool(key) and not names(loop.target).isdisjoint(names(ast.parse(key)))
+        )
         listed = isinstance(loop, Loop) and isinstance(scope.resolve(loop.iter), ast.Tuple | ast.List)
-        if not (keyed or built or (listed and not key)) and not any(
-            scope.inside(each, loop) for each in made
-        ):
+        if not (keyed or (listed and not key)) and not any(scope.inside(each, loop) for each in made):
             return loop
     return None
 
@@ -119,11 +143,11 @@ def may_come_later(scope: Scope, head: ast.stmt | ast.expr, holder: ast.expr, en
 
 def origins(scope: Scope, holder: ast.expr, at: ast.AST) -> list[Binding]:
     """Where the mapping that is meant at `at` was made or given. `|=` does not make a new one."""
-    found: list[Binding] = []
-    for each in scope.bindings(text(root(holder)), at):
-        earlier = isinstance(each.node, ast.AugAssign) and each.node in scope.parent
-        found += origins(scope, holder, each.node) if earlier else [each]
-    return found
+    found = list(scope.bindings(text(root(holder)), at))
+    for each in found:
+        if isinstance(each.node, ast.AugAssign) and each.node in scope.parent:
+            found += [one for one in scope.bindings(text(root(holder)), each.node) if one not in found]
+    return [each for each in found if not isinstance(each.node, ast.AugAssign)]
 
 
 def stored_fill(

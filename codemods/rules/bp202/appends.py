@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...analysis.scope import Scope
 from ...analysis.syntax import (
+    Loop,
     argument,
     callee,
     receiver,
@@ -68,3 +70,14 @@ def loop_over_keys(scope: Scope, append: Append) -> ast.For | None:
         else loop.target
     )
     return loop if text(key) == text(key_variable(append)) else None
+
+
+def common_block(scope: Scope, loop: Loop, appends: Sequence[Append]) -> list[ast.stmt]:
+    """The loop's body, or that of an `if` in it which picks the rows for several columns."""
+    block = loop.body
+    while len({text(each.key) for each in appends}) > 1:
+        around = [each for each in block if any(scope.inside(append.call, each) for append in appends)]
+        if len(around) > 1 or not isinstance(around[0], ast.If) or around[0].orelse:
+            break
+        block = around[0].body
+    return block

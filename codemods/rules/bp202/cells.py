@@ -6,7 +6,7 @@ import ast
 
 from ...analysis.guards import field_asked, presence
 from ...analysis.scope import Scope
-from ...analysis.syntax import callee, item_read, text
+from ...analysis.syntax import callee, item_read, positional, text
 from ...edits import KEPT, DropFilters, Edit, Replace, Unwrap
 
 
@@ -14,9 +14,7 @@ def whole_cell(scope: Scope, read: ast.expr) -> ast.expr:
     """All that is computed from `row[key]` on its way into the column, as in `row[key].lower()`."""
     node = read
     while isinstance(read, ast.Subscript) and isinstance(above := scope.parent[node], ast.expr):
-        if node is getattr(above, "elt", None) or (
-            callee(above) == "append" and node in getattr(above, "args", ())
-        ):
+        if node is getattr(above, "elt", None) or (callee(above) == "append" and node in positional(above)):
             return node
         if not isinstance(above, ast.Attribute | ast.Call | ast.Subscript | ast.BinOp | ast.UnaryOp):
             break
@@ -27,6 +25,15 @@ def whole_cell(scope: Scope, read: ast.expr) -> ast.expr:
 def _is_joined(scope: Scope, read: ast.expr) -> bool:
     """Whether its entries go into the column, and not it as one entry."""
     above = scope.parent[read]
+    if read is getattr(above, "elt", None):
+        user = (
+            scope.parent[scope.parent[above]]
+            if isinstance(scope.parent[above], ast.Starred)
+            else scope.parent[above]
+        )
+        return callee(user) in ("chain", "from_iterable") or (
+            callee(user) == "sum" and len(positional(user)) == 2
+        )
     flattened = isinstance(above, ast.comprehension) and read is above.iter
     if flattened and isinstance(made := scope.parent[above], ast.ListComp):
         return above is not made.generators[0] and text(made.elt) == text(getattr(above, "target", read))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from ...analysis import vocabulary
 from ...analysis.flow import ANY, destination, follow
 from ...analysis.scope import Scope
-from ...analysis.syntax import callee, last_name, names, receiver, text
+from ...analysis.syntax import callee, is_empty, last_name, names, receiver, text
 
 _REDUCTIONS = (
     "sum",
@@ -88,6 +88,7 @@ def columns_of(scope: Scope, mapping: ast.expr) -> Iterator[ast.expr]:
 
 def is_reduced(scope: Scope, users: Iterable[ast.Call]) -> bool:
     """As in `mean(column)` and `stack(column).mean()`."""
+    users = (call for call in users if not any(map(is_empty, call.args)))  # `sum(lists, [])` joins
     return any(
         callee(call) in _REDUCTIONS or getattr(scope.parent[call], "attr", "") in _REDUCTIONS
         for call in users

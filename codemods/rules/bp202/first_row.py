@@ -83,7 +83,7 @@ def _keys(scope: Scope, node: ast.expr, hops: int = 5) -> Keys | None:
     if isinstance(node, ast.ListComp | ast.SetComp | ast.GeneratorExp):
         picks = text(node.elt) in names(node.generators[0].target) and len(node.generators) == 1
         return _keys(scope, node.generators[0].iter, hops - 1) if picks else None
-    if isinstance(node, ast.DictComp) and text(node.value) == "[]":
+    if isinstance(node, ast.DictComp) and isinstance(node.value, ast.List):
         return _keys(scope, node.generators[0].iter, hops - 1)
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub):
         return _keys(scope, node.left, hops - 1)
@@ -122,7 +122,7 @@ def _is_a_row(scope: Scope, node: ast.expr, rows: ast.expr) -> bool:
     for name in (each for each in ast.walk(node) if isinstance(each, ast.Name)):
         binding = scope.definition(name)
         over = binding.value if binding and binding.kind == "element" else None
-        if over and text(row_lists.iterated(over)) in family:
+        if over and text(row_lists.iterated(over)).removesuffix("[1:]") in family:
             return True
     return False
 
@@ -163,7 +163,7 @@ def _collator(scope: Scope, keys: Keys, loops: list[KeyLoop]) -> Hazard | None:
             *risks(users),
             *(_used_in_place(scope, whole_cell(scope, cell)) for cell in indirect),
         ]
-        reasons += _other_uses(scope, keys, loops)
+        reasons += _other_uses(scope, keys, loops) + _lookups(scope, keys, loops, [*cells, *results])
         mended = tuple(receiver(_header(loop).iter) or _header(loop).iter for loop in loops)
         changes = [Change(each, (), "missing", "rows", mended=mended) for each in results]
         fix = Fix(fix.edits, list(filter(None, reasons)), changes)
@@ -180,6 +180,27 @@ def _used_in_place(scope: Scope, cell: ast.expr) -> str:
     return f"the code around `{scope.module.code(cell)}` may not accept None"
 
 
+def _lookups(scope: Scope, keys: Keys, loops: list[KeyLoop], known: list[ast.expr]) -> list[str]:
+    """A table that is looked up by the key may lack those that only later rows have."""
+    items = (
+        each
+        for loop in loops
+        for each in ast.walk(loop)
+        if isinstance(each, ast.Subscript) and text(each.slice) == _key(loop)
+    )
+    own = {text(each) for each in (*known, keys.mapping)}
+    others = (
+        each
+        for each in items
+        if isinstance(each.ctx, ast.Load) and own.isdisjoint((text(each), text(each.value)))
+    )
+    return [
+        f"`{scope.module.code(each)}` may raise for a new key"
+        for each in others
+        if not first_row_in(scope, each.value)
+    ][:1]
+
+
 def _other_uses(scope: Scope, keys: Keys, loops: list[KeyLoop]) -> list[str]:
     target, _ = assignment(scope.statement(keys.node)) or (None, None)
     if not isinstance(target, ast.Name) or any(scope.inside(keys.node, loop) for loop in loops):
@@ -194,7 +215,7 @@ def _other_uses(scope: Scope, keys: Keys, loops: list[KeyLoop]) -> list[str]:
 
 def _fix(scope: Scope, keys: Keys, loops: list[KeyLoop], cells: list[ast.expr]) -> Fix | None:
     code = scope.module.code
-    if not scope.unchanged(keys.rows, keys.node):
+    if not scope.unchanged(keys.rows, keys.node) or f"{code(keys.rows)}[1:]" in scope.text:
         return None
     taken = names(keys.mapping) | names(keys.rows) | {_key(loop) for loop in loops}
     row = next(name for name in ("row", "each", scope.fresh("other")) if name not in taken)

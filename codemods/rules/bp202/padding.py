@@ -5,11 +5,14 @@ from __future__ import annotations
 import ast
 
 from ...analysis.flow import follow
+from ...analysis.guards import field_asked, presence
 from ...analysis.scope import Scope
 from ...analysis.syntax import (
     Loop,
     assignment,
     callee,
+    is_empty,
+    last_name,
     leaves,
     position,
     receiver,
@@ -18,9 +21,10 @@ from ...analysis.syntax import (
     walk,
 )
 from ...analysis.uses import tests_value
+from ...analysis.vocabulary import IN_EVERY_ROW
 from ...edits import KEPT, AddElse, Edit, Insert, Replace
 from ...findings import Change, Fix
-from .appends import Append, loop_over_keys
+from .appends import Append, common_block, loop_over_keys
 from .collators import column_users, columns_of, risks
 
 
@@ -55,7 +59,9 @@ def _read_later(scope: Scope, loop: Loop, columns: list[ast.expr]) -> list[str]:
     """The first place after the loop that goes through a column's entries, or counts them."""
     for node, route in (step for column in columns for step in follow(scope, column)):
         above = scope.parent[node]
-        goes_through = isinstance(above, Loop | ast.comprehension) or callee(above) == "len"
+        goes_through = isinstance(above, Loop | ast.comprehension) or (
+            callee(above) == "len" and last_name(node) not in IN_EVERY_ROW
+        )
         picks = isinstance(above, ast.Subscript) and node is above.value
         if (
             not route
@@ -79,7 +85,9 @@ def _needs_measuring(scope: Scope, loop: Loop, append: Append) -> bool:
 def _measured(scope: Scope, loop: Loop, uneven: list[Append], appends: list[Append]) -> Fix | None:
     """As `_padded`, with the rows so far taken from the longest column."""
     name, kept = uneven[0].name, isinstance(uneven[0].columns, ast.Attribute)
-    if any(each.name != name for each in uneven) or not (kept or _starts_empty(scope, loop, uneven[0])):
+    if len({(each.name, each.many) for each in uneven}) > 1 or not (
+        kept or _starts_empty(scope, loop, uneven[0])
+    ):
         return None
     first, *_, last = [each for each in loop.body if any(scope.inside(a.call, each) for a in appends)] * 2
     uses = (
@@ -113,7 +121,11 @@ def _with_else(scope: Scope, loop: Loop, uneven: list[Append], appends: list[App
     changes = []
     for each in uneven:
         branch, over_keys = scope.parent[scope.statement(each.call)], loop_over_keys(scope, each)
-        if not isinstance(branch, ast.If) or branch.orelse or scope.parent[branch] is not (over_keys or loop):
+        if (
+            not isinstance(branch, ast.If)
+            or branch.orelse
+            or branch not in (over_keys.body if over_keys else common_block(scope, loop, appends))
+        ):
             return None
         listed = getattr(scope.resolve(over_keys.iter), "elts", [None]) if over_keys else [each.key]
         keys = tuple(filter(None, map(string, listed)))
@@ -144,7 +156,10 @@ def _padded(
     if not all(_starts_empty(scope, loop, each) for each in uneven):
         return None
     index, edits = _row_counter(scope, loop) if counted else _row_index(scope, loop)
-    edits += [_open_column(scope, each, index) for each in uneven]
+    # A column that the code names is opened at once, so that every shard has it.
+    named = [each for each in uneven if string(each.key) is not None]
+    edits += [Insert(loop, f"{each.name}[{scope.module.code(each.key)}] = []", after=False) for each in named]
+    edits += [_open_column(scope, each, index) for each in uneven if each not in named]
     column = scope.fresh("column", "values")
     padding = [
         f"for {column} in {name}.values():\n    {column}.extend([None] * ({index} + 1 - len({column})))"
@@ -160,7 +175,9 @@ def _padded(
     closing = "\n".join([*padding, *([f"{index} += 1"] if counted else [])])
     edits += [Insert(each, closing, after=False) for each in late]
     edits += [] if leaves(loop.body) else [Insert(loop.body[-1], closing)]
-    return Fix(edits, reasons)
+    return Fix(
+        edits, reasons, [Change(each.columns, (string(each.key) or "",), "missing", "rows") for each in named]
+    )
 
 
 def _exits(scope: Scope, loop: Loop) -> list[ast.stmt]:
@@ -195,7 +212,18 @@ def _starts_empty(scope: Scope, loop: Loop, append: Append) -> bool:
             return False
         if scope.inside(read, loop) and (pair := assignment(scope.parent[scope.parent[read]])):
             first = [*first, pair[1]] if pair[0] is scope.parent[read] else first
-    return empty and all(text(each) in ("[]", "list()") for each in first)
+    opened = _opened_with_its_entry(scope, append)
+    return empty and all(is_empty(each) or each is opened for each in first)
+
+
+def _opened_with_its_entry(scope: Scope, append: Append) -> ast.expr | None:
+    """`[value]` in `if key in columns: columns[key].append(value)`, `else: columns[key] = [value]`."""
+    branch = scope.parent[scope.statement(append.call)]
+    asked = presence(branch.test) if isinstance(branch, ast.If) else None
+    if not (asked and isinstance(branch, ast.If) and field_asked(asked) == (append.name, text(append.key))):
+        return None
+    values = (pair[1] for pair in map(assignment, branch.orelse if asked.wanted else branch.body) if pair)
+    return next((each for each in values if text(each) == f"[{text(append.value)}]"), None)
 
 
 def _is_filtered(scope: Scope, loop: Loop, append: Append) -> bool:
@@ -225,6 +253,8 @@ def _row_index(scope: Scope, loop: Loop) -> tuple[str, list[Edit]]:
 def _open_column(scope: Scope, append: Append, index: str) -> Edit:
     statement = scope.statement(append.call)
     columns, key = append.name, scope.module.code(append.key)
+    if opened := _opened_with_its_entry(scope, append):
+        return Replace(opened, f"[None] * {index} + {KEPT}", keep=opened)
     for earlier in scope.preceding(statement):
         opens = isinstance(earlier, ast.If) and text(earlier.test) == f"{text(append.key)} not in {columns}"
         if (

@@ -22,7 +22,7 @@ from ...analysis.syntax import (
     text,
 )
 from ...findings import Hazard
-from .appends import Append, as_append, key_variable, loop_over_keys
+from .appends import Append, as_append, common_block, key_variable, loop_over_keys
 from .collators import collates, column_users, columns_of, is_reduced
 from .padding import even_up
 
@@ -80,10 +80,9 @@ def _can_be_skipped(scope: Scope, loop: Loop, append: Append, appends: list[Appe
         return False
     mine = [each for each in appends if each.name == append.name]
     keys = {text(each.key) for each in mine}
-    # A row that is skipped before any append is left out of every column.
-    body = loop.body[
-        next(place for place, each in enumerate(loop.body) if scope.inside(mine[0].call, each)) :
-    ]
+    # A row that is skipped before any append, or around all of them, is left out of every column.
+    body = common_block(scope, loop, mine)
+    body = body[next(place for place, each in enumerate(body) if scope.inside(mine[0].call, each)) :]
     whole = {
         key
         for key in keys
