@@ -18,7 +18,12 @@ from batchpact.codemods.source import SourceError
 from batchpact.codemods.workspace import Workspace
 
 LABELS = Path(__file__).with_name("rule_labels.csv")
-TRAINERS = ("verl", "trl", "openrlhf", "areal", "swift", "skyrl_train", "trinity", "art", "siirl", "oat")
+TRAINERS = (
+    *("verl", "trl", "openrlhf", "unirl", "areal", "swift", "skyrl_train", "trinity", "art", "siirl", "oat"),
+    # No rule has been tuned on these.
+    *("nemo_automodel", "fastvideo", "maxtext", "stable_baselines3", "skrl", "rl_games", "d3rlpy"),
+    *("sample_factory", "genrl"),
+)
 
 
 def findings(package: Path) -> tuple[int, set[tuple[str, int, str]]]:

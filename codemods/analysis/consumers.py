@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ..findings import Change
 from . import vocabulary
 from .flow import ANY, Route, follow, follow_holder, is_constructor, kept_in
-from .passing import Passing, Search
+from .passing import Passing, Search, Start, on_self
 from .scope import Scope
 from .syntax import (
     argument,
@@ -115,7 +115,7 @@ class ConsumerSearch(Passing):
             none = is_none(argument(default, None, "default") if isinstance(default, ast.Call) else default)
             self.note(scope, default, None if none else f"gives it a default, `{text(default)[:20]}`")
 
-    def _key_used(self, scope: Scope, start: ast.expr, route: Route = ()) -> None:
+    def _key_used(self, scope: Scope, start: ast.expr, route: Route = (), hops: int = 3) -> None:
         if not self._first_time("key", start, route):
             return
         for node, way in follow(scope, start, route):
@@ -124,23 +124,25 @@ class ConsumerSearch(Passing):
                 self._keyed(scope, node)
             elif isinstance(above, ast.BinOp | ast.Compare) and "keys()" in text(above):
                 self.note(scope, node, "compares keys" if self.change.before == "missing" else None)
-            for place, within in kept_in(scope, node, way):
-                if scope.outer is None or isinstance(place, ast.Attribute):
-                    self._constant_used(last_name(place), within)
-            for parameter, default in defaults(above) if isinstance(above, ast.arguments) else ():
-                for read in scope.reads(parameter.arg) if default is node else ():
-                    self._key_used(scope, read, way)
-            if self.thorough and not self.consumers and not item_read(above):
-                for onward in self.callees(scope, node, way, noticed=False):
-                    self._key_used(*onward)
+            for onward in self._key_passed(scope, node, way) if hops else ():
+                self._key_used(*onward, hops - 1)
 
-    def _constant_used(self, name: str, route: Route) -> None:
-        if name and self._first_time("constant", name, route):
-            for scope in self.scopes(name, ""):
-                attributes = [each for each in scope.all(ast.Attribute) if each.attr == name]
-                for each in (*scope.reads(name), *attributes):
-                    if scope is not self.producer:
-                        self._key_used(scope, each, route)
+    def _key_passed(self, scope: Scope, node: ast.expr, route: Route) -> Iterator[Start]:
+        """Where a key turns up again: by a constant's or an attribute's name, or as a parameter."""
+        above = scope.parent[node]
+        for place, way in kept_in(scope, node, route):
+            if scope.outer is None and self._first_time("constant", name := last_name(place), way):
+                for other in (
+                    each for each in self.scopes(name, rf"{re.escape(name)}\b") if each is not self.producer
+                ):
+                    attributes = [each for each in other.all(ast.Attribute) if each.attr == name]
+                    yield from ((other, each, way) for each in (*other.reads(name), *attributes))
+            elif isinstance(place, ast.Attribute):
+                yield from on_self(scope, place, way)
+        for parameter, default in defaults(above) if isinstance(above, ast.arguments) else ():
+            yield from ((scope, read, route) for read in scope.reads(parameter.arg) if default is node)
+        if self.thorough and not self.consumers and not item_read(above):
+            yield from self.callees(scope, node, route, noticed=False)
 
     def _keyed(self, scope: Scope, key: ast.expr) -> None:
         """Look at the test or the read in which `key` is the key."""

@@ -6,7 +6,7 @@ import ast
 from typing import Literal, NamedTuple
 
 from . import rows as row_lists
-from .scope import Scope
+from .scope import Scope, remembered
 from .syntax import (
     Loop,
     argument,
@@ -95,15 +95,20 @@ def _compared(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> Presence 
     return None
 
 
-def over_rows(scope: Scope, node: ast.expr, hops: int = 4) -> Guard | None:
+@remembered
+def over_rows(scope: Scope, node: ast.expr) -> Guard | None:
     """The guard in a condition that looks across rows, directly or through flags."""
+    return _guard(scope, node, hops=4)
+
+
+def _guard(scope: Scope, node: ast.expr, hops: int) -> Guard | None:
     if not hops:
         return None
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-        inner = over_rows(scope, node.operand, hops)
+        inner = _guard(scope, node.operand, hops)
         return inner and inner.negated()
     if isinstance(node, ast.BoolOp):
-        guards = [over_rows(scope, each, hops) for each in node.values]
+        guards = [_guard(scope, each, hops) for each in node.values]
         if not (found := next(filter(None, guards), None)):
             return None
         others = [each for each, guard in zip(node.values, guards, strict=True) if guard is not found]
@@ -113,7 +118,7 @@ def over_rows(scope: Scope, node: ast.expr, hops: int = 4) -> Guard | None:
         )
         return found._replace(alone=found.alone and harmless)
     if isinstance(node, ast.NamedExpr):
-        found = over_rows(scope, node.value, hops)
+        found = _guard(scope, node.value, hops)
         return found and found._replace(alone=False)
     if guard := _quantified(scope, node) or _counted(scope, node):
         return guard
@@ -282,7 +287,7 @@ def _flag(scope: Scope, name: ast.Name, how: str, hops: int) -> Guard | None:
         return Guard("some", step.rows, True) if by_rows else None
     bindings = scope.bindings(name.id, name)
     if len(bindings) == 1 and bindings[0].kind == "value" and bindings[0].value and how == "truthy":
-        return over_rows(scope, bindings[0].value, hops - 1)
+        return _guard(scope, bindings[0].value, hops - 1)
     if len(bindings) < 2 or not isinstance(start := bindings[0].value, ast.Constant):
         return None
     # `found = False`, then set inside a loop over the rows or under another guard.
@@ -292,6 +297,6 @@ def _flag(scope: Scope, name: ast.Name, how: str, hops: int) -> Guard | None:
         if loops and type(start.value) in (bool, int):
             return Guard("every" if start.value else "some", row_lists.iterated(loops[-1].iter), True)
         for branch in around:
-            if isinstance(branch, ast.If) and (guard := over_rows(scope, branch.test, hops - 1)):
+            if isinstance(branch, ast.If) and (guard := _guard(scope, branch.test, hops - 1)):
                 return Guard(guard.kind, guard.rows, guard.wanted != bool(start.value), alone=False)
     return None

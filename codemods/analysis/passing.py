@@ -12,7 +12,8 @@ from typing import NamedTuple
 from ..findings import Consumer
 from . import vocabulary
 from .flow import ANY, Route, is_constructor, is_followed_through, kept_in
-from .scope import Module, Scope
+from .module import Module
+from .scope import Scope
 from .syntax import (
     callee,
     last_name,
@@ -35,6 +36,8 @@ Search = Callable[[Query], Iterable[Module]]
 Start = tuple[Scope, ast.expr, Route]
 # Once one consumer has made the fix unsafe, reading on only makes their list longer.
 _ENOUGH_BYTES = 20_000
+# Files read, counting repeats. It bounds the time that a key or a function with a common name can take.
+_MAX_VISITS = 400
 
 
 class Passing:
@@ -47,6 +50,7 @@ class Passing:
         self.consumers: set[Consumer] = set()
         self.doubts: set[str] = set()
         self._bytes_read = 0
+        self._visits = 0
 
     def note(self, scope: Scope, node: ast.expr, how: str | None) -> None:
         if how:
@@ -57,6 +61,10 @@ class Passing:
     ) -> Iterator[Scope]:
         """Those that mention the word, or with `whole` all in the files that do."""
         for module in itertools.chain([self.home], self.search(Query(word, pattern, hints))):
+            self._visits += 1
+            if self._visits > _MAX_VISITS:
+                self.doubts.add("the names that lead to it are used too widely for all uses to be followed")
+                return
             if whole or module.mentions(f"{word} as "):
                 yield from module.whole.scopes
             else:
@@ -78,8 +86,7 @@ class Passing:
             if isinstance(place, ast.Name):
                 yield from ((inner, read, way) for inner, read in _captured(scope, place.id))
             else:
-                others = (each for each in scope.module.whole.scopes if text(place) in each.text)
-                yield from ((other, read, way) for other in others for read in other.occurrences(place))
+                yield from on_self(scope, place, way)
 
     def _callers(self, function: Scope, route: Route) -> Iterator[Start]:
         name = function.name
@@ -133,6 +140,13 @@ class Passing:
             )
         found = self.scopes(f"def {name}", rf"def {re.escape(name)}\b") if name else ()
         return (each for each in found if each.name == name)
+
+
+def on_self(scope: Scope, attribute: ast.expr, route: Route) -> Iterator[Start]:
+    """The reads of an attribute of `self` in the methods of this file."""
+    spelling = text(attribute)
+    others = (each for each in scope.module.whole.scopes if each.outer and spelling in each.text)
+    return ((other, read, route) for other in others for read in other.occurrences(attribute))
 
 
 def _is_understood(scope: Scope, call: ast.Call) -> bool:

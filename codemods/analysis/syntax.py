@@ -23,6 +23,8 @@ def words(name: str) -> tuple[str, ...]:
 
 def text(node: ast.AST) -> str:
     """A spelling that is equal for equal expressions."""
+    if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name | ast.Attribute):
+        return f"{text(node.value)}.{node.attr}"
     return node.id if isinstance(node, ast.Name) else ast.unparse(node)
 
 
@@ -155,7 +157,7 @@ def field_read(node: ast.AST) -> tuple[str, str] | None:
 def is_empty(node: ast.AST | None) -> bool:
     """Whether it is `[]`, `()` or `list()`."""
     if isinstance(node, ast.Call):
-        return text(node) in ("list()", "tuple()")
+        return not node.args and getattr(node.func, "id", "") in ("list", "tuple")
     return isinstance(node, ast.List | ast.Tuple) and not node.elts
 
 

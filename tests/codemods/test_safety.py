@@ -291,3 +291,9 @@ def test_a_producer_that_changes_its_rows_is_their_consumer_too(project):
             return sum("image" in row for row in rows)
     """)
     assert [each.line for each in finding.consumers] == [5]
+
+
+def test_a_search_that_would_not_end_soon_gives_up_and_says_so(project):
+    for number in range(450):
+        project.write(f"many/reader_{number}.py", 'def show(data):\n    print(data["images"])\n')
+    assert "too widely" in project.check(FAULTY)[0].risks[0]

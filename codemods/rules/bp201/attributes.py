@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from ...analysis.flow import is_constructor
@@ -17,10 +18,12 @@ from .filling import fill
 from .producers import judge
 from .reporting import change, combined, hazard
 
+_SIGNS = re.compile(r"\.(?<!self\.)\w+ ?=[^=]|replace\(")
+
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    for branch in scope.all(ast.If):
-        if branch.orelse or scope.is_elif(branch) or not isinstance(branch.body[-1], ast.Assign):
+    for branch in scope.all(ast.If) if _SIGNS.search(scope.text) else ():
+        if branch.orelse or not isinstance(branch.body[-1], ast.Assign) or scope.is_elif(branch):
             continue
         given = [each for statement in branch.body for each in _fields_given(scope, branch, statement)]
         decided = given and (scope.declared or over_rows(scope, branch.test))
@@ -31,9 +34,9 @@ def find(scope: Scope) -> Iterator[Hazard]:
 def _fields_given(scope: Scope, branch: ast.If, statement: ast.stmt) -> Iterator[tuple[ast.Call, Entry]]:
     """The call that made the object, and the field. Its `key` is the statement, with `{}` for the value."""
     target, value = assignment(statement) or (None, None)
-    fields: dict[str, tuple[str, ast.expr]] = {}
-    if isinstance(target, ast.Attribute) and value:
-        fields, target = {target.attr: (f"{text(target)} = {{}}", value)}, target.value
+    holder, fields = target, {}
+    if isinstance(target, ast.Attribute) and isinstance(target.value, ast.Name) and value:
+        holder, fields = target.value, {target.attr: (f"{text(target)} = {{}}", value)}
     elif (
         target
         and isinstance(value, ast.Call)
@@ -42,7 +45,7 @@ def _fields_given(scope: Scope, branch: ast.If, statement: ast.stmt) -> Iterator
     ):
         call = f"{text(target)} = {text(value.func)}({text(target)}, "
         fields = {each.arg: (f"{call}{each.arg}={{}})", each.value) for each in value.keywords if each.arg}
-    bindings = scope.bindings(target.id, branch) if isinstance(target, ast.Name) else []
+    bindings = scope.bindings(holder.id, branch) if fields and isinstance(holder, ast.Name) else []
     made = bindings[0].value if bindings and bindings[0].node in list(scope.preceding(branch)) else None
     if (
         not (isinstance(made, ast.Call) and is_constructor(made))

@@ -91,6 +91,8 @@ def _has_a_buried_choice(scope: Scope) -> bool:
     """A quick test that lets most functions be passed over."""
     if scope.declared or scope.all(ast.Match):
         return True
+    if not _STORES.search(scope.text):
+        return False
     guarded = (each for each in scope.all(ast.Try, ast.With) if "] = " in scope.module.lines_of(each))
     if any((decided := condition(scope, each, each)) and decided[1] for each in guarded):
         return True
@@ -111,6 +113,10 @@ def _has_a_buried_choice(scope: Scope) -> bool:
 
 def _uneven(scope: Scope, group: list[Site]) -> Uneven | None:
     holder = group[0].holder
+    # Most keys are set under no condition at all, in a function that has no way out before them.
+    chosen = any(isinstance(above, _CHOICES) for each in group for above in scope.ancestors(each.node))
+    if not chosen and not any(position(each) < position(group[0].node) for each in scope.all(ast.Return)):
+        return None
     given = [each for each in group if not each.removes and not is_none(each.entry.value)]
     if not given and is_complete(entries_before(scope, holder, group[0].node)):
         return None

@@ -43,7 +43,7 @@ _TO_DICT = (
     "to_batch",
 )
 _MAPPED = re.compile(r"\[\s*(?:self\.)?(\w+)\(\w+\)\s+for\b|\.map\(\s*(?:self\.)?(\w+)")
-_CHOICES = ("if", "or None", "case ", "except", "suppress(")
+_CHOICES = ("if ", "if(", "if\n", "if\t", "or None", "case ", "except", "suppress(")
 _ACROSS_ROWS = ("for ", "None in", "None not in", "any(", "all(", "[0]", "[-1]", "next(")
 
 
