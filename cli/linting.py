@@ -15,6 +15,7 @@ from typing import TypeVar
 from ..codemods.project import ConfigError
 from ..codemods.source import MAX_BYTES, SourceError
 from ..codemods.workspace import Workspace
+from .main import RARELY
 from .reports import shown
 
 _Result = TypeVar("_Result")
@@ -44,7 +45,7 @@ def reporting_errors(run: Callable[[argparse.Namespace], int], args: argparse.Na
             stream.reconfigure(errors="backslashreplace")
     # Syntax trees are millions of objects, which the collector would walk over and over.
     thresholds = gc.get_threshold()
-    gc.set_threshold(500_000, *thresholds[1:])
+    gc.set_threshold(RARELY, *thresholds[1:])
     try:
         return run(args)
     except ConfigError as error:

@@ -18,23 +18,33 @@ COMMANDS = {
     "compare-per": "explain where two prioritized replay runs diverge",
     "doctor": "show versions and run every kernel against the reference",
 }
+RARELY = 500_000
+"""New objects between two runs of the garbage collector."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 0 when clean, 1 for findings or a divergence, 2 for bad input or usage."""
-    words = list(sys.argv[1:] if argv is None else argv)
+    if argv is not None:
+        return _run(list(argv))
+    # The process is ours and short. Collecting garbage would take a tenth of it, most of that at its end.
+    gc.set_threshold(RARELY, *gc.get_threshold()[1:])
+    status = _run(sys.argv[1:])
+    gc.freeze()
+    return status
+
+
+def _run(words: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="batchpact", description="Contracts for the batches of RL trainers."
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        subparser = commands.add_parser(name, help=summary, description=summary)
-        if words[:1] == [name]:
+    named = [name for name in COMMANDS if words[:1] == [name]]
+    for name in named or COMMANDS:
+        subparser = commands.add_parser(name, help=COMMANDS[name], description=COMMANDS[name])
+        if named:
             module = importlib.import_module(f".{name.replace('-', '_')}", __package__)
             module.add_arguments(subparser)
             subparser.set_defaults(run=module.run)
     args = parser.parse_args(words)
     status: int = args.run(args)
-    if argv is None:
-        gc.freeze()  # the process is about to end, and need not spend a tenth of a short run on tidying up
     return status

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from .source import HOLLOW
+
 _STRING_OR_COMMENT = "|".join(
     [
         *(rf"{q * 3}[^{q}\\]*(?:(?:\\.|{q}(?!{q * 2}))[^{q}\\]*)*{q * 3}" for q in "\"'"),
@@ -29,6 +31,6 @@ def excerpt(text: str, word: str) -> str:
     def hollowed(piece: re.Match[str]) -> str:
         if not piece["head"] or word in piece[0]:
             return piece[0]
-        return f"\n{piece['head']}(): 0" + "\n" * (piece[0].count("\n") - 1)
+        return f"\n{piece['head']}{HOLLOW}" + "\n" * (piece[0].count("\n") - 1)
 
     return _PIECE.sub(hollowed, "\n" + text)[1:]

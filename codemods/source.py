@@ -16,6 +16,8 @@ from pathlib import Path
 
 MAX_BYTES = 2 * 2**20
 MAX_DEPTH = 400
+HOLLOW = "(): 0"
+_CHUNK = 2**16
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, or past what Python itself can parse"
 
 Positioned = ast.expr | ast.stmt | ast.keyword
@@ -28,11 +30,15 @@ class SourceError(Exception):
 def read(path: Path | str) -> bytes:
     """The file's bytes, or enough of them to tell that it is past the size limit."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            # A pipe or a device gives no size. For the rest, room for the whole limit would be slow to get.
-            if 0 < os.fstat(file.fileno()).st_size <= MAX_BYTES:
-                return file.readall()
-            return io.BufferedReader(file).read(MAX_BYTES + 1)
+        # Without a file object, since a search reads every file of the project.
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            data = b""
+            while len(data) <= MAX_BYTES and (more := os.read(descriptor, _CHUNK)):
+                data += more
+            return data
+        finally:
+            os.close(descriptor)
     except OSError as error:
         raise SourceError(f"can't be read: {error.strerror}") from None
 
@@ -73,6 +79,11 @@ class Source:
     def comments(self) -> dict[int, str]:
         tokens = tokenize.generate_tokens(io.StringIO(self._parsed_text).readline)
         return {token.start[0]: token.string for token in tokens if token.type == tokenize.COMMENT}
+
+    def covers(self, word: str) -> bool:
+        """Whether every function that mentions the word is in the tree, as it would be if parsed around it."""
+        all_there = self._parsed_text.count(word) == self.text.count(word)
+        return all_there and not re.search(rf"{re.escape(word)}\w*{re.escape(HOLLOW)}", self._parsed_text)
 
     def start(self, node: Positioned) -> tuple[int, int]:
         return self._position(node.lineno, node.col_offset)

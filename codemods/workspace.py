@@ -21,7 +21,7 @@ from .rules import RULES
 from .source import SourceError, read, room_to_recurse
 
 _MAX_PASSES = 20
-_CACHED_MODULES = 512
+_CACHED_FILES = 256
 
 _Files = list[tuple[str, bytes]]
 
@@ -42,7 +42,7 @@ class Workspace:
         self._top = Folder(Path(os.path.abspath(os.sep)), {})
         self._contents: dict[str, bytes] = {}
         self._listed: dict[Path | None, _Files] = {}
-        self._searched: dict[tuple[Path, str], Module] = {}
+        self._searched: dict[Path, list[Module]] = {}
         self.problems: list[tuple[Path, str]] = []
         self.excluded: list[Path] = []
         found = [file for path in paths for file in self._expand(Path(os.path.abspath(path)))]
@@ -96,10 +96,11 @@ class Workspace:
 
     def _kept(self, path: Path, word: str) -> Module:
         """What one search has read is likely to be read by the next."""
-        module = self._searched.pop((path, word), None) or Module(path, self.contents(path), around=word)
-        self._searched[path, word] = module
-        if len(self._searched) > _CACHED_MODULES:
+        parts = self._searched[path] = self._searched.pop(path, [])
+        if len(self._searched) > _CACHED_FILES:
             del self._searched[next(iter(self._searched))]
+        if not (module := next((each for each in parts if each.around == word or each.covers(word)), None)):
+            parts.append(module := Module(path, self.contents(path), around=word))
         return module
 
     def _findings(self, module: Module) -> list[Finding]:

@@ -75,6 +75,7 @@ class Scope:
         """Its lines, by which a rule can pass over it before its nodes are indexed."""
         self.declared = False
         """Whether the user has declared it a producer."""
+        self._reaching: dict[tuple[str, ast.AST], list[Binding]] = {}
         self._answers: dict[tuple[object, ast.AST], Any] = {}
 
     @cached_property
@@ -123,7 +124,10 @@ class Scope:
             yield node
 
     def inside(self, node: ast.AST, outer: ast.AST) -> bool:
-        return node is outer or outer in self.ancestors(node)
+        above: ast.AST | None = node
+        while above is not None and above is not outer:
+            above = self.parent.get(above)
+        return above is outer
 
     def statement(self, node: ast.AST) -> ast.stmt:
         return next(each for each in (node, *self.ancestors(node)) if isinstance(each, ast.stmt))
@@ -211,6 +215,11 @@ class Scope:
         """The bindings that can reach `at`, leaving out those that come round from a later pass of a loop."""
         if name not in self.bound:
             return (self.outer.bound.get(name) or self.outer.bindings(name, at)) if self.outer else []
+        if (name, at) not in self._reaching:
+            self._reaching[name, at] = self._bindings(name, at)
+        return self._reaching[name, at]
+
+    def _bindings(self, name: str, at: ast.AST) -> list[Binding]:
         line = {at, *self.ancestors(at)}
         reaching: list[Binding] = []
         for binding in self.bound[name]:

@@ -48,3 +48,12 @@ def test_on_the_source_of_a_trainer():
         assert functions_with("response_mask", part) == functions_with("response_mask", whole)
         found += len(functions_with("response_mask", part))
     assert found > 20
+
+
+@pytest.mark.parametrize(
+    ("word", "covered"),
+    [("batch", True), ("def reader", True), ("rows", False), ("def other", False), ("", False)],
+)
+def test_an_excerpt_serves_for_another_word_only_if_it_has_all_its_functions(word, covered):
+    part = Module(Path("a.py"), f"def other(rows):\n    return rows\n{READER}".encode(), "images")
+    assert part.covers(word) == covered

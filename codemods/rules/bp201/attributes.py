@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from ...analysis.flow import is_constructor
@@ -18,11 +17,9 @@ from .filling import fill
 from .producers import judge
 from .reporting import change, combined, hazard
 
-_SIGNS = re.compile(r"\.(?<!self\.)\w+ ?=[^=]|replace\(")
-
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    for branch in scope.all(ast.If) if _SIGNS.search(scope.text) else ():
+    for branch in scope.all(ast.If):
         if branch.orelse or not isinstance(branch.body[-1], ast.Assign) or scope.is_elif(branch):
             continue
         given = [each for statement in branch.body for each in _fields_given(scope, branch, statement)]

@@ -111,11 +111,20 @@ def _has_a_buried_choice(scope: Scope) -> bool:
     return False
 
 
+def _may_be_decided(scope: Scope, group: list[Site]) -> bool:
+    """Whether a condition that may look at the data is around a store, or around a way out before one."""
+    exits = (each for each in scope.all(ast.Return) if position(each) < position(group[-1].node))
+    around = (
+        each
+        for node in (*(site.node for site in group), *exits)
+        for each in _around(scope, node, group[0].holder)
+    )
+    return any(each.guard or may_matter(scope, each.test) for each in around)
+
+
 def _uneven(scope: Scope, group: list[Site]) -> Uneven | None:
     holder = group[0].holder
-    # Most keys are set under no condition at all, in a function that has no way out before them.
-    chosen = any(isinstance(above, _CHOICES) for each in group for above in scope.ancestors(each.node))
-    if not chosen and not any(position(each) < position(group[0].node) for each in scope.all(ast.Return)):
+    if not scope.declared and not _may_be_decided(scope, group):
         return None
     given = [each for each in group if not each.removes and not is_none(each.entry.value)]
     if not given and is_complete(entries_before(scope, holder, group[0].node)):

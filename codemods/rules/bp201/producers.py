@@ -42,7 +42,7 @@ _TO_DICT = (
     "to_sample",
     "to_batch",
 )
-_MAPPED = re.compile(r"\[\s*(?:self\.)?(\w+)\(\w+\)\s+for\b|\.map\(\s*(?:self\.)?(\w+)")
+_MAPPED = (re.compile(r"\[\s*(?:self\.)?(\w+)\(\w+\)\s+for\b"), re.compile(r"\.map\(\s*(?:self\.)?(\w+)"))
 _CHOICES = ("if ", "if(", "if\n", "if\t", "or None", "case ", "except", "suppress(")
 _ACROSS_ROWS = ("for ", "None in", "None not in", "any(", "all(", "[0]", "[-1]", "next(")
 
@@ -238,13 +238,12 @@ def _is_mapped(scope: Scope) -> bool:
         or vocabulary.has(scope.parameters[0].arg, vocabulary.BATCH)
     ):
         return False
-    used_elsewhere = scope.module.text.count(scope.name) > 1
-    return used_elsewhere and scope.name in _mapped_functions(scope.module.text)
+    return scope.name in _mapped_functions(scope.module.text)
 
 
 @lru_cache(maxsize=1)
 def _mapped_functions(code: str) -> set[str]:
-    return {called or passed for called, passed in _MAPPED.findall(code)}
+    return {name for pattern in _MAPPED for name in pattern.findall(code)}
 
 
 def _loop_around(scope: Scope, node: ast.expr) -> Loop | ast.ListComp | None:

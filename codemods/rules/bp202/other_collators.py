@@ -15,11 +15,11 @@ from ...findings import Change, Fix, Hazard
 from .cells import for_every_row
 from .collators import collates, column_users, is_reduced, risks
 
-_SIGNS = re.compile(r"if \w+( in \w+|\.get\(\w+\)[ \w]*)\s*\]|zip\(\*")
+_FILTER = re.compile(r"if \w+( in \w+|\.get\(\w+\)[ \w]*)\s*\]")
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    if "for " not in scope.text or not _SIGNS.search(scope.text):
+    if "for " not in scope.text or not ("zip(*" in scope.text or _FILTER.search(scope.text)):
         return
     found = [_filtered(scope, each) for each in scope.all(ast.ListComp) if each.generators[0].ifs]
     found += [_paired(scope, each) for each in scope.all(ast.Call) if "zip(*" in scope.text]

@@ -30,7 +30,7 @@ _APPEND = re.compile(r"[\])](\.append|\.extend\(| ?\+=)")
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    if not _APPEND.search(scope.text):
+    if "for " not in scope.text or not _APPEND.search(scope.text):
         return
     by_loop: dict[Loop, list[Append]] = {}
     candidates: list[ast.Call | ast.AugAssign] = [*scope.all(ast.Call), *scope.all(ast.AugAssign)]
