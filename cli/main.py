@@ -33,14 +33,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
+def _formatter(prog: str) -> argparse.HelpFormatter:
+    """argparse makes one for each argument, and would import shutil and three compressors for the width."""
+    return argparse.HelpFormatter(prog, width=100)
+
+
 def _run(words: list[str]) -> int:
     parser = argparse.ArgumentParser(
-        prog="batchpact", description="Contracts for the batches of RL trainers."
+        prog="batchpact", description="Contracts for the batches of RL trainers.", formatter_class=_formatter
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     named = [name for name in COMMANDS if words[:1] == [name]]
     for name in named or COMMANDS:
-        subparser = commands.add_parser(name, help=COMMANDS[name], description=COMMANDS[name])
+        subparser = commands.add_parser(
+            name, help=COMMANDS[name], description=COMMANDS[name], formatter_class=_formatter
+        )
         if named:
             module = importlib.import_module(f".{name.replace('-', '_')}", __package__)
             module.add_arguments(subparser)

@@ -10,15 +10,15 @@ from .analysis.scope import Scope
 from .analysis.syntax import Function
 from .findings import Hazard
 
-_NOQA = re.compile(r"#\s*noqa(?!\w)(?:\s*:\s*(?P<codes>[A-Z]+\d+(?:[,\s]+[A-Z]+\d+)*))?", re.IGNORECASE)
-_PRODUCER = re.compile(r"#\s*batchpact\s*:\s*producer\b")
+_NOQA = r"(?i)#\s*noqa(?!\w)(?:\s*:\s*(?P<codes>[A-Z]+\d+(?:[,\s]+[A-Z]+\d+)*))?"
+_PRODUCER = r"#\s*batchpact\s*:\s*producer\b"
 
 
 def is_suppressed(module: Module, code: str, hazard: Hazard) -> bool:
     for line in {line for node in (hazard.node, *hazard.also) for line in _own_lines(node)}:
         if "noqa" not in module.lines[line - 1].lower():
             continue  # telling comments from strings takes longer than the rules do
-        for found in _NOQA.finditer(module.comments.get(line, "")):
+        for found in re.finditer(_NOQA, module.comments.get(line, "")):
             if found["codes"] is None or code in re.split(r"[,\s]+", found["codes"].upper()):
                 return True
     return False
@@ -36,14 +36,14 @@ def _own_lines(node: ast.expr | ast.stmt) -> range:
 
 def declared_producers(module: Module) -> set[Scope]:
     """The comment declares the function or class that it is in or just above, or else the whole file."""
-    if not _PRODUCER.search(module.text):
+    if not module.mentions("batchpact"):
         return set()
     definitions: list[Function | ast.ClassDef] = []
     for scope in module.scopes:
         definitions += scope.all(ast.ClassDef)
         definitions += [] if isinstance(scope.node, ast.Module) else [scope.node]
     declared: set[Scope] = set()
-    for line in (line for line, comment in module.comments.items() if _PRODUCER.search(comment)):
+    for line in (line for line, comment in module.comments.items() if re.search(_PRODUCER, comment)):
         around = [each for each in definitions if _first_line(module, each) <= line <= (each.end_lineno or 0)]
         if not around:
             return set(module.scopes)

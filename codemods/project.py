@@ -16,7 +16,7 @@ from .rules import RULES
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _INSTALLED = ("site-packages", "dist-packages")
 _NEVER_SOURCE = {".git", ".hg", ".tox", ".nox", ".eggs", ".venv", "__pycache__", "node_modules", *_INSTALLED}
-_REQUIREMENT = re.compile(r"""(?im)(?:^|["'])[ \t]*batchpact(?![\w.-])(?![ \t]+\w)|#egg=batchpact\b""")
+_REQUIREMENT = r"""(?im)(?:^|["'])[ \t]*batchpact(?![\w.-])(?![ \t]+\w)|#egg=batchpact\b"""
 
 Matcher = Callable[[str], bool | None]
 """True if the patterns match a relative path, False if a `!` pattern lets it back in, else None."""
@@ -129,7 +129,7 @@ class Folder:
         poetry = self._pyproject.get("tool", {}).get("poetry", {}).get("dependencies", {})
         listed = [str(project.get("name", "")), *map(str, project.get("dependencies", ())), *poetry]
         listed += [_uncommented(self.path / "requirements.txt"), *_install_requires(self.path)]
-        if any(map(_REQUIREMENT.search, listed)):
+        if any(re.search(_REQUIREMENT, each) for each in listed):
             return True
         packaged = project or poetry or any((self.path / name).is_file() for name in _PROJECT_FILES[1:])
         return not packaged and len(self.line) > 1 and self.line[1].depends_on_batchpact

@@ -7,7 +7,6 @@ import io
 import os
 import re
 import sys
-import tokenize
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -77,11 +76,13 @@ class Source:
 
     @cached_property
     def comments(self) -> dict[int, str]:
+        import tokenize
+
         tokens = tokenize.generate_tokens(io.StringIO(self._parsed_text).readline)
         return {token.start[0]: token.string for token in tokens if token.type == tokenize.COMMENT}
 
     def covers(self, word: str) -> bool:
-        """Whether every function that mentions the word is in the tree, as it would be if parsed around it."""
+        """Whether every function that mentions the word is in the tree."""
         all_there = self._parsed_text.count(word) == self.text.count(word)
         return all_there and not re.search(rf"{re.escape(word)}\w*{re.escape(HOLLOW)}", self._parsed_text)
 
@@ -136,12 +137,20 @@ def _decode(data: bytes) -> tuple[str, str]:
     if b"\r" in data:
         data = re.sub(rb"\r\n?", b"\n", data)
     try:
-        # Python allows any bytes in the comments around a coding line; `detect_encoding` wants UTF-8.
-        head = (line.decode(errors="replace").encode() for line in io.BytesIO(data))
-        encoding, _ = tokenize.detect_encoding(head.__next__)
+        encoding = _encoding(data)
         return encoding, data.decode(encoding)
     except (SyntaxError, UnicodeError, LookupError) as error:
         raise SourceError(f"can't be decoded ({error}); save it as UTF-8 or add a coding line") from None
+
+
+def _encoding(data: bytes) -> str:
+    if data[:1].isascii() and b"coding" not in b"".join(data.split(b"\n", 2)[:2]):
+        return "utf-8"
+    import tokenize
+
+    # Python allows any bytes in the comments around a coding line; `detect_encoding` wants UTF-8.
+    head = (line.decode(errors="replace").encode() for line in io.BytesIO(data))
+    return tokenize.detect_encoding(head.__next__)[0]
 
 
 def _parse_around(text: str, word: str) -> tuple[str, ast.Module]:

@@ -1,7 +1,5 @@
 """Follow a value forwards through one scope, and tell whether it ends up as a batch."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 from typing import NamedTuple

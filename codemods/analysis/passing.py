@@ -1,7 +1,5 @@
 """Where a value that leaves one function turns up in others."""
 
-from __future__ import annotations
-
 import ast
 import builtins
 import itertools

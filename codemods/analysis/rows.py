@@ -1,7 +1,5 @@
 """Which collection of rows a value was built from, and whether it has one entry for each."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

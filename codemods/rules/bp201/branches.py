@@ -1,7 +1,5 @@
 """An `if` whose branches leave a mapping with different keys."""
 
-from __future__ import annotations
-
 import ast
 import itertools
 import re

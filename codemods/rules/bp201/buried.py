@@ -4,8 +4,6 @@ It may be under several conditions, in a `match` or a `try`, or in a loop over t
 the mapping is handed on, since only there is it known that nothing has set it.
 """
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Collection, Iterator

@@ -1,7 +1,5 @@
 """How many rows a batch has, and whether a list has one entry for each."""
 
-from __future__ import annotations
-
 import ast
 import itertools
 from collections.abc import Hashable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The keys that a display or a run of statements gives to a mapping."""
 
-from __future__ import annotations
-
 import ast
 import itertools
 from collections.abc import Iterator, Sequence

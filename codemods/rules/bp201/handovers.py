@@ -1,7 +1,5 @@
 """The places where a function is done with a mapping, and whether a key may be missing there."""
 
-from __future__ import annotations
-
 import ast
 from typing import NamedTuple
 

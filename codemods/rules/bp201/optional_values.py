@@ -1,7 +1,5 @@
 """A field that is one value per row in some shards and a bare None, or empty, in others."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 from typing import NamedTuple

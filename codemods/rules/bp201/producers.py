@@ -1,7 +1,5 @@
 """Tell a producer of training data from the many other places where a key is conditional."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterable, Sequence

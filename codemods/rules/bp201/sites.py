@@ -1,7 +1,5 @@
 """Every place where a function may set a key of a mapping or take one out, and what it does with the rest."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 from typing import NamedTuple

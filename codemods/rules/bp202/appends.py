@@ -1,7 +1,5 @@
 """The ways of adding one entry to a column."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Sequence
 from typing import NamedTuple

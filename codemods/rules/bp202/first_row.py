@@ -1,7 +1,5 @@
 """Keys taken from the first row."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator
