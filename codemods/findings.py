@@ -28,11 +28,15 @@ class Change(NamedTuple):
 
 
 class Fix(NamedTuple):
-    """`risks` are the reasons, evident on the spot, why the edits could break working code."""
+    """`risks` are the reasons, evident on the spot, why the edits could break working code.
+
+    It `lengthens` a column if that gets a None for each row that it used to skip.
+    """
 
     edits: Sequence[Edit]
     risks: Sequence[str] = ()
     changes: Sequence[Change] = ()
+    lengthens: bool = False
 
 
 class Hazard(NamedTuple):

@@ -197,18 +197,21 @@ class _Editor(cst.CSTTransformer):
         orphans: list[cst.EmptyLine] = []
         for old, new in zip(original.body, updated.body, strict=True):
             simple = isinstance(old, cst.SimpleStatementLine)
+            below: list[cst.EmptyLine] = []
             if not self.is_edited(old):
                 result = [new]
             elif simple and not self.edits_statements(old):
                 result = _keep_comments(old, [new])
             else:
                 edited = self.edit_line(old, new) if simple else self.edit_compound(old, new)
-                result = _keep_comments(old, _lead(edited or [_GAP], old.leading_lines))
+                above, below = _without_lost_footer(old, edited)
+                result = _keep_comments(above, _lead(edited or [_GAP], old.leading_lines))
                 if not edited:
                     orphans += result.pop().leading_lines
             if result:
                 body += _lead(result, orphans)
                 orphans = []
+            orphans += below
         comments = [line for line in orphans if line.comment]
         return updated.with_changes(body=body, footer=[*comments, *updated.footer])
 
@@ -222,14 +225,29 @@ def _lead(statements: list[Any], lines: Sequence[cst.EmptyLine]) -> list[Any]:
     return [first.with_changes(leading_lines=[*lines, *first.leading_lines]), *rest]
 
 
+def _without_lost_footer(original: Any, statements: list[Any]) -> tuple[Any, list[cst.EmptyLine]]:
+    """The comments that ended a block which is gone belong below what is left of it."""
+    block = original.body if isinstance(original, cst.If) else None
+    footer = [line for line in getattr(block, "footer", ()) if line.comment]
+    if not footer or not _comments(footer) - _comments(statements):
+        return original, []
+    return original.with_changes(body=original.body.with_changes(footer=())), footer
+
+
 def _keep_comments(original: cst.CSTNode, statements: list[Any]) -> list[Any]:
     """Put above the new statements any comment that went with the code they replace."""
     lost = _comments([original]) - _comments(statements)
     if not lost:
         return statements
     first, *rest = statements or [_GAP]
-    lines = [cst.EmptyLine(comment=cst.Comment(comment)) for comment in lost.elements()]
-    return [first.with_changes(leading_lines=[*first.leading_lines, *lines]), *rest]
+    order, lines = list(_comments([original])), list(first.leading_lines)
+    for comment in lost.elements():
+        later = order[order.index(comment) + 1 :]
+        place = next(
+            (n for n, line in enumerate(lines) if line.comment and line.comment.value in later), len(lines)
+        )
+        lines.insert(place, cst.EmptyLine(comment=cst.Comment(comment)))
+    return [first.with_changes(leading_lines=lines), *rest]
 
 
 def _comments(nodes: Iterable[cst.CSTNode]) -> Counter[str]:

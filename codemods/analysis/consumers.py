@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 
 from ..findings import Change
 from . import vocabulary
-from .flow import ANY, Route, follow, follow_holder, is_constructor, kept_in
+from .flow import ANY, Route, follow, follow_holder, goes_into_a_dataproto, is_constructor, kept_in
 from .passing import Passing, Search, Start, on_self
 from .scope import Scope
 from .syntax import (
@@ -204,11 +204,12 @@ class ConsumerSearch(Passing):
                     self.doubts.add("the value is passed on further than can be followed")
 
     def _as_a_column(self, column: ast.expr, above: ast.AST) -> str | None:
-        if self.change.before != "short":
+        if self.change.before != "short" or last_name(column) in vocabulary.IN_EVERY_ROW:
             return None
+        if column is self.change.value and isinstance(above, ast.keyword):
+            return None  # this is where it goes into the batch
         if callee(above) == "len":
-            counts_rows = last_name(column) in vocabulary.IN_EVERY_ROW
-            return None if counts_rows else "takes the length of a column that may now be longer"
+            return "takes the length of a column that may now be longer"
         return "uses a column that may now hold None" if uses_cells(above) else None
 
     def _was_readable(self, read: ast.expr) -> bool:
@@ -237,6 +238,12 @@ class ConsumerSearch(Passing):
         made_here = node is self.change.batch or callee(node) == self.producer.name
         if made_here and not self.change.keys and catches_missing(scope, node):
             self.note(scope, node, "catches the KeyError of a row that lacks a key")
+        if (
+            scope.module is not self.home
+            and goes_into_a_dataproto(scope, node)
+            and "object" not in self.producer.text
+        ):
+            self.note(scope, node, "gives it to a DataProto, which takes only tensors and object arrays")
         key: ast.expr | None = None
         if isinstance(above, ast.Compare) and node is not above.left:
             key = above.left

@@ -238,6 +238,8 @@ def destination(scope: Scope, mapping: ast.expr) -> Destination:
         ):
             here.add("whole")
         signs |= here
+    if "returned" in signs and _is_wrapped_by_a_caller(scope):
+        signs |= {"collated", "object_arrays"}
     base, made = root(mapping), scope.resolve(mapping)
     if isinstance(made, ast.Call) and "TensorDict" in text(made.func):
         signs.add("tensors_only")
@@ -254,6 +256,33 @@ def destination(scope: Scope, mapping: ast.expr) -> Destination:
     if signs & {"collated", "returned"}:
         signs.add("escapes")
     return Destination(*(field in signs for field in Destination._fields))
+
+
+def goes_into_a_dataproto(scope: Scope, node: ast.expr) -> bool:
+    """Whether the mapping is given to one for its columns, which must then be tensors or object arrays."""
+    above = scope.parent.get(node)
+    call = scope.parent[above] if isinstance(above, ast.keyword) else above
+    if not isinstance(call, ast.Call) or node is call.func or "DataProto" not in text(call.func):
+        return False
+    return getattr(above, "arg", None) != "meta_info"
+
+
+def _is_wrapped_by_a_caller(function: Scope) -> bool:
+    """Whether another function of this file makes a DataProto of the result."""
+    if not function.name or not function.module.mentions("DataProto"):
+        return False
+    for scope in (
+        each for each in function.module.scopes if function.name in each.text and "DataProto" in each.text
+    ):
+        results = (
+            step
+            for call in scope.all(ast.Call)
+            if callee(call) == function.name
+            for step in follow(scope, call)
+        )
+        if any(not route and goes_into_a_dataproto(scope, node) for node, route in results):
+            return True
+    return False
 
 
 def _signs(scope: Scope, node: ast.expr, route: Route) -> Iterator[str]:

@@ -79,6 +79,8 @@ class Passing:
         above = scope.parent[node]
         if isinstance(above, ast.Return | ast.Yield | ast.YieldFrom):
             yield from self._callers(scope, (ANY, *route) if isinstance(above, ast.Yield) else route)
+        if isinstance(above, ast.Lambda) and self.thorough:
+            self.doubts.add("it is the result of a lambda, whose callers can't be found")
         yield from self.callees(scope, node, route, noticed=noticed)
         for place, way in kept_in(scope, node, route):
             if isinstance(place, ast.Name):

@@ -488,3 +488,13 @@ def test_a_table_that_is_looked_up_by_the_key_makes_the_fix_unsafe(project):
 def test_a_function_that_takes_data_may_be_given_the_columns(project, form, line, fix):
     project.write("train.py", f"def step(data):\n    {line}\n")
     assert project.check(COLLATORS[form])[0].fix == fix
+
+
+def test_a_column_that_was_never_short_may_be_used_freely(project):
+    project.write("train.py", 'def step(rows):\n    return encode(produce(rows)["name"])\n')
+    assert project.check(COLLATORS["named"].replace('columns["id"]', 'columns["name"]'))[0].fix == "safe"
+
+
+def test_defaultdict_under_another_name(project):
+    code = "from collections import defaultdict as dd\n" + dedented(COLLATORS["defaultdict"])
+    assert collator(project.fixed(code.replace("defaultdict(", "dd(")))(ROWS)["image"] == [None, "cat", None]

@@ -376,3 +376,18 @@ def test_a_field_that_an_object_is_given_later(project, store, test):
 def test_many_merges_in_a_row(project):
     body = [f"if 'k{n}' in rows[0]: out |= {{'k{n}': [row['k{n}'] for row in rows]}}" for n in range(40)]
     assert len(project.check(DECLARED + producing(["out = {}", *body]))) == 40
+
+
+@pytest.mark.parametrize("wrapped", ["return out", "return produce(input_ids, images)"])
+def test_a_declared_producer_for_a_dataproto_counts_its_token_ids(project, wrapped):
+    from verl import DataProto
+
+    code = producing(
+        ["out = {'input_ids': input_ids}", "if images is not None:", "    out['images'] = images"],
+        "input_ids, images",
+    )
+    code += "def call(input_ids, images):\n    return produce(input_ids, images)\n"
+    code = code.replace(wrapped, f"return DataProto.from_single_dict({wrapped.removeprefix('return ')})")
+    call = executed(project.fixed(DECLARED + code), DataProto=DataProto)["call"]
+    shards = [call(torch.zeros(2, 5), np.array(["cat", "dog"], dtype=object)), call(torch.zeros(3, 5), None)]
+    assert DataProto.concat(shards).non_tensor_batch["images"].tolist() == ["cat", "dog", None, None, None]

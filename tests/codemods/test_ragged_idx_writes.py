@@ -107,6 +107,22 @@ def test_a_folded_write_pads_without_truncating(project, arguments):
     assert torch.equal(padded[1], UNEQUAL[1])
 
 
+@pytest.mark.parametrize("write", WRITES[:6] + WRITES[7:])
+def test_every_spelling_of_the_write_is_folded(project, write):
+    fixed = project.fixed(f"""
+        import torch
+
+        TAG = "_ragged_idx"
+
+        def build(values, offsets):
+            t = torch.nested.nested_tensor_from_jagged(values, offsets)
+            {write}
+            return t
+    """)
+    assert "batchpact" not in fixed
+    assert_rows(executed(fixed)["build"](torch.cat(UNEQUAL, dim=1), torch.tensor([0, 5, 12])), UNEQUAL)
+
+
 def test_a_write_is_not_folded_past_a_use_of_the_tensor(project):
     fixed = project.fixed("""
         import torch

@@ -297,3 +297,24 @@ def test_a_search_that_would_not_end_soon_gives_up_and_says_so(project):
     for number in range(450):
         project.write(f"many/reader_{number}.py", 'def show(data):\n    print(data["images"])\n')
     assert "too widely" in project.check(FAULTY)[0].risks[0]
+
+
+@pytest.mark.parametrize(
+    "line", ['return [each.size for each in data["images"]]', 'return len(data["images"])']
+)
+def test_code_that_goes_through_a_list_which_skipped_rows_is_listed(project, line):
+    filtered = FAULTY.replace('"image" in rows[0]', 'any("image" in row for row in rows)')
+    assert consumers(project, filtered, line) == []
+    filtered = filtered.replace('["image"] for row in rows', '["image"] for row in rows if "image" in row')
+    assert consumers(project, filtered, line) == [("step.py", 4)]
+
+
+def test_a_dataproto_in_another_file_would_refuse_a_list(project):
+    assert consumers(project, FAULTY, "return DataProto.from_single_dict(collate(rows))") == [("step.py", 4)]
+
+
+def test_the_callers_of_a_lambda_cannot_be_found(project):
+    (finding,) = project.check(
+        "load(rows, collate_fn=lambda rows: {k: [r[k] for r in rows] for k in rows[0]})\n"
+    )
+    assert "lambda" in finding.risks[0]

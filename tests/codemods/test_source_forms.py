@@ -1,5 +1,7 @@
 """However a file is saved, its findings are the same, and a fix leaves its other bytes alone."""
 
+import re
+
 import pytest
 from linted_projects import FAULTY, MENDED, Project, dedented
 
@@ -114,7 +116,7 @@ def test_no_comment_is_lost(project):
             return batch
     """)
     assert "has_images" not in fixed
-    assert all(f"# {word}\n" in fixed for word in ("one", "two", "three", "four", "five", "six"))
+    assert re.findall(r"# (\w+)\n", fixed) == ["one", "two", "three", "four", "five", "six"]
     assert "        row.image  # five\n        for row in rows\n    ]\n" in fixed
 
 

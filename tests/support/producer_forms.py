@@ -466,6 +466,36 @@ SAFE = {
                 out["pixels"] = pixels
             return out
     """,
+    "a filtered list with other uses": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            pixels = [row["image"] for row in rows if "image" in row]
+            if pixels:
+                assert None not in pixels
+                out["pixels"] = pixels
+            return out
+    """,
+    "filtered list": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            pixels = [row["image"] for row in rows if "image" in row]
+            if pixels:
+                out["pixels"] = pixels
+            return out
+    """,
+    "filtered append": """
+        def produce(rows):
+            pixels = []
+            for row in rows:
+                if "image" in row:
+                    pixels.append(row["image"])
+            return {"ids": [row["id"] for row in rows], "pixels": pixels if pixels else None}
+    """,
+    "or None": """
+        def produce(rows):
+            pixels = [row["image"] for row in rows if "image" in row]
+            return Conditions(ids=[row["id"] for row in rows], pixels=pixels or None)
+    """,
     "multiline": """
         def produce(rows):
             return Conditions(
@@ -495,42 +525,12 @@ UNSAFE = {
                     out[key] = [row.get(key) for row in rows]
             return out
     """,
-    "a filtered list with other uses": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            pixels = [row["image"] for row in rows if "image" in row]
-            if pixels:
-                assert None not in pixels
-                out["pixels"] = pixels
-            return out
-    """,
     "splat of optional keys": """
         def produce(rows):
             optional = {}
             if any("image" in row for row in rows):
                 optional["pixels"] = [row.get("image") for row in rows]
             return Conditions(ids=[row["id"] for row in rows], **optional)
-    """,
-    "filtered list": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            pixels = [row["image"] for row in rows if "image" in row]
-            if pixels:
-                out["pixels"] = pixels
-            return out
-    """,
-    "filtered append": """
-        def produce(rows):
-            pixels = []
-            for row in rows:
-                if "image" in row:
-                    pixels.append(row["image"])
-            return {"ids": [row["id"] for row in rows], "pixels": pixels if pixels else None}
-    """,
-    "or None": """
-        def produce(rows):
-            pixels = [row["image"] for row in rows if "image" in row]
-            return Conditions(ids=[row["id"] for row in rows], pixels=pixels or None)
     """,
 }
 

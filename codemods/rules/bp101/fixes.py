@@ -33,16 +33,20 @@ def _stands_alone(scope: Scope, write: Write) -> bool:
 
 
 def fold(scope: Scope, write: Write) -> Fix | None:
-    if write.dim is None or not _stands_alone(scope, write):
+    statement, code = scope.statement(write.node), scope.module.code
+    call = _constructor_before(scope, statement, write.tensor, write.dim) if write.dim else None
+    if call is None or write.dim is None:
         return None
-    statement = scope.statement(write.node)
-    call = _constructor_before(scope, statement, write.tensor, write.dim)
-    if call is None:
+    dim, rest = _written(statement, write.dim, call), None
+    if _stands_alone(scope, write) or isinstance(statement, ast.AugAssign):
+        rest = ""
+    elif isinstance(statement, ast.Assign):
+        rest = _without(scope, statement, write)
+    if dim is None or rest is None:
         return None
-    code = scope.module.code
-    added = [f"jagged_dim={code(write.dim)}"]
-    edits: list[Edit] = [ReplaceStatement(statement, "")]
-    if integer(write.dim) != 1 and not _given(call, 5, "max_seqlen"):
+    added = [f"jagged_dim={code(dim) if dim is write.dim else text(dim)}"]
+    edits: list[Edit] = [ReplaceStatement(statement, rest)]
+    if integer(dim) != 1 and not _given(call, 5, "max_seqlen"):
         lengths = _given(call, 2, "lengths")
         cuts = lengths or _given(call, 1, "offsets")
         if cuts is None:
@@ -58,6 +62,14 @@ def fold(scope: Scope, write: Write) -> Fix | None:
         added.append(f"max_seqlen=max({name}{'' if lengths else '.diff()'}.tolist(), default=0)")
     replaced = tuple(each.partition("=")[0] for each in added)
     return Fix([*edits, ChangeArguments(call, tuple(added), drop=replaced)])
+
+
+def _written(statement: ast.stmt, value: ast.expr, call: ast.Call) -> ast.expr | None:
+    """The tag after the write. That of `+=` is known only if both numbers are."""
+    if not isinstance(statement, ast.AugAssign):
+        return value
+    before, step = integer(argument(call, None, "jagged_dim") or ast.Constant(1)), integer(value)
+    return ast.Constant(before + step) if before and step and isinstance(statement.op, ast.Add) else None
 
 
 def _given(call: ast.Call, place: int, name: str) -> ast.expr | None:

@@ -24,8 +24,6 @@ from .counting import is_there
 from .producers import Producer
 from .reporting import combined
 
-_SKIPPED = "the list gets a None for each row that it used to skip"
-
 
 def unconditional(
     scope: Scope, producer: Producer, test: ast.expr, value: ast.expr, *, taken_when: bool
@@ -159,7 +157,7 @@ def realigned(scope: Scope, value: ast.expr) -> Fix | None:
         return None
     cell = f"{module.operand(made.elt)} if {_all_of(scope, loop.ifs)} else None"
     whole = f"[{cell} for {module.code(loop.target)} in {module.operand(loop.iter)}]"
-    return Fix([Replace(value, whole)], [_SKIPPED])
+    return Fix([Replace(value, whole)], lengthens=True)
 
 
 def _all_of(scope: Scope, tests: Sequence[ast.expr]) -> str:
@@ -196,7 +194,7 @@ def _always_appended(scope: Scope, name: ast.Name, test: ast.expr) -> Fix | None
     if len(calls) > 1 or callee(calls[0]) != "append" or branch.orelse or exits:
         return None
     return (
-        Fix([AddElse(branch, f"{name.id}.append(None)")], [_SKIPPED])
+        Fix([AddElse(branch, f"{name.id}.append(None)")], lengthens=True)
         if _is_only_read_by(scope, name, test)
         else None
     )
@@ -208,7 +206,7 @@ def _unfiltered(scope: Scope, values: ast.ListComp) -> Fix:
     test = presence(filters[0]) if len(filters) == 1 else None
     simple = tolerant(scope, values.elt, test) if test and test.wanted and test.how != "truthy" else None
     edits = simple.edits if simple else [or_none(values.elt, _all_of(scope, filters))]
-    return Fix([*edits, DropFilters(values)], [_SKIPPED])
+    return Fix([*edits, DropFilters(values)], lengthens=True)
 
 
 def without_flag(scope: Scope, test: ast.expr) -> Fix:

@@ -27,6 +27,7 @@ from ...analysis.syntax import (
 from ...analysis.vocabulary import ID_LISTS, IN_EVERY_ROW
 from .entries import Entry
 
+_ROW_LISTS = ("rows", "samples", "examples", "features", "items", *ID_LISTS, "batch")
 _SAME_ROWS = ("tensor", "as_tensor", "stack", "array", "asarray", "list", "tuple")
 _GO_THROUGH = ("len", "any", "all", "zip", "enumerate", "list", "sum", "map")
 
@@ -207,11 +208,7 @@ def _named_count(scope: Scope, at: ast.AST, siblings: Sequence[Entry]) -> Count 
             and (count := _length(scope, _items(scope, each.value), at))
         ):
             return count
-    for name in (
-        each
-        for each in ("rows", "samples", "examples", "features", "items", *ID_LISTS, "batch")
-        if each in available
-    ):
+    for name in (each for each in _ROW_LISTS if each in available):
         reads = (item_read(scope.parent[each]) for each in scope.reads(name))
         if not any(read and string(read[1]) for read in reads):
             return None if name == "batch" else Count(f"len({name})", ast.Constant(None))
@@ -223,6 +220,12 @@ def _named_count(scope: Scope, at: ast.AST, siblings: Sequence[Entry]) -> Count 
         )
         return next(filter(None, (_length(scope, each, at) for each in columns)), None)
     return None
+
+
+def count_by_tokens(scope: Scope, at: ast.AST, siblings: Sequence[Entry]) -> Count | None:
+    """The first axis of a column of token ids."""
+    columns = (each.value for each in siblings if each.names[0] == "input_ids")
+    return next(filter(None, (_length(scope, each, at) for each in columns)), None)
 
 
 def _length(scope: Scope, rows: ast.expr, at: ast.AST) -> Count | None:

@@ -53,7 +53,7 @@ def fill(scope: Scope, producer: Producer, entry: Entry, at: ast.AST | None = No
     aligning = realigned(scope, value) if step and not step.aligned and not whole else Fix([])
     if producer.size is None or aligning is None or not scope.unchanged(producer.size.source, at):
         return "", None
-    risks = [*aligning.risks, *still_decides]
+    risks = list(still_decides)
     evident = whole or aligning.edits or row_lists.is_fill(value)
     if not evident and (only_tensors or not _is_per_row(scope, producer, value)):
         name = entry.names[0] if entry.names else text(value)
@@ -61,7 +61,7 @@ def fill(scope: Scope, producer: Producer, entry: Entry, at: ast.AST | None = No
     elif _may_have_two_axes(made, producer.guard):
         risks.append("an object array of equally long lists has a second axis, and won't merge with the fill")
     code, needs = _nones(scope, producer, made, producer.size.code)
-    return code, combined([Fix(aligning.edits, risks), needs])
+    return code, combined([aligning, Fix([], risks), needs])
 
 
 def _inner_mapping(scope: Scope, producer: Producer, outer: Entry, at: ast.AST) -> tuple[str, Fix | None]:

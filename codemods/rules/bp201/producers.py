@@ -26,7 +26,7 @@ from ...analysis.syntax import (
     text,
     words,
 )
-from .counting import Count, is_whole, row_count
+from .counting import Count, count_by_tokens, is_whole, row_count
 from .entries import Entry, display_entries, entries_before
 
 _TO_DICT = (
@@ -110,7 +110,13 @@ def judge(
         if is_row or (not from_rows and _has_single_fields(scope, mapping, siblings)):
             return Producer(test, True, guard, None, where)
         count = row_count(scope, test, guard, mapping, entries, siblings)
-        return Producer(test, count is None and not from_rows, guard, count, where, siblings)
+        called_one = vocabulary.has(f"{scope.name} {text(mapping)}", vocabulary.BATCH)
+        is_a_batch = from_rows or called_one or where.object_arrays or where.tensors_only
+        # In one row, `input_ids` counts tokens.
+        count = count or (count_by_tokens(scope, test, siblings) if is_a_batch else None)
+        return Producer(
+            test, count is None and not (from_rows or where.object_arrays), guard, count, where, siblings
+        )
     if not where.is_data or all(map(vocabulary.is_not_data, own)):
         return None
     if all(_is_stacked_within_rows(scope, each.value) for each in entries):

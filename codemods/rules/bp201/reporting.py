@@ -20,13 +20,15 @@ def combined(fixes: Iterable[Fix | None]) -> Fix | None:
     edits: list[Edit] = []
     risks: list[str] = []
     changes: list[Change] = []
+    lengthens = False
     for fix in fixes:
         if fix is None:
             return None
         edits += fix.edits
         risks += [risk for risk in fix.risks if risk not in risks]
         changes += [change for change in fix.changes if change not in changes]
-    return Fix(edits, risks, changes)
+        lengthens |= fix.lengthens
+    return Fix(edits, risks, changes, lengthens)
 
 
 def change(
@@ -63,6 +65,8 @@ def hazard(
     names = list(dict.fromkeys(f"`{name}`" for each in entries for name in each.names))
     keys, are = listed(names or ["a key"]), "are" if len(names) > 1 else "is"
     also = [each.value for each in entries if hasattr(each.value, "lineno")]
+    if fix and fix.lengthens:
+        fix = combined([fix, Fix([], changes=[each._replace(before="short") for each in fix.changes])])
     if producer.is_row:
         message = f"{keys} {are} in some rows and not in others, so the keys of a batch depend on its rows"
         return Hazard(

@@ -12,7 +12,7 @@ from ...analysis.syntax import (
     assignment,
     callee,
     is_empty,
-    last_name,
+    item_read,
     leaves,
     position,
     receiver,
@@ -48,20 +48,32 @@ def even_up(scope: Scope, loop: Loop, uneven: list[Append], appends: list[Append
     if fix is None:
         return None
     reasons, changes = list(fix.risks), list(fix.changes)
-    for each in {each.name: each for each in uneven}.values():
-        columns = list(columns_of(scope, scope.resolve(each.columns)))
+    for name, each in {each.name: each for each in uneven}.items():
+        named = [string(other.key) for other in uneven if other.name == name]
+        keys = () if None in named else tuple(filter(None, named))
+        columns = [one for one in columns_of(scope, scope.resolve(each.columns)) if _may_be_one_of(one, keys)]
         reasons += risks(column_users(scope, columns)) or _read_later(scope, loop, columns)
-        changes.append(Change(each.columns, (), "short", "rows"))
+        changes.append(Change(each.columns, keys, "short", "rows"))
     return Fix(fix.edits, reasons, changes)
+
+
+def _may_be_one_of(column: ast.expr, keys: tuple[str, ...]) -> bool:
+    """Whether this read may give a column that was short. No keys means any."""
+    read = item_read(column)
+    key = string(read[1]) if read else None
+    return key is None or (key in keys if keys else key not in IN_EVERY_ROW)
+
+
+def _maker(scope: Scope, made: ast.expr) -> str:
+    """The name of the class that is called, whatever it was imported as."""
+    return scope.dotted(made.func).rpartition(".")[2] if isinstance(made, ast.Call) else ""
 
 
 def _read_later(scope: Scope, loop: Loop, columns: list[ast.expr]) -> list[str]:
     """The first place after the loop that goes through a column's entries, or counts them."""
     for node, route in (step for column in columns for step in follow(scope, column)):
         above = scope.parent[node]
-        goes_through = isinstance(above, Loop | ast.comprehension) or (
-            callee(above) == "len" and last_name(node) not in IN_EVERY_ROW
-        )
+        goes_through = isinstance(above, Loop | ast.comprehension) or callee(above) == "len"
         picks = isinstance(above, ast.Subscript) and node is above.value
         if (
             not route
@@ -139,7 +151,7 @@ def _with_else(scope: Scope, loop: Loop, uneven: list[Append], appends: list[App
             receiver(each.call) or getattr(each.call, "target", each.key),
         )
         opened = set(keys) <= set(map(string, made.keys if isinstance(made, ast.Dict) else ()))
-        if not (opened or callee(made) == "defaultdict" or callee(column) == "setdefault"):
+        if not (opened or _maker(scope, made) == "defaultdict" or callee(column) == "setdefault"):
             return None
         lines.setdefault(branch, []).append(f"{scope.module.code(column)}.append(None)")
         changes += [] if opened else [Change(each.columns, keys, "missing", "rows")]
@@ -204,7 +216,9 @@ def _starts_empty(scope: Scope, loop: Loop, append: Append) -> bool:
     if isinstance(made, ast.Call):
         # Python 3.10 prints a space before a lambda's colon.
         factories = [*map(text, made.args)] in ([], ["list"], ["lambda: []"], ["lambda : []"])
-        empty = callee(made) in ("defaultdict", "dict", "OrderedDict") and factories and not made.keywords
+        empty = (
+            _maker(scope, made) in ("defaultdict", "dict", "OrderedDict") and factories and not made.keywords
+        )
     else:
         empty = isinstance(made, ast.Dict | ast.DictComp)
     for read in scope.reads(append.name):
