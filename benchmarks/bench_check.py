@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -47,10 +48,20 @@ def run() -> Iterator[Result]:
         check, parse = command(CHECK, verl), command([sys.executable, "-c", PARSE], verl)
         if (files := parse()) not in check():
             raise RuntimeError("the two did not read the same files")
-        times = race({"check": check, "parse": parse}, rounds=5)
+        contenders = {"check": check, "parse": parse}
+        if taskset := shutil.which("taskset"):
+            contenders["one core"] = command([taskset, "-c", str(min(os.sched_getaffinity(0))), *CHECK], verl)
+        times = race(contenders, rounds=5)
         detail = f"{duration(times['check'])} against {duration(times['parse'])}, {files}"
         ratio = times["check"] / times["parse"]
         yield Result("time of `check` over verl", "`ast.parse` of its files", ratio, at_most=3, detail=detail)
+        if alone := times.get("one core"):
+            yield Result(
+                "the same on one core",
+                "`ast.parse` of its files",
+                alone / times["parse"],
+                detail=duration(alone),
+            )
 
         times = race({name: command(CHECK, verl / name) for name in SINGLE_FILES}, rounds=7)
         for name, kind in SINGLE_FILES.items():

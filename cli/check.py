@@ -6,6 +6,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from ..codemods.findings import Finding
 from ..codemods.project import ConfigError
 from . import linting
 from .reports import FORMATS, counted, fix_hint
@@ -35,7 +36,11 @@ def _check(args: argparse.Namespace) -> int:
 
         baseline = Baseline(args.baseline, must_exist=not args.update_baseline)
     session = linting.Run(args)
-    checked = dict(session.each(session.workspace.check))
+
+    def check(path: Path) -> list[Finding]:
+        return [finding._replace(edits=()) for finding in session.workspace.check(path)]  # trees pickle badly
+
+    checked = dict(session.each(check, shared=True))
     findings = [finding for each in checked.values() for finding in each]
     if baseline and args.update_baseline:
         try:

@@ -16,6 +16,7 @@ from ..codemods.project import ConfigError
 from ..codemods.source import MAX_BYTES, SourceError
 from ..codemods.workspace import Workspace
 from .main import RARELY
+from .processes import mapped
 from .reports import shown
 
 _Result = TypeVar("_Result")
@@ -73,21 +74,32 @@ class Run:
         if self.from_stdin:
             self.workspace.supply(Path(os.path.abspath(paths[0])), self.stdin[: MAX_BYTES + 1])
 
-    def each(self, work: Callable[[Path], _Result]) -> Iterator[tuple[Path, _Result]]:
-        """Do the work on every file. One that fails is noted, and the others are still done."""
+    def each(
+        self, work: Callable[[Path], _Result], *, shared: bool = False
+    ) -> Iterator[tuple[Path, _Result]]:
+        """Do the work on every file, `shared` among processes if asked. A failure costs only its own file."""
+
+        def attempt(path: Path) -> _Result | SourceError:
+            try:
+                return work(path)
+            except SourceError as error:
+                return error
+            except ConfigError:
+                raise
+            except Exception as error:
+                return SourceError(f"batchpact failed on it; please report this: {error!r}")
+
         files = self.workspace.files
         progress = _Progress(len(files))
+        results = mapped(attempt, files) if shared else map(attempt, files)
         try:
             for done, path in enumerate(files):
                 progress.show(done)
-                try:
-                    yield path, work(path)
-                except SourceError as error:
-                    self.problems.append((path, str(error)))
-                except ConfigError:
-                    raise
-                except Exception as error:  # a fault in one rule must not cost the other files
-                    self.problems.append((path, f"batchpact failed on it; please report this: {error!r}"))
+                if isinstance(result := next(results), SourceError):
+                    self.problems.append((path, str(result)))
+                else:
+                    yield path, result
+            next(results, None)  # lets the processes end
         finally:
             progress.clear()
 

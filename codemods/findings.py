@@ -91,9 +91,10 @@ class Finding(NamedTuple):
     edits: Sequence[Edit] = ()
     risks: Sequence[str] = ()
     consumers: Sequence[Consumer] = ()
+    fixable: bool = False
 
     @property
     def fix(self) -> Literal["safe", "unsafe"] | None:
-        if not self.edits:
+        if not self.fixable:
             return None
         return "unsafe" if self.risks or self.consumers else "safe"

@@ -129,8 +129,8 @@ class Workspace:
             return finding
         if hidden := next(filter(scope.shadows, builtins_used(hazard.fix.edits)), None):
             return finding._replace(advice=f"{hazard.advice}; the fix would need the builtin `{hidden}`")
-        risks, consumers = self._objections(folder, scope, hazard.fix)
-        return finding._replace(edits=hazard.fix.edits, risks=risks, consumers=consumers)
+        edits, (risks, consumers) = hazard.fix.edits, self._objections(folder, scope, hazard.fix)
+        return finding._replace(edits=edits, risks=risks, consumers=consumers, fixable=bool(edits))
 
     def _objections(self, folder: Folder, scope: Scope, fix: Fix) -> tuple[list[str], list[Consumer]]:
         risks = list(fix.risks)
