@@ -50,7 +50,7 @@ def even_up(scope: Scope, loop: Loop, uneven: list[Append], appends: list[Append
     reasons, changes = list(fix.risks), list(fix.changes)
     for name, each in {each.name: each for each in uneven}.items():
         named = [string(other.key) for other in uneven if other.name == name]
-        keys = () if None in named else tuple(filter(None, named))
+        keys = () if None in named else tuple(filter(None, named))  # noqa: BP201
         columns = [one for one in columns_of(scope, scope.resolve(each.columns)) if _may_be_one_of(one, keys)]
         reasons += risks(column_users(scope, columns)) or _read_later(scope, loop, columns)
         changes.append(Change(each.columns, keys, "short", "rows"))
