@@ -495,6 +495,21 @@ def test_a_column_that_was_never_short_may_be_used_freely(project):
     assert project.check(COLLATORS["named"].replace('columns["id"]', 'columns["name"]'))[0].fix == "safe"
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "out = {key: list(map(lambda row: row[key], rows)) for key in rows[0]}",
+        "out = {key: [value] for key, value in rows[0].items()}\n"
+        "    for row in rows[1:]:\n        for key in out:\n            out[key].append(row[key])",
+    ],
+    ids=["map", "opened with the first row"],
+)
+def test_other_ways_to_go_through_the_rows(project, body):
+    fixed = project.fixed(f"def produce(rows):\n    {body}\n    return out\n", unsafe=True)
+    for rows in map(list, itertools.permutations(ROWS)):
+        assert collator(fixed)(rows) == {key: [row.get(key) for row in rows] for key in ("id", "image")}
+
+
 def test_defaultdict_under_another_name(project):
     code = "from collections import defaultdict as dd\n" + dedented(COLLATORS["defaultdict"])
     assert collator(project.fixed(code.replace("defaultdict(", "dd(")))(ROWS)["image"] == [None, "cat", None]

@@ -9,6 +9,7 @@ from ...analysis import rows as row_lists
 from ...analysis.guards import first_row_in
 from ...analysis.scope import Scope
 from ...analysis.syntax import (
+    argument,
     assignment,
     callee,
     is_empty,
@@ -119,10 +120,21 @@ def _is_a_row(scope: Scope, node: ast.expr, rows: ast.expr) -> bool:
     family = {text(step.rows) for step in row_lists.lineage(scope, rows)}
     for name in (each for each in ast.walk(node) if isinstance(each, ast.Name)):
         binding = scope.definition(name)
-        over = binding.value if binding and binding.kind == "element" else None
+        over = binding.value if binding and binding.kind == "element" else _mapped_over(scope, name)
         if over and text(row_lists.iterated(over)).removesuffix("[1:]") in family:
             return True
     return False
+
+
+def _mapped_over(scope: Scope, name: ast.Name) -> ast.expr | None:
+    """`rows` for the `row` in `map(lambda row: ..., rows)`."""
+    function = next((each for each in scope.ancestors(name) if isinstance(each, ast.Lambda)), None)
+    call = (
+        scope.parent[function]
+        if function and [each.arg for each in function.args.args] == [name.id]
+        else None
+    )
+    return argument(call, 1) if isinstance(call, ast.Call) and callee(call) == "map" else None
 
 
 def _result(scope: Scope, loop: KeyLoop) -> ast.expr | None:
@@ -213,7 +225,7 @@ def _other_uses(scope: Scope, keys: Keys, loops: list[KeyLoop]) -> list[str]:
 
 def _fix(scope: Scope, keys: Keys, loops: list[KeyLoop], cells: list[ast.expr]) -> Fix | None:
     code = scope.module.code
-    if not scope.unchanged(keys.rows, keys.node) or f"{code(keys.rows)}[1:]" in scope.text:
+    if not scope.unchanged(keys.rows, keys.node):
         return None
     taken = names(keys.mapping) | names(keys.rows) | {_key(loop) for loop in loops}
     row = next(name for name in ("row", "each", scope.fresh("other")) if name not in taken)
@@ -227,6 +239,10 @@ def _fix(scope: Scope, keys: Keys, loops: list[KeyLoop], cells: list[ast.expr]) 
     for loop in dict.fromkeys([*pickers, *loops]):
         own = _key(loop)
         sample = f"next({each_mapping}[{own}] for {row} in {code(keys.rows)} if {own} in {each_mapping})"
+        if isinstance(loop, ast.DictComp) and loop in pickers and isinstance(loop.value, ast.List):
+            sample = (
+                f"{code(keys.mapping)}.get({own})"  # it opens the columns with the first row's own values
+            )
         sampling = _with_sample(scope, keys, loop, sample)
         if sampling is None:
             return None
