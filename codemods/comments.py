@@ -36,7 +36,7 @@ def _own_lines(node: ast.expr | ast.stmt) -> range:
 
 def declared_producers(module: Module) -> set[Scope]:
     """The comment declares the function or class that it is in or just above, or else the whole file."""
-    if not module.mentions("batchpact"):
+    if not (module.mentions("batchpact") and re.search(_PRODUCER, module.text)):
         return set()
     definitions: list[Function | ast.ClassDef] = []
     for scope in module.scopes:

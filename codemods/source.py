@@ -7,6 +7,7 @@ import io
 import os
 import re
 import sys
+import tokenize
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -76,8 +77,6 @@ class Source:
 
     @cached_property
     def comments(self) -> dict[int, str]:
-        import tokenize
-
         tokens = tokenize.generate_tokens(io.StringIO(self._parsed_text).readline)
         return {token.start[0]: token.string for token in tokens if token.type == tokenize.COMMENT}
 
@@ -137,20 +136,12 @@ def _decode(data: bytes) -> tuple[str, str]:
     if b"\r" in data:
         data = re.sub(rb"\r\n?", b"\n", data)
     try:
-        encoding = _encoding(data)
+        # Python allows any bytes in the comments around a coding line; `detect_encoding` wants UTF-8.
+        head = (line.decode(errors="replace").encode() for line in io.BytesIO(data))
+        encoding, _ = tokenize.detect_encoding(head.__next__)
         return encoding, data.decode(encoding)
     except (SyntaxError, UnicodeError, LookupError) as error:
         raise SourceError(f"can't be decoded ({error}); save it as UTF-8 or add a coding line") from None
-
-
-def _encoding(data: bytes) -> str:
-    if data[:1].isascii() and b"coding" not in b"".join(data.split(b"\n", 2)[:2]):
-        return "utf-8"
-    import tokenize
-
-    # Python allows any bytes in the comments around a coding line; `detect_encoding` wants UTF-8.
-    head = (line.decode(errors="replace").encode() for line in io.BytesIO(data))
-    return tokenize.detect_encoding(head.__next__)[0]
 
 
 def _parse_around(text: str, word: str) -> tuple[str, ast.Module]:

@@ -103,10 +103,9 @@ def for_other_rows(
     for edit in fix.edits:
         cell = edit.code.replace(KEPT, cell) if isinstance(edit, Replace) else cell
     copy = made if text(items.elt) == text(items.generators[0].target) else substituted(made, items.elt, KEPT)
-    # Code that catches the error of a row without the value goes on getting it.
-    return scope.module.spell(copy).replace(KEPT, cell), fix._replace(edits=[]) if catches_missing(
-        scope, made
-    ) else fix
+    if catches_missing(scope, made):
+        fix = fix._replace(edits=[])  # the handler goes on getting the error of a row without the value
+    return scope.module.spell(copy).replace(KEPT, cell), fix
 
 
 def _as_a_comprehension(scope: Scope, value: ast.expr) -> ast.ListComp | None:
