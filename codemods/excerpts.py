@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import re
 
-from .source import HOLLOW
-
 _STRING_OR_COMMENT = "|".join(
     [
         *(rf"{q * 3}[^{q}\\]*(?:(?:\\.|{q}(?!{q * 2}))[^{q}\\]*)*{q * 3}" for q in "\"'"),
@@ -22,8 +20,8 @@ _PIECE = re.compile(
 )
 
 
-def excerpt(text: str, word: str) -> str:
-    """The text with every other function left hollow, and all the rest on the lines where it was.
+def excerpt(text: str, word: str, hollow: str) -> str:
+    """The text with `hollow` after the name of every other function, and the rest on the lines where it was.
 
     Brackets are not counted: a line that stands out to the left within them leaves a syntax error.
     """
@@ -31,6 +29,6 @@ def excerpt(text: str, word: str) -> str:
     def hollowed(piece: re.Match[str]) -> str:
         if not piece["head"] or word in piece[0]:
             return piece[0]
-        return f"\n{piece['head']}{HOLLOW}" + "\n" * (piece[0].count("\n") - 1)
+        return f"\n{piece['head']}{hollow}" + "\n" * (piece[0].count("\n") - 1)
 
     return _PIECE.sub(hollowed, "\n" + text)[1:]

@@ -6,22 +6,18 @@ The rules then read one kind of tree, and their positions hold for the real file
 from __future__ import annotations
 
 import ast
-import contextlib
-import io
 import itertools
-import tokenize
 import warnings
 
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
-from .source import MAX_DEPTH, TOO_DEEP, SourceError
-
 
 def in_older_syntax(text: str) -> str | None:
-    """The text as Python 3.10 could read it, or None if it is not Python of any version."""
-    if _nesting_bound(text) > MAX_DEPTH:
-        raise SourceError(TOO_DEEP)
+    """The text as Python 3.10 could read it, or None if it is not Python of any version.
+
+    The caller must bound its nesting first, or libcst may crash the process.
+    """
     try:
         module = cst.parse_module(text)
     except (cst.ParserSyntaxError, cst.CSTValidationError, SyntaxError):
@@ -29,26 +25,6 @@ def in_older_syntax(text: str) -> str | None:
     respeller = _Respeller(text)
     MetadataWrapper(module, unsafe_skip_copy=True).visit(respeller)
     return "".join(respeller.characters)
-
-
-def _nesting_bound(text: str) -> int:
-    """An estimate from tokens alone: libcst's native parser has no guard against running out of stack."""
-    chains, deepest = [0], 0
-    with contextlib.suppress(tokenize.TokenError, SyntaxError):
-        for token in tokenize.generate_tokens(io.StringIO(text).readline):
-            if token.type == tokenize.NEWLINE or token.string == ",":
-                chains[-1] = 0
-            elif token.string in ("(", "[", "{"):
-                chains[-1] += 1
-                chains.append(0)
-            elif token.string in (")", "]", "}"):
-                chains = chains[:-1] or [0]
-            elif token.type == tokenize.OP or token.string in ("not", "and", "or", "if", "lambda", "await"):
-                chains[-1] += 1
-            deepest = max(deepest, sum(chains))
-            if deepest > MAX_DEPTH:
-                break
-    return deepest
 
 
 class _Respeller(cst.CSTVisitor):

@@ -10,7 +10,7 @@ import sys
 import tokenize
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -147,7 +147,7 @@ def _decode(data: bytes) -> tuple[str, str]:
 def _parse_around(text: str, word: str) -> tuple[str, ast.Module]:
     from .excerpts import excerpt  # its pattern takes a while to compile, and few runs search
 
-    part = excerpt(text, word)
+    part = excerpt(text, word, HOLLOW)
     try:
         return part, _parse_quietly(part)
     except SyntaxError:
@@ -163,6 +163,9 @@ def _parse(text: str) -> tuple[str, ast.Module]:
         where = f" at line {error.lineno}" if error.lineno else ""
         failure = SourceError(f"syntax error{where}: {error.msg}")
 
+    if _nesting_bound(text) > MAX_DEPTH:
+        raise SourceError(TOO_DEEP)
+
     from .newer_syntax import in_older_syntax
 
     older = in_older_syntax(text)
@@ -172,6 +175,26 @@ def _parse(text: str) -> tuple[str, ast.Module]:
         return older, _parse_quietly(older)
     except SyntaxError:
         raise failure from None
+
+
+def _nesting_bound(text: str) -> int:
+    """An estimate from tokens alone: libcst's native parser has no guard against running out of stack."""
+    chains, deepest = [0], 0
+    with suppress(tokenize.TokenError, SyntaxError):
+        for token in tokenize.generate_tokens(io.StringIO(text).readline):
+            if token.type == tokenize.NEWLINE or token.string == ",":
+                chains[-1] = 0
+            elif token.string in ("(", "[", "{"):
+                chains[-1] += 1
+                chains.append(0)
+            elif token.string in (")", "]", "}"):
+                chains = chains[:-1] or [0]
+            elif token.type == tokenize.OP or token.string in ("not", "and", "or", "if", "lambda", "await"):
+                chains[-1] += 1
+            deepest = max(deepest, sum(chains))
+            if deepest > MAX_DEPTH:
+                break
+    return deepest
 
 
 def _parse_quietly(text: str) -> ast.Module:
