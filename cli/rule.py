@@ -6,8 +6,8 @@ import argparse
 import sys
 import textwrap
 
-from ..codemods.findings import Rule
 from ..codemods.rules import RULES
+from ..codemods.rules.rule import Rule
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

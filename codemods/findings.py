@@ -1,11 +1,10 @@
-"""What a rule is, what it returns, and what the user is shown."""
+"""What a rule returns, and what the user is shown."""
 
 import ast
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from .analysis.scope import Scope
 from .edits import Edit
 
 Before = Literal["missing", "none", "short"]
@@ -47,25 +46,6 @@ class Hazard(NamedTuple):
     advice: str
     fix: Fix | None = None
     also: Sequence[ast.expr | ast.stmt] = ()
-
-
-class Example(NamedTuple):
-    """Code that a rule reports, with the result of `fix --unsafe-fixes` if there is a fix."""
-
-    title: str
-    before: str
-    after: str | None = None
-    safe: bool = False
-
-
-class Rule(NamedTuple):
-    code: str
-    name: str
-    summary: str
-    explanation: str
-    find: Callable[[Scope], Iterable[Hazard]]
-    failing: Sequence[Example]
-    passing: Sequence[Example]
 
 
 class Consumer(NamedTuple):

@@ -1,11 +1,11 @@
-"""Each module or package here defines one `RULE`; nothing else needs to know of it."""
+"""Each module or package named for a code defines one `RULE`; nothing else needs to know of it."""
 
 from __future__ import annotations
 
 import importlib
 from pathlib import Path
 
-from ..findings import Rule
+from .rule import Rule
 
 _NAMES = sorted(path.stem for path in Path(__file__).parent.glob("bp[0-9]*"))
 

@@ -1,6 +1,6 @@
 """What `batchpact rule BP101` and the manual say. The tests run every example."""
 
-from ...findings import Example
+from ..rule import Example
 
 EXPLANATION = """\
 `_ragged_idx` tells torch which axis of a jagged tensor is ragged. Writing it mends a tensor that lost

@@ -1,6 +1,6 @@
 """What `batchpact rule BP102` and the manual say. The tests run every example."""
 
-from ...findings import Example
+from ..rule import Example
 
 EXPLANATION = """\
 Given a list, torch makes ragged the axis on which the rows differ. When they do not differ, or there is

@@ -1,6 +1,6 @@
 """What `batchpact rule BP201` and the manual say. The tests run every example."""
 
-from ...findings import Example
+from ..rule import Example
 
 EXPLANATION = """\
 A worker that happens to get only text leaves out the images, or passes None for them, while its

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ...analysis.scope import Scope
-from ...findings import Hazard, Rule
+from ...findings import Hazard
+from ..rule import Rule
 from . import examples, first_row, other_collators, short_columns
 
 

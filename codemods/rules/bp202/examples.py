@@ -1,6 +1,6 @@
 """What `batchpact rule BP202` and the manual say. The tests run every example."""
 
-from ...findings import Example
+from ..rule import Example
 
 EXPLANATION = """\
 A collator that reads its keys from the first row drops a field, or raises, depending on which row comes

@@ -1,0 +1,26 @@
+"""What a rule is."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from ..analysis.scope import Scope
+from ..findings import Hazard
+
+
+class Example(NamedTuple):
+    """Code that a rule reports, with the result of `fix --unsafe-fixes` if there is a fix."""
+
+    title: str
+    before: str
+    after: str | None = None
+    safe: bool = False
+
+
+class Rule(NamedTuple):
+    code: str
+    name: str
+    summary: str
+    explanation: str
+    find: Callable[[Scope], Iterable[Hazard]]
+    failing: Sequence[Example]
+    passing: Sequence[Example]
