@@ -5,8 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-from .analysis.module import Module
-from .analysis.scope import Scope
+from .analysis.scope import Module, Scope
 from .analysis.syntax import Function
 from .findings import Hazard
 

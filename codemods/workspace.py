@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from . import comments
 from .analysis.consumers import ConsumerSearch
-from .analysis.module import Module
 from .analysis.passing import Query, Search
-from .analysis.scope import Scope
+from .analysis.scope import Module, Scope
 from .edits import Edit, Import, Insert, NodeEdit, builtins_used
 from .findings import Consumer, Finding, Fix, Hazard
 from .project import Folder, expand_codes

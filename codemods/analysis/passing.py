@@ -10,8 +10,7 @@ from typing import NamedTuple
 from ..findings import Consumer
 from . import vocabulary
 from .flow import ANY, Route, is_constructor, is_followed_through, kept_in
-from .module import Module
-from .scope import Scope
+from .scope import Module, Scope
 from .syntax import (
     callee,
     last_name,

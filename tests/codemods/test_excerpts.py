@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from batchpact.codemods.analysis.module import Module
+from batchpact.codemods.analysis.scope import Module
 
 VERL = Path(importlib.util.find_spec("verl").origin).parent
 READER = 'def reader(batch):\n    return "images" in batch\n'
