@@ -1,0 +1,63 @@
+"""Checkpoints that release 0.1.0 wrote, for each kind of field and each container."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from released_batches import CAPACITY, CASES, STORED_ROWS, contents, every_row, go_on, numbers_of, rewards
+
+from batchpact.contracts.replay import PrioritizedBuffer
+
+SAMPLES = Path(__file__).parent / "samples"
+CONTINUED = json.loads((SAMPLES / "continued.json").read_text())
+NAMES = sorted({*CASES, *(path.stem for path in SAMPLES.glob("buffers/*.pt"))})
+
+# Only loading is tried on the newest tensordict too: what a tensorclass holds differs between its versions.
+each_case = pytest.mark.parametrize("name", NAMES)
+each_case_on_each_tensordict = pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.tensordict] * name.startswith("tensor_")) for name in NAMES],
+)
+
+
+def stored(name):
+    CASES[name].make([0])  # loading imports no class, and DataProto is imported only here
+    return torch.load(SAMPLES / f"buffers/{name}.pt", weights_only=CASES[name].weights_only)
+
+
+def resumed(name):
+    buffer = CASES[name].empty()
+    buffer.load_state_dict(stored(name))
+    return buffer
+
+
+@each_case_on_each_tensordict
+def test_every_row_loads(name):
+    assert contents(every_row(resumed(name))) == contents(CASES[name].sampled(STORED_ROWS))
+
+
+@each_case_on_each_tensordict
+def test_a_loaded_buffer_continues_as_the_release_did(name):
+    buffer = resumed(name)
+    samples = go_on(buffer, CASES[name].make)
+    assert {"draws": numbers_of(samples), "stale_updates": buffer.stale_updates} == CONTINUED
+    for batch, draw in samples:
+        assert contents(batch) == contents(CASES[name].sampled(draw.stamps.tolist()))
+
+
+@each_case
+def test_the_same_calls_write_the_same_state(name):
+    assert contents(CASES[name].used().state_dict()) == contents(stored(name))
+
+
+@each_case
+def test_a_loaded_buffer_writes_the_same_state(name):
+    assert contents(resumed(name).state_dict()) == contents(stored(name))
+
+
+def test_rows_load_although_their_derived_size_was_saved_wrong():
+    """Release 0.1.0 saved the size of the first batch, 4, beside these 6 rows."""
+    buffer = PrioritizedBuffer(CAPACITY)
+    buffer.load_state_dict(torch.load(SAMPLES / "stale_size.pt", weights_only=True))
+    assert contents(every_row(buffer).reward) == contents(rewards(STORED_ROWS))
