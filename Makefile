@@ -21,11 +21,12 @@ test: $(VENV)/.dev $(OVERLAYS)
 	PYTHONPATH=$(VENV)/overlays/triton-oldest $(PYTEST) -m triton
 	$(PYTEST)
 
-# mypy can't follow `package-dir`, so it sees the source through a link named batchpact.
+# mypy and import-linter can't follow `package-dir`, so they see the source through a link named batchpact.
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	link=$$(mktemp -d) && trap 'rm -r "$$link"' EXIT && ln -s "$(CURDIR)" "$$link/batchpact" && cd "$$link" && \
+	PYTHONPATH=. "$(CURDIR)/$(BIN)/lint-imports" --no-logo --no-cache batchpact/pyproject.toml && \
 	MYPYPATH=. "$(CURDIR)/$(BIN)/mypy" --strict --config-file batchpact/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" \
 		$(foreach part,cli codemods contracts stubs triton_kernels,-p batchpact.$(part))
 

@@ -2,6 +2,7 @@
 
 import gc
 import importlib.util
+import sys
 
 if importlib.util.find_spec("torch") is None or importlib.util.find_spec("numpy") is None:
     raise ModuleNotFoundError(
@@ -13,6 +14,8 @@ _was_collecting = gc.isenabled()
 gc.disable()
 try:
     from . import ragged
+    from .base import errors
+    from .base.errors import ContractError, ContractWarning
     from .batch.collate import collate
     from .batch.operations import concat, fuse, pad_to_multiple, select, split, unfuse
     from .batch.signature import Signature, check_shards, describe
@@ -20,20 +23,13 @@ try:
     from .checking.schema import Schema
     from .checking.values import check
     from .containers import register
-    from .errors import ContractError, ContractWarning
-    from .markers.fill import Fill
-    from .markers.offsets import Offsets
-    from .markers.packed import Packed
-    from .markers.padded import Padded
-    from .markers.ragged import Ragged
-    from .markers.reduced import Reduced
-    from .markers.row_ids import RowIds
-    from .markers.rows import Rows
-    from .markers.shared import Shared
-    from .markers.tracks import Tracks
+    from .markers import Fill, Offsets, Packed, Padded, Ragged, Reduced, RowIds, Rows, Shared, Tracks
 finally:
     if _was_collecting:
         gc.enable()
+
+# Pickled errors may name this path.
+sys.modules[f"{__name__}.errors"] = errors
 
 __all__ = [
     "ContractError",

@@ -3,134 +3,163 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from ..errors import ContractError
-from ..markers.column import Column, Pending
-from ..markers.reduced import ReducedColumn
-from ..markers.row_ids import RowIdsColumn
+from ..base.errors import ContractError
+from ..base.plan import Output, Plan, ready
+from ..base.selections import Selection
+from ..columns.column import Column
 from .counting import count_rows
 from .node import Node
-from .plan import Plan, Selection
 
 
 def join(root: Node) -> Any:
     """One batch of all the shards' rows."""
     plan = Plan()
-    pending = _join(root, plan)
-    plan.run()
-    return pending()
+    return plan.finish(_join(root, plan))[0]
 
 
-def take(root: Node, selections: Sequence[Selection]) -> list[Any]:
-    """One batch for each selection of the one shard's rows."""
+def take(root: Node, selection: Selection) -> list[Any]:
+    """One batch for each part of a selection of the one shard's rows."""
     plan = Plan()
-    pending = [_take(root, selection, plan) for selection in selections]
-    plan.run()
-    return [result() for result in pending]
+    return plan.finish(_take(root, selection, plan))
 
 
-def _join(node: Node, plan: Plan) -> Pending:
-    present = [shard for shard, batch in enumerate(node.batches) if batch is not None]
-    with_rows = [shard for shard in present if node.rows[shard]]
-    if any(node.rows) and not with_rows and not _holds_data(node):
-        return lambda: None
-    shards = with_rows or present
+def _join(node: Node, plan: Plan) -> Output:
+    shards: Sequence[int] = range(len(node.rows))
+    if None in node.structures or not all(node.rows):
+        present = [shard for shard in shards if node.batches[shard] is not None]
+        shards = [shard for shard in present if node.rows[shard]]
+        if any(node.rows) and not shards and not any(node.live_columns()):
+            return [None]
+        shards = shards or present
     if node.own_concat is not None:
         batches = [node.batches[shard] for shard in shards]
-        return lambda: _reopened(node.own_concat(batches), node, sum(node.rows), "concat").first
-    return assemble(node, shards, sum(node.rows), lambda n: _join(n, plan), lambda column: column.join(plan))
+        return plan.later(lambda: [_reopened(node.own_concat(batches), node, sum(node.rows), "concat").first])
+    live, nested = node.live, node.nested
+    outputs = [
+        _join(nested[part.index], plan)
+        if part.index in nested
+        else live[part.index] and part.join(node, plan)
+        for part in node.recipe.parts
+    ]
+    return assemble(node, outputs, shards, [sum(node.rows)], plan)
 
 
-def _take(node: Node, selection: Selection, plan: Plan) -> Pending:
-    rows = len(selection.indices)
-    own_select = node.own_method("select")
-    if own_select is not None:
-        return lambda: _take_by_own_method(node, own_select, selection)
-    if node.holds_tracks:
-        for track in node.children.values():
-            if isinstance(track, Node) and track.rows != node.rows:
-                raise ContractError(
-                    f"has {track.rows[0]} rows and its batch {node.rows[0]}: one index cannot serve both",
-                    path=track.path,
-                    expected=node.rows[0],
-                    found=track.rows[0],
-                    fix="select or split each track by itself",
-                )
-    return assemble(node, [0], rows, lambda n: _take(n, selection, plan), lambda c: c.take(selection, plan))
+def _take(node: Node, selection: Selection, plan: Plan) -> Output:
+    if own_select := node.own_select():
+        return plan.later(lambda: _take_by_own_method(node, own_select, selection))
+    live, nested = node.live, node.nested
+    for track in nested.values() if node.recipe.holds_tracks else ():
+        if track.rows != node.rows:
+            raise ContractError(
+                f"has {track.rows[0]} rows and its batch {node.rows[0]}: one index cannot serve both",
+                "rows",
+                path=track.path,
+                expected=node.rows[0],
+                found=track.rows[0],
+                fix="select or split each track by itself",
+            )
+    outputs = [
+        _take(nested[part.index], selection, plan)
+        if part.index in nested
+        else live[part.index] and part.take(node, selection, plan)
+        for part in node.recipe.parts
+    ]
+    return assemble(node, outputs, [0], selection.sizes, plan)
 
 
-def assemble(
-    node: Node,
-    shards: list[int],
-    rows: int,
-    of_node: Callable[[Node], Pending],
-    of_column: Callable[[Column], Pending],
-) -> Pending:
-    """`shards` are those whose keys are kept even where they hold nothing."""
-    fields: dict[Hashable, Pending] = {}
-    unrowed = set()
-    for key, child in node.children.items():
-        if isinstance(child, Column) and child.live:
-            fields[key] = of_column(child)
-        elif any(key in node.opened[shard].fields for shard in shards) or _holds_data(child):
-            fields[key] = of_node(child) if isinstance(child, Node) else functools.partial(child.absent, rows)
-        role = child.place.marking.role if isinstance(child, Node) else child
-        if role is not None and not role.per_row:
-            unrowed.add(key)
-    context = node.opened[shards[0]].context
-    return lambda: node.container.rebuild(
-        {key: value() for key, value in fields.items()}, context, rows, unrowed
+def assemble(node: Node, outputs: list[Any], shards: Sequence[int], sizes: list[int], plan: Plan) -> Output:
+    """A container like the node's for each size. `outputs` has nothing for a column that no shard has.
+
+    `shards` are those whose keys are kept even where they hold nothing.
+    """
+    recipe, context, build = node.recipe, node.contexts[shards[0]], node.recipe.build
+    if not all(outputs):
+        outputs = [
+            output or [part.absent(node, rows) for rows in sizes]
+            for part, output in zip(recipe.parts, outputs, strict=True)
+        ]
+    if len(shards) < len(node.rows):
+        own = {key for shard in shards for key in recipe.container.keys(node.structures[shard])}
+        kept = [part for part in recipe.parts if part.field.key in own or _holds_data(node, part)]
+        outputs = [outputs[part.index] for part in kept]
+        keys = [part.field.key for part in kept]
+        build = recipe.container.builder(keys, recipe.unrowed.intersection(keys))
+
+    def batches() -> list[Any]:
+        leaves = (
+            zip(*(map(ready, outputs) if plan.waits else outputs), strict=False)
+            if outputs
+            else [()] * len(sizes)
+        )
+        return list(map(build, leaves, [context] * len(sizes), sizes))
+
+    return batches if plan.waits else batches()
+
+
+def _holds_data(node: Node, part: Column) -> bool:
+    return (
+        any(node.nested[part.index].live_columns())
+        if part.index in node.nested
+        else bool(node.live[part.index])
     )
 
 
-def _holds_data(child: Node | Column) -> bool:
-    return isinstance(child, Node) and any(column.live for column in child.columns())
+def rebuilt(
+    node: Node, rows: int, source: Callable[[Node, Column | None], Output | None], plan: Plan
+) -> Output:
+    """One batch like the node's. `source` gives each column, and may give a whole node, for None."""
+    if whole := source(node, None):
+        return whole
+    outputs = [
+        rebuilt(node.nested[part.index], rows, source, plan)
+        if part.index in node.nested
+        else node.live[part.index] and source(node, part)
+        for part in node.recipe.parts
+    ]
+    return assemble(node, outputs, [0], [rows], plan)
 
 
-def _take_by_own_method(node: Node, select: Callable[..., Any], selection: Selection) -> Any:
+def _take_by_own_method(node: Node, select: Callable[..., Any], selection: Selection) -> list[Any]:
     """The class's own selection, with the fresh ids and the shares of totals that it knows nothing of."""
-    rows = len(selection.indices)
-    result = _reopened(select(node.first, torch.from_numpy(selection.indices)), node, rows, "select")
-    ours = {
-        column.path: column
-        for column in node.columns()
-        if column.live
-        and column.rows == node.rows
-        and (
-            selection.repeats
-            if isinstance(column, RowIdsColumn)
-            else isinstance(column, ReducedColumn) and not selection.keeps_totals
-        )
-    }
-    plan = Plan()
-
-    def of_column(column: Column) -> Pending:
-        return ours[column.path].take(selection, plan) if column.path in ours else lambda: column.values[0]
-
-    return _rebuilt(result, of_column)() if ours else result.first
+    results, plan = [], Plan()
+    columns = [(at, column) for at, column in node.live_columns() if at.rows == node.rows]
+    taken = functools.cache(lambda at, column: plan.finish(column.take(at, selection, plan)))
+    for part, indices in enumerate(selection.positions()):
+        result = _reopened(select(node.first, torch.from_numpy(indices)), node, len(indices), "select")
+        ours = {
+            column.path: taken(at, column)[part] for at, column in columns if column.amends(selection, part)
+        }
+        source = functools.partial(_amended, ours)
+        results += plan.finish(rebuilt(result, len(indices), source, plan)) if ours else [result.first]
+    return results
 
 
-def _rebuilt(node: Node, of_column: Callable[[Column], Pending]) -> Pending:
-    return assemble(node, [0], node.rows[0], functools.partial(_rebuilt, of_column=of_column), of_column)
+def _amended(ours: dict[str, Any], at: Node, column: Column | None) -> Output | None:
+    return [ours.get(column.path, at.values[column.index][0])] if column else None
 
 
 def _reopened(result: Any, node: Node, rows: int, method: str) -> Node:
     """What a class's own method returned, held to the type that went in and to the row count."""
-    name = f"{type(node.first).__name__}.{method}"
+    name, place = f"{type(node.first).__name__}.{method}", node.recipe.place
     if not isinstance(result, type(node.first)):
-        raise ContractError(f"{name} returned a {type(result).__name__}", path=node.path)
-    reopened = Node([result], node.container, node.rules, node.place)
+        raise ContractError(f"{name} returned a {type(result).__name__}", "container", path=node.path)
+    reopened = Node([result], node.rules, place if place.depth else None)
     try:
         count_rows(reopened)
     except ContractError as error:
         error.problem, error.shard = f"{error.problem} (in the result of {name})", None
         raise
-    has_tracks = any(inner.holds_tracks for inner in reopened.nodes())
-    if reopened.rows[0] != rows and any(c.per_row and c.live for c in node.columns()) and not has_tracks:
+    has_tracks = any(inner.recipe.holds_tracks for inner in reopened.nodes())
+    if (
+        reopened.rows[0] != rows
+        and any(column.per_row for _, column in node.live_columns())
+        and not has_tracks
+    ):
         problem = f"{name} returned {reopened.rows[0]} rows"
-        raise ContractError(problem, path=node.path, expected=rows, found=reopened.rows[0])
+        raise ContractError(problem, "rows", path=node.path, expected=rows, found=reopened.rows[0])
     return reopened

@@ -4,29 +4,27 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..base.caches import weakly
+from ..base.eager import eager
+from ..base.errors import ContractError, faults_of
+from ..columns.column import absence_error
+from ..columns.filling import fill_cells
 from ..containers import add_container
-from ..containers.container import Container, Fields, Opened
-from ..containers.patches import patch_markers
-from ..eager import eager
-from ..errors import ContractError
+from ..containers.container import Flat
+from ..containers.mappings import MappingContainer
 from ..hints.records import Declared, fields_of
 from ..hints.shapes import ArraySpec
-from ..markers.column import absence_error
-from ..markers.offsets import Offsets
-from ..markers.packed import Packed
-from ..markers.padded import Padded
-from ..markers.ragged import Ragged
-from ..markers.rows import Rows
+from ..markers import Offsets, Packed, Padded, Ragged, Rows
 from ..values import MAX_DEPTH, join_path, leading_size, show
-from .assemble import join
-from .rules import UNMARKED, FieldMarkers, Marking, Rules
-from .tree import as_shard_list, parse
+from .recipe import Place, layout_of, resolve_markings
+from .rules import FieldMarkers, Marking, Paths, Rules
+from .tree import as_shard_list, parse_and_join
 
 _MISSING: Any = object()
 _ARRAYS = (torch.Tensor, np.ndarray)
@@ -38,16 +36,20 @@ def collate(
 ) -> dict[Any, Any]:
     """One batch from per-row dicts. Arrays are stacked, mappings recurse, and other values become lists.
 
-    An error's `shard` is the index of the row at fault.
+    An error's `shard` and `row` are the index of the row at fault.
     """
     rules, rows = Rules(schema, fields), as_shard_list(rows)
-    for index, row in enumerate(rows):
-        if not isinstance(row, Mapping):
-            raise ContractError(
-                f"row {index} is not a mapping", shard=index, expected="a dict", found=show(row)
-            )
-    lifted = [_OneRow(row) for row in _Lifter(rules).mappings(rows, "", schema, UNMARKED, 0)]
-    batch: dict[Any, Any] = join(parse(lifted, rules))
+    try:
+        for index, row in enumerate(rows):
+            if type(row) is not dict and not isinstance(row, Mapping):
+                problem = f"row {index} is not a mapping"
+                raise ContractError(problem, "container", shard=index, expected="a dict", found=show(row))
+        lifted = _lift_rows(rows, rules.paths, Place(schema=rules.paths.schema), _OneRow)
+        batch: dict[Any, Any] = parse_and_join(lifted, rules)
+    except ContractError as error:
+        for fault in faults_of(error):
+            fault.row = fault.shard
+        raise
     return batch
 
 
@@ -55,101 +57,84 @@ class _OneRow(dict[Any, Any]):
     """A batch that has one row even if all its values are None."""
 
 
-class _OneRowContainer(Container):
+class _OneRowContainer(MappingContainer):
     def accepts(self, cls: type) -> bool:
         return cls is _OneRow
 
-    def open(self, batch: _OneRow) -> Opened:
-        return Opened(batch, None, 1, patch_markers(batch))
-
-    def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Fields:
-        return fields
+    def flatten(self, batch: _OneRow) -> Flat:
+        return (tuple(batch), False), tuple(batch.values()), 1, {}
 
 
-add_container(_OneRowContainer())
+add_container(_ONE_ROW := _OneRowContainer())
 
 
-class _Lifter:
-    def __init__(self, rules: Rules) -> None:
-        self.rules = rules
+def _lift_rows(rows: Sequence[Any], paths: Paths, place: Place, cls: type = dict) -> list[Any]:
+    if place.depth > MAX_DEPTH:
+        raise ContractError(
+            f"is a cycle, or nests more than {MAX_DEPTH} levels deep", "container", path=place.path
+        )
+    schema = place.schema()
+    declared, keys = fields_of(schema) if schema else {}, _ordered_keys(rows)
+    # A field that is declared with a fill is there even if no row of this batch has it.
+    named = [path.rpartition(".") for path in paths.markings if path not in paths.globs]
+    unseen = [name for name, field in declared.items() if not field.resolved.is_lost]
+    unseen += [name for parent, _, name in named if parent == place.path]
+    layout = layout_of(_ONE_ROW, dict, [(((*keys, *unseen), False), 0, False)])
+    markings = resolve_markings(layout, declared, paths, place, _ONE_ROW, getattr(schema, "__name__", ""))
+    filled = sorted((key for key, marking in markings.items() if marking.fill), key=str)
+    columns = {
+        key: _lift_cells(
+            [row.get(key, _MISSING) for row in rows], key, markings[key], declared.get(key), paths, place
+        )
+        for key in [key for key in keys if not markings[key].fill] + filled
+    }
+    for key in list(columns):
+        if isinstance(role := markings[key].role, Packed):
+            _add_cuts(columns, key, role, markings, declared)
+    cells = zip(*columns.values(), strict=True) if columns else [()] * len(rows)
+    return list(map(cls, map(zip, itertools.repeat(columns), cells)))
 
-    def mappings(
-        self, rows: Sequence[Any], path: str, schema: type | None, inherited: Marking, depth: int
-    ) -> list[dict[Any, Any]]:
-        if depth > MAX_DEPTH:
-            raise ContractError(f"is a cycle, or nests more than {MAX_DEPTH} levels deep", path=path)
-        declared = fields_of(schema) if schema else {}
-        keys = _ordered_keys(rows)
-        # A field that is declared with a fill is there even if no row of this batch has it.
-        named = [known.rpartition(".") for known in self.rules.markings if known not in self.rules.globs]
-        unseen = [
-            key
-            for key in (*declared, *(name for parent, _, name in named if parent == path))
-            if key not in keys
-        ]
-        markings = {
-            key: self._marking(join_path(path, key), declared.get(key), inherited) for key in keys + unseen
-        }
-        for key, marker in patch_markers(markings).items():
-            if key in markings:
-                markings[key] = markings[key].over(Marking(marker))
-        if filled := [key for key, marking in markings.items() if marking.fill]:
-            keys = [key for key in keys if key not in filled] + sorted(filled, key=str)
-        columns = {
-            key: self._column(
-                [row.get(key, _MISSING) for row in rows],
-                join_path(path, key),
-                markings[key],
-                declared.get(key),
-                depth,
-            )
-            for key in keys
-        }
-        for key in keys:
-            if isinstance(role := markings[key].role, Packed):
-                _add_cuts(columns, key, role, markings, declared)
-        return [{key: column[index] for key, column in columns.items()} for index in range(len(rows))]
 
-    def _marking(self, path: str, declared: Declared | None, inherited: Marking) -> Marking:
-        own = Marking.of(declared.markers, path) if declared else UNMARKED
-        return self.rules.marking(path, path).over(own).over(inherited)
-
-    def _column(
-        self, cells: list[Any], path: str, marking: Marking, declared: Declared | None, depth: int
-    ) -> list[Any]:
-        """Each row's value as a field of one row."""
-        role, fill = marking
-        present = [cell for cell in cells if cell is not None and cell is not _MISSING]
-        is_plain = role is None or type(role) is Rows
-        is_list = is_plain and bool((declared and declared.is_list) or (fill and fill.value is None))
-        is_named_inside = bool(present) and self.rules.reach_inside(present[0], path, path)
-        opens = role is None or (not is_plain and role.reaches_into_mappings()) or is_named_inside
-        if opens and not is_list and present and all(isinstance(cell, Mapping) for cell in present):
+def _lift_cells(
+    cells: list[Any], key: Any, marking: Marking, declared: Declared | None, paths: Paths, place: Place
+) -> list[Any]:
+    """Each row's value as a field of one row."""
+    path, (role, fill) = join_path(place.path, key), marking
+    if role is None and type(place.marking.role) is Rows:
+        role = place.marking.role  # it keeps mappings as cells, however deep they sit
+    present = [cell for cell in cells if cell is not None and cell is not _MISSING]
+    is_plain = role is None or type(role) is Rows
+    is_list = is_plain and bool((declared and declared.is_list) or (fill and fill.value is None))
+    if not is_list and present and all(isinstance(cell, Mapping) for cell in present):
+        is_named_inside = paths.name_inside(path, path) or paths.match_inside(present[0], path, path)
+        if role is None or (not is_plain and role.reaches_into_mappings()) or is_named_inside:
             if not (fill or (role and not role.per_row)):
                 _require_present(cells, path, (None, _MISSING))
-            rows = [cell if isinstance(cell, Mapping) else {} for cell in cells]
-            return self.mappings(rows, path, declared.record if declared else None, marking, depth + 1)
-        if role is not None and not role.per_row:
-            return [None if cell is _MISSING else cell for cell in cells]
-        spec = declared.spec if declared else None
-        is_declared_array = spec is not None or isinstance(role, (Packed, Padded, Ragged))
-        if is_list or not (is_declared_array or any(isinstance(cell, _ARRAYS) for cell in present)):
-            if fill is None:
-                _require_present(cells, path, (_MISSING,))
-            return [
-                fill.cells(1) if fill and (cell is None or cell is _MISSING) else [cell] for cell in cells
-            ]
-        if is_declared_array:
-            cells = _as_arrays(cells, spec, path)
-        return [_lifted(cell, is_packed=isinstance(role, Packed)) for cell in cells]
+            schema = weakly(declared.record if declared else None)
+            inside = Place(path, path, place.depth + 1, Marking(role, fill), schema)
+            return _lift_rows([cell if isinstance(cell, Mapping) else {} for cell in cells], paths, inside)
+    if role is not None and not role.per_row:
+        return [None if cell is _MISSING else cell for cell in cells]
+    spec = declared.spec if declared else None
+    is_declared_array = spec is not None or isinstance(role, (Packed, Padded, Ragged))
+    if is_list or not (is_declared_array or any(isinstance(cell, _ARRAYS) for cell in present)):
+        if fill is None and len(present) < len(cells):
+            _require_present(cells, path, (_MISSING,))
+        return [
+            fill_cells(fill, 1) if fill and (cell is None or cell is _MISSING) else [cell] for cell in cells
+        ]
+    if is_declared_array and set(map(type, present)) != {torch.Tensor}:
+        cells = _as_arrays(cells, spec, path)
+    is_packed = isinstance(role, Packed)
+    return [_lifted(cell, is_packed) for cell in cells]
 
 
-def _lifted(cell: Any, *, is_packed: bool) -> Any:
-    if cell is None or cell is _MISSING:
-        return None
-    if not isinstance(cell, _ARRAYS):
-        return [cell]  # beside arrays, which the join reports
-    return cell if is_packed else cell[None]
+def _lifted(cell: Any, is_packed: bool) -> Any:
+    if isinstance(cell, _ARRAYS):
+        return cell if is_packed else cell[None]
+    return (
+        None if cell is None or cell is _MISSING else [cell]
+    )  # a list beside arrays, which the join reports
 
 
 def _as_arrays(cells: list[Any], spec: ArraySpec | None, path: str) -> list[Any]:
@@ -161,7 +146,7 @@ def _as_arrays(cells: list[Any], spec: ArraySpec | None, path: str) -> list[Any]
                 tensors[index] = torch.as_tensor(cell)
             except (TypeError, ValueError, RuntimeError) as cause:
                 raise ContractError(
-                    f"is no array: {cause}", path=path, shard=index, found=show(cell)
+                    f"is no array: {cause}", "type", path=path, shard=index, found=show(cell)
                 ) from cause
     dtypes = [tensor.dtype for tensor in tensors.values() if tensor.numel()]
     dtypes = dtypes or [cell.dtype for cell in cells if isinstance(cell, torch.Tensor)][:1] or [torch.int64]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..errors import ContractError
-from ..markers.column import Column
-from ..markers.offsets import OffsetsColumn
+from ..base.errors import ContractError
+from ..columns.column import Column
+from ..columns.offsets import OffsetsColumn
 from ..values import show
 from .node import Node
 
@@ -25,56 +25,44 @@ class _Claim(NamedTuple):
 
 def count_rows(root: Node) -> None:
     """Settle the rows of `root` and everything below it. Tracks are counted each by itself."""
-    nodes = list(_same_rows(root))
-    columns = [child for node in nodes for child in node.children.values() if isinstance(child, Column)]
-    tracks = [track for node in nodes if node.holds_tracks for track in _tracks(node)]
-    for track in tracks:
-        count_rows(track)
-    claims = [
-        _Claim(column, column.counts(), int(column.sets_row_count)) for column in columns if column.per_row
-    ]
+    nodes, tracks = [root], []
     for node in nodes:
-        counts = [opened.rows for opened in node.opened]
+        if node.recipe.holds_tracks:
+            tracks += _counted_tracks(node)
+        else:
+            nodes += node.nested.values()
+    counts = [column.counts(node) for node in nodes for column in node.recipe.counted]
+    counts += [list(node.claimed_rows) for node in nodes if any(node.claimed_rows) or 0 in node.claimed_rows]
+    is_plain = bool(counts) and counts.count(rows := counts[0]) == len(counts) and all(rows)
+    if not is_plain:
+        columns = [column for node in nodes for column in node.recipe.counted]
+        claims = [_Claim(c, each, int(c.sets_row_count)) for c, each in zip(columns, counts, strict=False)]
+        claims.append(_Claim(root, root.claimed_rows, 2))
         # A nested container with nothing in it counts as absent.
-        claims.append(
-            _Claim(node, counts, 2) if node is root else _Claim(node, [n or None for n in counts], 0)
-        )
-    known = [claim.counts for claim in claims if None not in claim.counts]
-    if known and all(
-        claim.counts == known[0] or not any(n is not None for n in claim.counts) for claim in claims
-    ):
-        rows = [count or 0 for count in known[0]]
-    else:
+        claims += [_Claim(node, [count or None for count in node.claimed_rows], 0) for node in nodes[1:]]
         rows = [_agreed_count(claims, shard, tracks) for shard in range(len(root.batches))]
     for node in nodes:
-        node.rows = rows
-    for column in columns:
-        column.settle(rows)
+        node.rows, node.live = rows, [range(len(rows))] * len(node.values)
+        for column in node.recipe.with_gaps if is_plain else node.recipe.columns:
+            node.live[column.index] = column.settle(node)
 
 
-def _same_rows(node: Node) -> Iterator[Node]:
-    yield node
-    if not node.holds_tracks:
-        for child in node.children.values():
-            if isinstance(child, Node):
-                yield from _same_rows(child)
-
-
-def _tracks(node: Node) -> Iterator[Node]:
-    for child in node.children.values():
-        if isinstance(child, Node):
-            yield child
-        elif present := [shard for shard, value in enumerate(child.values) if value is not None]:
-            raise child.error("a track must be a batch", present[0], found=show(child.values[present[0]]))
+def _counted_tracks(node: Node) -> list[Node]:
+    for column in node.recipe.columns:
+        for shard in column.present(node):
+            found = show(node.values[column.index][shard])
+            raise column.error("a track must be a batch", "container", shard, found=found)
+    for track in node.nested.values():
+        count_rows(track)
+    return list(node.nested.values())
 
 
 def _agreed_count(claims: list[_Claim], shard: int, tracks: list[Node]) -> int:
     votes = [(claim, count) for claim in claims if (count := claim.counts[shard]) is not None]
-    if not votes:
-        return max((track.rows[shard] for track in tracks), default=0)
+    distinct = {count for _, count in votes}
+    if len(distinct) < 2:
+        return max(distinct or (track.rows[shard] for track in tracks), default=0)
     tally = collections.Counter(count for _, count in votes)
-    if len(tally) == 1:
-        return votes[0][1]
 
     def credibility(vote: tuple[_Claim, int]) -> tuple[int, int, bool]:
         claim, count = vote
@@ -97,4 +85,6 @@ def _agreed_count(claims: list[_Claim], shard: int, tracks: list[Node]) -> int:
     else:
         fix = "if it is not per-row, mark it Shared(), or Packed(...) if its rows lie end to end"
     problem = f"has {count} rows, but {reason}"
-    raise ContractError(problem, path=odd.source.path, shard=shard, expected=rows, found=count, fix=fix)
+    raise ContractError(
+        problem, "rows", path=odd.source.path, shard=shard, expected=rows, found=count, fix=fix
+    )

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import TypeVar
 
 import numpy as np
 import torch
 
+from ..base.eager import eager
+from ..base.errors import ContractError
+from ..base.rows import Indices, Parts, part_sizes, row_indices, whole_number
+from ..base.selections import Picks, Ranges, Selection
 from ..containers.tuples import Unfused
-from ..eager import eager
-from ..errors import ContractError
-from ..rows import Indices, Parts, part_sizes, row_indices, whole_number
 from ..values import show
-from .assemble import join, take
+from .assemble import take
 from .node import Node, is_bare
-from .plain import concat_plain
-from .plan import Selection
 from .rules import FieldMarkers, Rules
-from .tree import as_shard_list, parse, parse_one
+from .tree import as_shard_list, parse_and_join, parse_one
 
 Batch = TypeVar("Batch")
 
@@ -28,18 +27,24 @@ def concat(
     shards: Iterable[Batch], *, schema: type | None = None, fields: FieldMarkers | None = None
 ) -> Batch:
     """Join shards row-wise, after checking that they agree."""
-    shards = as_shard_list(shards)
-    merged: Batch | None = concat_plain(shards) if schema is None and fields is None else None
-    return _concat(shards, Rules(schema, fields)) if merged is None else merged
+    return _concat(as_shard_list(shards), Rules(schema, fields))
 
 
 @eager
 def split(
-    batch: Batch, parts: Parts, *, schema: type | None = None, fields: FieldMarkers | None = None
+    batch: Batch,
+    parts: Parts,
+    *,
+    copy: bool = True,
+    schema: type | None = None,
+    fields: FieldMarkers | None = None,
 ) -> list[Batch]:
-    """Cut a batch into `parts`: a count (sizes then differ by at most 1), or a list of sizes."""
-    one = _One(batch, Rules(schema, fields))
-    return one.cut(part_sizes(parts, one.rows))
+    """Cut a batch into `parts`: a count (sizes then differ by at most 1), or a list of sizes.
+
+    With `copy=False`, the parts' tensors and arrays are views of the batch's.
+    """
+    root = parse_one(batch, Rules(schema, fields))
+    return _take(batch, root, Ranges(part_sizes(parts, root.rows[0]), copy=copy))
 
 
 @eager
@@ -47,10 +52,11 @@ def select(
     batch: Batch, indices: Indices, *, schema: type | None = None, fields: FieldMarkers | None = None
 ) -> Batch:
     """The rows at `indices`, a slice or a bool mask. A repeated row gets a fresh id."""
-    one = _One(batch, Rules(schema, fields))
-    is_range = isinstance(indices, slice) and indices.step in (None, 1)
-    result: Batch = one.take([Selection(row_indices(indices, one.rows), is_range)])[0]
-    return result
+    root = parse_one(batch, Rules(schema, fields))
+    chosen = row_indices(indices, root.rows[0])
+    if isinstance(indices, slice) and indices.step in (None, 1):
+        return _take(batch, root, Ranges([len(chosen)], int(chosen[:1].sum())))[0]
+    return _take(batch, root, Picks(chosen, root.rows[0]))[0]
 
 
 @eager
@@ -59,10 +65,11 @@ def pad_to_multiple(
 ) -> tuple[Batch, torch.Tensor]:
     """Repeat the first rows, under fresh ids, up to a multiple of `n`. Also returns which are real."""
     n = _positive("n", n)
-    one = _One(batch, Rules(schema, fields))
-    positions = np.arange(one.rows + -one.rows % n)
-    selection = Selection(positions % max(one.rows, 1), is_range=len(positions) == one.rows)
-    return one.take([selection])[0], torch.from_numpy(positions < one.rows)
+    root = parse_one(batch, Rules(schema, fields))
+    rows = root.rows[0]
+    positions = np.arange(rows + -rows % n)
+    selection = Picks(positions % rows, rows) if rows % n else Ranges([rows])
+    return _take(batch, root, selection)[0], torch.from_numpy(positions < rows)
 
 
 @eager
@@ -71,13 +78,13 @@ def unfuse(
 ) -> tuple[Batch, ...]:
     """Turn `[cond; uncond]` into `(cond, uncond)`, a tuple whose items move together in a batch."""
     copies = _positive("copies", copies)
-    one = _One(batch, Rules(schema, fields, ids_may_repeat=True))
-    if one.rows % copies:
-        problem = f"{one.rows} rows are not {copies} copies of a batch"
-        raise ContractError(problem, expected=f"a multiple of {copies}", found=one.rows)
-    parts = one.cut([one.rows // copies] * copies)
+    root = parse_one(batch, Rules(schema, fields, ids_may_repeat=True))
+    if (rows := root.rows[0]) % copies:
+        problem = f"{rows} rows are not {copies} copies of a batch"
+        raise ContractError(problem, "rows", expected=f"a multiple of {copies}", found=rows)
+    parts = _take(batch, root, Ranges([rows // copies] * copies))
     for part in parts:
-        _One(part, Rules(schema, fields))  # ids may repeat between the copies, but not inside one
+        parse_one(part, Rules(schema, fields))  # ids may repeat between the copies, but not inside one
     return Unfused(parts)
 
 
@@ -85,38 +92,23 @@ def unfuse(
 def fuse(parts: Iterable[Batch], *, schema: type | None = None, fields: FieldMarkers | None = None) -> Batch:
     """Undo `unfuse`: join parts that have the same number of rows."""
     parts = as_shard_list(parts)
-    rows = [_One(part, Rules(schema, fields), shard).rows for shard, part in enumerate(parts)]
+    rows = [parse_one(part, Rules(schema, fields), shard).rows[0] for shard, part in enumerate(parts)]
     for shard, count in enumerate(rows):
         if count != rows[0]:
             problem = f"part {shard} has {count} rows, but part 0 has {rows[0]}"
-            raise ContractError(problem, shard=shard, expected=rows[0], found=count)
-    fused: Batch = _concat(parts, Rules(schema, fields, ids_may_repeat=True))
-    return fused
+            raise ContractError(problem, "rows", shard=shard, expected=rows[0], found=count)
+    return _concat(parts, Rules(schema, fields, ids_may_repeat=True))
 
 
-def _concat(shards: Sequence[Batch], rules: Rules) -> Batch:
-    result = join(parse(shards, rules))
+def _concat(shards: list[Batch], rules: Rules) -> Batch:
+    result = parse_and_join(shards, rules)
     merged: Batch = result[""] if is_bare(shards[0]) else result
     return merged
 
 
-class _One:
-    """A single checked batch to take rows from."""
-
-    def __init__(self, batch: Any, rules: Rules, shard: int | None = None) -> None:
-        self.is_bare = is_bare(batch)
-        self.root: Node = parse_one(batch, rules, shard)
-        self.rows = self.root.rows[0]
-
-    def take(self, selections: Sequence[Selection]) -> list[Any]:
-        results = take(self.root, selections)
-        return [result[""] for result in results] if self.is_bare else results
-
-    def cut(self, sizes: Sequence[int]) -> list[Any]:
-        ranges = np.split(np.arange(self.rows), np.cumsum(sizes[:-1], dtype=np.int64))
-        return self.take(
-            [Selection(rows, True, keeps_totals=index == 0) for index, rows in enumerate(ranges)]
-        )
+def _take(batch: Batch, root: Node, selection: Selection) -> list[Batch]:
+    parts = take(root, selection)
+    return parts if root.first is batch else [part[""] for part in parts]
 
 
 def _positive(name: str, value: int) -> int:
@@ -126,5 +118,5 @@ def _positive(name: str, value: int) -> int:
     except TypeError:
         pass
     raise ContractError(
-        f"{name} must be a whole number of 1 or more", expected="1 or more", found=show(value)
+        f"{name} must be a whole number of 1 or more", "argument", expected="1 or more", found=show(value)
     )

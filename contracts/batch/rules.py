@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..base.caches import BoundedCache, weakly
+from ..base.errors import ContractError
 from ..containers import container_for
-from ..errors import ContractError
 from ..hints.records import fields_of, markers_among
-from ..markers.fill import Fill
-from ..markers.marker import Marker
-from ..markers.rows import Rows
+from ..markers import Fill, Marker, Rows
 from ..values import MAX_DEPTH, join_path, show
+
+CACHE = BoundedCache()
+"""Parsed declarations, and the recipes compiled under them."""
 
 FieldMarkers = Mapping[str, Marker | Sequence[Marker]]
 
@@ -33,7 +34,8 @@ class Marking(NamedTuple):
             # Beside another per-row marker, Rows only names the count.
             roles = [role for role in roles if type(role) is not Rows] or roles[:1]
         if len(set(roles)) > 1 or len(set(fills)) > 1 or (fills and roles and not roles[0].per_row):
-            raise ContractError(f"the markers {', '.join(map(repr, markers))} exclude each other", path=path)
+            problem = f"the markers {', '.join(map(repr, markers))} exclude each other"
+            raise ContractError(problem, "declaration", path=path)
         return cls(roles[0] if roles else None, fills[0] if fills else None)
 
     def over(self, weaker: Marking) -> Marking:
@@ -43,6 +45,60 @@ class Marking(NamedTuple):
 
 
 UNMARKED = Marking()
+
+
+class Paths:
+    """`fields`, parsed. With the schema, it is one third of a recipe's key."""
+
+    def __init__(self, schema: Callable[[], type | None], markings: dict[str, Marking]) -> None:
+        self.schema = schema
+        self.markings = markings
+        # Stands for this object in its own cache, where itself would make a cycle.
+        self.token = object()
+        # The most specific pattern comes first.
+        globs = sorted((path for path in markings if "*" in path or "?" in path), key=len, reverse=True)
+        # Not fnmatch, to which the brackets of `parts[0]` would be a set of characters.
+        self.globs = {g: re.compile(re.escape(g).replace(r"\*", ".*").replace(r"\?", ".")) for g in globs}
+        self._parents = {path[:end] for path in markings for end, char in enumerate(path) if char == "."}
+        # Recipes hold their markers, so with such a marker they must die with this object.
+        holds_data = any(marker and marker.may_hold_data() for pair in markings.values() for marker in pair)
+        self.recipes = BoundedCache() if holds_data else CACHE
+
+    def _matching(self, path: str, short_path: str) -> list[str]:
+        return [
+            glob for glob, regex in self.globs.items() if regex.fullmatch(path) or regex.fullmatch(short_path)
+        ]
+
+    def marking(self, path: str, short_path: str) -> Marking:
+        found = self.markings.get(path) or self.markings.get(short_path) or UNMARKED
+        for glob in self._matching(path, short_path):
+            found = found.over(self.markings[glob])
+        return found
+
+    def name_inside(self, path: str, short_path: str) -> bool:
+        """Whether a path or glob starts with this one and a dot."""
+        return path in self._parents or short_path in self._parents
+
+    def may_match_inside(self, *paths: str) -> bool:
+        stems = [re.split(r"[*?]", glob)[0] for glob in self.globs]
+        return any(stem.startswith(path) or path.startswith(stem) for stem in stems for path in paths)
+
+    def match_inside(self, value: Any, path: str, short_path: str, depth: int = 0) -> bool:
+        """Whether a glob matches a part of this value and not, as "*" does, the whole of it."""
+        container = container_for(type(value)) if self.globs and depth < MAX_DEPTH else None
+        if container is None or container.is_positional:
+            return False
+        whole = set(self._matching(path, short_path))
+        for key, item in container.fields(value).items():
+            paths = join_path(path, key), join_path(short_path, key)
+            if not whole.issuperset(self._matching(*paths)) or (
+                item is not value and (self.name_inside(*paths) or self.match_inside(item, *paths, depth + 1))
+            ):
+                return True
+        return False
+
+
+_NO_PATHS = Paths(weakly(None), {})
 
 
 class Rules:
@@ -56,54 +112,49 @@ class Rules:
         ids_may_repeat: bool = False,
         dense_may_be_ragged: bool = True,
     ) -> None:
-        if schema is not None and not (isinstance(schema, type) and fields_of(schema)):
-            raise TypeError(
-                f"schema must be a class with annotated fields, such as a TypedDict, not {show(schema)}"
-            )
-        if fields is not None and not isinstance(fields, Mapping):
-            raise TypeError(f"fields must map paths to markers, not be {show(fields)}")
         self.schema = schema
+        self.paths = _NO_PATHS if schema is None and fields is None else _parsed(schema, fields)
         self.ids_may_repeat = ids_may_repeat
         self.dense_may_be_ragged = dense_may_be_ragged
-        self.markings = {path: _marking(path, markers) for path, markers in fields.items()} if fields else {}
-        # The most specific pattern comes first.
-        self.globs = sorted(
-            (path for path in self.markings if "*" in path or "?" in path), key=len, reverse=True
-        )
 
-    def marking(self, path: str, short_path: str) -> Marking:
-        found = self.markings.get(path) or self.markings.get(short_path) or UNMARKED
-        for glob in self.globs:
-            if _matches(glob, path, short_path):
-                found = found.over(self.markings[glob])
-        return found
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**vars(self), "markings": self.paths.markings}
+        del state["paths"]
+        return state
 
-    def reach_inside(self, value: Any, path: str, short_path: str, depth: int = 0) -> bool:
-        """Whether `fields` names something inside this value."""
-        if any(known.startswith((f"{path}.", f"{short_path}.")) for known in self.markings):
-            return True
-        container = container_for(type(value)) if self.globs and depth < MAX_DEPTH else None
-        if container is None or container.is_positional:
-            return False
-        for key, item in container.open(value).fields.items():
-            paths = join_path(path, key), join_path(short_path, key)
-            # A glob that matches the value itself, such as "*", says nothing more about its parts.
-            if any(_matches(glob, *paths) and not _matches(glob, path, short_path) for glob in self.globs):
-                return True
-            if item is not value and self.reach_inside(item, *paths, depth + 1):
-                return True
-        return False
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: state[name] for name in ("schema", "ids_may_repeat", "dense_may_be_ragged")})
+        self.paths = Paths(weakly(self.schema), state["markings"])
 
     def summary(self) -> frozenset[str]:
         """What was declared, in a form that is the same in every process."""
-        named = {
-            f"{path}: {type(m).__name__}" for path, marking in self.markings.items() for m in marking if m
-        }
+        markings = self.paths.markings.items()
+        named = {f"{path}: {type(marker).__name__}" for path, pair in markings for marker in pair if marker}
         return frozenset(named | ({f"schema {self.schema.__name__}"} if self.schema else set()))
 
 
-def _matches(glob: str, path: str, short_path: str) -> bool:
-    return bool(_pattern(glob).fullmatch(path) or _pattern(glob).fullmatch(short_path))
+def _parsed(schema: Any, fields: Any) -> Paths:
+    if schema is not None and not (isinstance(schema, type) and fields_of(schema)):
+        raise TypeError(
+            f"schema must be a class with annotated fields, such as a TypedDict, not {show(schema)}"
+        )
+    if not (fields is None or type(fields) is dict or isinstance(fields, Mapping)):
+        raise TypeError(f"fields must map paths to markers, not be {show(fields)}")
+    fields, reference = fields or {}, weakly(schema)
+    key = (
+        reference,
+        tuple(fields),
+        *[tuple(given) if type(given) is list else given for given in fields.values()],
+    )
+    try:
+        paths: Paths | None = CACHE.get(key)
+    except TypeError:  # what cannot be hashed is no marker, as parsing will say
+        paths = None
+    if paths is None:
+        paths = Paths(reference, {path: _marking(path, markers) for path, markers in fields.items()})
+        if paths.recipes is CACHE:
+            CACHE.put(key, paths, len(fields))
+    return paths
 
 
 def _marking(path: object, given: object) -> Marking:
@@ -113,9 +164,3 @@ def _marking(path: object, given: object) -> Marking:
             f"fields must map paths to markers, as in {{'sigmas': Shared()}}, not {path!r} to {show(given)}"
         )
     return Marking.of(markers_among(items), path)
-
-
-@functools.lru_cache(maxsize=1024)
-def _pattern(glob: str) -> re.Pattern[str]:
-    # Not fnmatch, to which the brackets of `parts[0]` would be a set of characters.
-    return re.compile(re.escape(glob).replace(r"\*", ".*").replace(r"\?", "."))

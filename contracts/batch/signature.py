@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Iterable
-from typing import Any, NoReturn
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
 
 import torch
 
+from ..base.eager import eager
+from ..base.errors import ContractError
+from ..base.modes import report_to_caller
+from ..columns.outlined import Outlined, holds_no_rows
+from ..columns.traits import Outline
 from ..containers import add_container
-from ..containers.container import Container, Opened
-from ..digests import digest
-from ..eager import eager
-from ..errors import ContractError
-from ..markers.column import Column, Field
-from ..markers.marker import Marker
-from ..markers.row_ids import RowIds
-from ..markers.rows import Rows
-from ..markers.tracks import Tracks
-from ..markers.traits import Outline, Traits, compare_traits
-from ..modes import report_to_caller
+from ..containers.container import Container, Flat
+from ..markers import Marker, RowIds, Rows, Tracks
+from ..values.digests import digest
 from .node import Node
 from .rules import FieldMarkers, Rules
 from .tree import as_shard_list, parse, parse_one
@@ -69,7 +66,9 @@ def require_joinable(shards: Iterable[Any], rules: Rules) -> None:
         for shard, batch in enumerate(shards):
             if isinstance(batch, Signature) and (missed := rules.summary() - batch._declared):
                 problem = f"this Signature was made without {', '.join(sorted(missed))}"
-                raise ContractError(problem, shard=shard, fix="give describe the same schema and fields")
+                raise ContractError(
+                    problem, "argument", shard=shard, fix="give describe the same schema and fields"
+                )
         shards = [
             batch if isinstance(batch, Signature) else signature_of(parse_one(batch, rules, shard))
             for shard, batch in enumerate(shards)
@@ -81,15 +80,14 @@ def require_joinable(shards: Iterable[Any], rules: Rules) -> None:
 def signature_of(node: Node) -> Signature:
     fields: dict[Hashable, Any] = {}
     markers: dict[Hashable, Marker] = {}
-    for key, child in node.children.items():
-        if isinstance(child, Node):
-            fields[key], markers[key] = signature_of(child), Tracks() if child.holds_tracks else Rows()
-        elif child.live:
-            value, marker = child.describe()
-            fields[key], markers[key] = _portable(value), marker or _Outlined()
-    return Signature(
-        node.rows[0], node.container.type_name(node.first), fields, markers, node.rules.summary()
-    )
+    for key, part in zip(node.recipe.keys, node.recipe.parts, strict=True):
+        if inner := node.nested.get(part.index):
+            fields[key], markers[key] = signature_of(inner), Tracks() if inner.recipe.holds_tracks else Rows()
+        elif node.live[part.index]:
+            value, marker = part.describe(node)
+            fields[key], markers[key] = _portable(value), marker or Outlined()
+    type_name = node.recipe.container.type_name(node.first)
+    return Signature(node.rows[0], type_name, fields, markers, node.rules.summary())
 
 
 def _portable(value: Any) -> Any:
@@ -114,51 +112,18 @@ def fingerprint(signature: Signature) -> bytes:
     return digest(parts)
 
 
-def _holds_no_rows(*args: Any, **kwargs: Any) -> NoReturn:
-    raise ContractError("a Signature holds no rows: only check_shards accepts one")
-
-
-class _Outlined(Marker):
-    def column(self, field: Field) -> Column:
-        return _OutlineColumn(field)
-
-
-class _OutlineColumn(Column):
-    def __init__(self, field: Field) -> None:
-        super().__init__(field)
-        self.outlines = [value for value in field.values if isinstance(value, Outline)]
-
-    @property
-    def may_be_absent(self) -> bool:
-        return all(outline.may_be_absent for outline in self.outlines)
-
-    def counts(self) -> list[int | None]:
-        return [None] * len(self.values)
-
-    def settle(self, rows: Any) -> None:
-        super().settle(rows)
-        if not self.outlines[0].per_row:
-            self.live = [shard for shard, value in enumerate(self.values) if value is not None]
-
-    def compare(self) -> None:
-        self.check_presence()
-        compare_traits(self.path, ((shard, self.traits(shard)) for shard in self.live))
-
-    join = take = _holds_no_rows
-
-    def traits(self, shard: int) -> Traits:
-        value = self.values[shard]
-        return value.traits if isinstance(value, Outline) else {"kind": "a shared value or row ids"}
-
-
 class _SignatureContainer(Container):
     def accepts(self, cls: type) -> bool:
         return cls is Signature
 
-    def open(self, batch: Signature) -> Opened:
-        return Opened(batch._fields, None, batch.rows, batch._markers)
+    def flatten(self, batch: Signature) -> Flat:
+        structure = tuple(batch._fields), (batch._type_name, tuple(batch._markers.values()))
+        return structure, tuple(batch._fields.values()), batch.rows, None
 
-    rebuild = _holds_no_rows
+    def markers(self, cls: type, structure: Any) -> Mapping[Any, Marker]:
+        return dict(zip(structure[0], structure[1][1], strict=True))
+
+    rebuild = holds_no_rows
 
     def type_name(self, batch: Any) -> str:
         return str(getattr(batch, "_type_name", ""))

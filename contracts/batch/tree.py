@@ -1,38 +1,54 @@
-"""Shards, parsed into a tree of nodes and columns, and checked.
-
-Every operation starts with `parse`. The tree is by column, so the cost of looking up a field's marker is
-paid once, however many shards there are.
-"""
+"""Check a tree of nodes: each shard by itself, then all against each other."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
+from ..base.errors import ContractError, check_all, faults_of
+from ..base.offsets import prefetch
+from ..columns.column import Column, absence_error
+from ..columns.offsets import OffsetsColumn
+from ..columns.row_ids import RowIdsColumn
 from ..containers import container_for
+from ..containers.container import short_key
 from ..containers.tuples import Unfused
-from ..errors import ContractError, check_all, faults_of
-from ..hints.records import fields_of
 from ..hints.scope import Array, Scope
-from ..markers.column import Column, absence_error
-from ..markers.offsets import OffsetsColumn
-from ..markers.row_ids import RowIdsColumn
-from ..markers.rows import DenseColumn
-from ..offsets import prefetch
 from ..values import is_lazy, show
+from .assemble import join
 from .counting import count_rows
-from .node import Node, open_root, short_key
+from .node import Node, open_root
 from .rules import Rules
 
+T = TypeVar("T")
 
-def parse(shards: Iterable[Any], rules: Rules) -> Node:
+
+def parse(shards: Sequence[Any], rules: Rules) -> Node:
     """Check each shard, and that all can be joined."""
-    root = open_root(as_shard_list(shards), rules)
+    root = open_root(shards, rules)
     check_each(root)
-    check_all(_compare, [part for node in root.nodes() for part in node.children.values()])
+    check_all(_compare, [(node, part) for node in root.nodes() for part in node.recipe.parts])
     return root
+
+
+def parse_and_join(shards: Sequence[Any], rules: Rules) -> Any:
+    """`join(parse(...))`, but what torch compares as it joins is compared by us only to explain a failure."""
+    root = open_root(shards, rules)
+    check_each(root)
+    try:
+        for node in root.nodes():
+            for part in node.recipe.compared_first:
+                _compare((node, part))
+        return join(root)
+    except (ValueError, RuntimeError, IndexError) as error:
+        failure = error
+    try:
+        parse(shards, rules)
+        raise failure
+    finally:
+        del failure  # its traceback holds this frame
 
 
 def parse_one(batch: Any, rules: Rules, shard: int | None = None) -> Node:
@@ -47,77 +63,84 @@ def parse_one(batch: Any, rules: Rules, shard: int | None = None) -> Node:
     return root
 
 
-def as_shard_list(shards: Iterable[Any]) -> Sequence[Any]:
+def as_shard_list(shards: Iterable[T]) -> list[T]:
     if type(shards) is list and shards:
         return shards
     is_batch = container_for(type(shards)) and not isinstance(shards, (list, tuple))
     if is_batch or isinstance(shards, (torch.Tensor, str)) or not isinstance(shards, Iterable):
         raise ContractError(
-            "expected a list of shards", found=show(shards), fix="for one shard, pass [batch]"
+            "expected a list of shards", "argument", found=show(shards), fix="for one shard, pass [batch]"
         )
     if not (shards := list(shards)):
-        raise ContractError("there are no shards", expected="at least one, which may have zero rows", found=0)
+        raise ContractError(
+            "there are no shards", "argument", expected="at least one, which may have zero rows", found=0
+        )
     return shards
 
 
-def device_offsets(columns: Iterable[Column]) -> list[torch.Tensor]:
-    return [tensor for column in columns for tensor in column.device_offsets()]
+def device_offsets(nodes: list[Node]) -> list[torch.Tensor]:
+    return [t for node in nodes for column in node.recipe.with_offsets for t in column.device_offsets(node)]
 
 
 def check_each(root: Node, *, annotations: bool = True) -> None:
     """Check every shard by itself, with at most one transfer from a device."""
-    columns = [column for column in root.columns() if type(column) is not DenseColumn]
-    with prefetch(device_offsets(columns)):
+    nodes = root.nodes()
+    if checked := [(node, column) for node in nodes for column in node.recipe.checked]:
+        with prefetch(device_offsets(nodes)):
+            count_rows(root)
+            check_all(_check_column, checked)
+    else:
         count_rows(root)
-        check_all(_check_column, columns)
-    for node in root.nodes():
-        if annotations and node.declared:
+    for node in nodes:
+        recipe = node.recipe
+        if annotations and (recipe.annotated or recipe.required):
+            _require_schema_keys(node)
             _check_annotations(node)
-        if node.container.is_positional and not (node.holds_tracks or isinstance(node.first, Unfused)):
+        if recipe.container.is_positional and not (recipe.holds_tracks or isinstance(node.first, Unfused)):
             _require_same_ids(node)
 
 
-def _check_column(column: Column) -> None:
-    for shard in column.live:
+def _check_column(where: tuple[Node, Column]) -> None:
+    node, column = where
+    for shard in node.live[column.index]:
         try:
-            column.check(shard)
+            column.check(node, shard)
         except ContractError as error:
             error.shard = shard
             raise
 
 
-def _compare(part: Node | Column) -> None:
-    if isinstance(part, Column):
-        part.compare()
-    else:
-        _compare_presence(part)
+def _compare(where: tuple[Node, Column]) -> None:
+    node, part = where
+    if (inner := node.nested.get(part.index)) is None:
+        part.compare(node)
+    elif None in inner.structures:
+        # A missing nested batch is reported as one field, not as the first field inside it.
+        lacking = [shard for shard, batch in enumerate(inner.batches) if batch is None and node.rows[shard]]
+        holders = [at.live[c.index][0] for at, c in inner.live_columns() if not c.may_be_absent(at)]
+        if lacking and holders:
+            raise absence_error(part.path, holders[0], inner.batches[holders[0]], lacking[0], node.rows)
 
 
 def _check_annotations(node: Node) -> None:
     """Hold arrays to their jaxtyping annotations. The checkers do more: here other hints may be loose."""
-    if node.place.schema is not None and node.place.schema is node.rules.schema:
-        _require_schema_keys(node, node.place.schema)
-    annotated = [
-        (column, column.field.declared.spec, set(column.live))
-        for column in node.children.values()
-        if isinstance(column, Column) and column.field.declared and column.field.declared.spec
-    ]
+    annotated = [(column, spec, set(node.live[column.index])) for column, spec in node.recipe.annotated]
     names = frozenset(name for _, spec, _ in annotated for name in spec.names)
     passed = set()
-    for shard, opened in enumerate(node.opened):
-        present = [(column, spec, column.array(shard)) for column, spec, live in annotated if shard in live]
-        if (
-            layouts := tuple((column, type(column.values[shard]), array) for column, _, array in present)
-        ) in passed:
+    for shard, batch in enumerate(node.batches):
+        present = [(c, spec, node.values[c.index][shard]) for c, spec, live in annotated if shard in live]
+        layouts = tuple((column, type(value), column.array(node, shard)) for column, _, value in present)
+        if layouts in passed:
             continue
-        scope = Scope(names, {**opened.fields, "self": node.batches[shard]})
+        fields = {
+            short_key(key): each[shard] for key, each in zip(node.recipe.keys, node.values, strict=True)
+        }
+        scope = Scope(names, {**fields, "self": batch})
         try:
-            for column, spec, array in present:
-                value = column.values[shard]
+            for (column, spec, value), (_, _, array) in zip(present, layouts, strict=True):
                 if array is None or not (spec.allows_type(value) or is_lazy(value)):
-                    raise column.error(
-                        "is not of the annotated type", shard, expected=spec.text, found=show(value)
-                    )
+                    problem = "is not of the annotated type"
+                    raise column.error(problem, "type", shard, expected=spec.text, found=show(value))
                 scope.match(Array(spec, *array, column.path), is_offsets=isinstance(column, OffsetsColumn))
             # A name that only an enclosing batch or call binds is not known here.
             scope.names |= {name for _, _, expression in scope.expressions for name in expression.names}
@@ -128,55 +151,38 @@ def _check_annotations(node: Node) -> None:
         passed.add(layouts)
 
 
-def _require_schema_keys(node: Node, schema: type) -> None:
-    if node.place.parent or not any(node.rows):
-        return
-    present = {
-        short_key(key) for opened in node.opened for key, value in opened.fields.items() if value is not None
-    }
-    for name, declared in fields_of(schema).items():
-        if name not in present and not declared.may_be_absent:
+def _require_schema_keys(node: Node) -> None:
+    for name, text, indices in node.recipe.required if any(node.rows) else ():
+        if all(value is None for index in indices for value in node.values[index]):
             raise ContractError(
-                f"is absent, but {schema.__name__} requires it",
+                f"is absent, but {getattr(node.rules.schema, '__name__', '')} requires it",
+                "absent",
                 path=name,
                 shard=next(shard for shard, count in enumerate(node.rows) if count),
-                expected=declared.resolved.text,
+                expected=text,
                 found="a missing key or None",
             )
 
 
 def _require_same_ids(node: Node) -> None:
     """The batches of a tuple describe the same rows."""
-    first: dict[str, RowIdsColumn] = {}
-    for batch in node.children.values():
-        ids = (
-            [c for c in batch.columns() if isinstance(c, RowIdsColumn) and c.live]
-            if isinstance(batch, Node)
-            else []
-        )
+    first: dict[str, tuple[Node, RowIdsColumn]] = {}
+    for batch in node.nested.values():
+        ids = [(at, column) for at, column in batch.live_columns() if isinstance(column, RowIdsColumn)]
         # A batch with several id fields is matched by their names.
-        for column in ids:
-            model = first.setdefault("" if len(ids) == 1 else str(column.field.key), column)
-            for shard in sorted(set(column.live) & set(model.live)):
-                for row, (expected, found) in enumerate(
-                    zip(model.ids(shard), column.ids(shard), strict=True)
-                ):
+        for at, column in ids:
+            home, model = first.setdefault("" if len(ids) == 1 else str(column.field.key), (at, column))
+            for shard in sorted(set(at.live[column.index]) & set(home.live[model.index])):
+                pairs = zip(model.ids(home, shard), column.ids(at, shard), strict=True)
+                for row, (expected, found) in enumerate(pairs):
                     if expected != found:
                         raise ContractError(
                             f"row id {found!r} is not {expected!r}, as in {model.path}",
+                            "ids",
                             path=f"{column.path}[{row}]",
                             shard=shard,
+                            row=row,
                             expected=expected,
                             found=found,
                             fix="batches that are split together must have the same rows in the same order",
                         )
-
-
-def _compare_presence(node: Node) -> None:
-    """Report a missing nested batch as one field, not as the first field inside it."""
-    parent = node.place.parent
-    assert parent is not None
-    lacking = [shard for shard, batch in enumerate(node.batches) if batch is None and parent.rows[shard]]
-    if lacking and (needed := [c for c in node.columns() if c.live and not c.may_be_absent]):
-        holder = needed[0].live[0]
-        raise absence_error(node.path, holder, node.batches[holder], lacking[0], parent.rows)

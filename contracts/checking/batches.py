@@ -8,17 +8,15 @@ from typing import Any
 
 import torch
 
-from ..batch.node import Node, open_root, short_key
+from ..base.errors import ContractError, check_all, faults_of
+from ..batch.node import Node, open_root
 from ..batch.rules import Rules
 from ..batch.tree import check_each, device_offsets
 from ..containers import container_for
-from ..errors import ContractError, check_all, faults_of
+from ..containers.container import short_key
 from ..hints.records import Declared
 from ..hints.scope import Scope
-from ..markers.marker import Marker
-from ..markers.offsets import Offsets
-from ..markers.packed import Packed
-from ..markers.rows import Rows
+from ..markers import Marker, Offsets, Packed, Rows
 from ..values import join_path, leading_size
 from .checks import ANYTHING, Check, require_shallow
 from .context import Context
@@ -55,7 +53,7 @@ def check_rows(
         if then is not None:
             then(root)
 
-    at.run.defer(device_offsets(root.columns()), work)
+    at.run.defer(device_offsets(root.nodes()), work)
 
 
 class RecordCheck(Check):
@@ -121,7 +119,7 @@ class RecordCheck(Check):
     ) -> None:
         if name not in fields and not declared.may_be_absent:
             raise ContractError(
-                f"is missing from {self.text}", path=join_path(path, name), expected=check.text
+                f"is missing from {self.text}", "absent", path=join_path(path, name), expected=check.text
             )
         value = fields.get(name)
         if value is not None or declared.resolved.problem or (name in fields and not declared.may_be_none):
@@ -141,7 +139,7 @@ class RecordCheck(Check):
             return {name: getattr(value, name, None) for name, _, _ in self.fields}
         container = container_for(type(value))
         assert container is not None
-        return {short_key(key): field for key, field in container.open(value).fields.items()}
+        return {short_key(key): field for key, field in container.fields(value).items()}
 
 
 class MarkedCheck(Check):
@@ -195,7 +193,9 @@ class MarkedCheck(Check):
         try:
             lengths = cutter(arguments)
         except Exception as cause:
-            raise ContractError(f"its lengths function failed with {cause!r}", path=path) from cause
+            raise ContractError(
+                f"its lengths function failed with {cause!r}", "offsets", path=path
+            ) from cause
         return batch | {"lengths": lengths}, {path: [Packed(lengths="lengths")]}
 
     def _bind(self, rows: int, path: str, scope: Scope) -> None:
@@ -203,5 +203,5 @@ class MarkedCheck(Check):
             if conflict := scope.bind(name, rows, path):
                 expected = scope.home(name)[name].size
                 raise ContractError(
-                    f"has {rows} rows, but {conflict}", path=path, expected=expected, found=rows
+                    f"has {rows} rows, but {conflict}", "rows", path=path, expected=expected, found=rows
                 )

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..errors import ContractError
+from ..base.errors import ContractError
 from ..hints.resolve import Resolved
 from ..hints.scope import Array, Lengths
 from ..hints.shapes import ArraySpec
@@ -40,7 +40,7 @@ class Check:
 
     def mismatch(self, value: Any, path: str) -> ContractError:
         problem = f"{type(value).__name__} is not {self.text}"
-        return ContractError(problem, path=path, expected=self.text, found=show(value))
+        return ContractError(problem, "type", path=path, expected=self.text, found=show(value))
 
 
 ANYTHING = Check()
@@ -81,7 +81,7 @@ class BeartypeCheck(Check):
 
     def mismatch(self, value: Any, path: str) -> ContractError:
         return ContractError(
-            f"{show(value)} is not {self.text}", path=path, expected=self.text, found=show(value)
+            f"{show(value)} is not {self.text}", "type", path=path, expected=self.text, found=show(value)
         )
 
 
@@ -124,7 +124,7 @@ class LateCheck(Check):
 
 def require_shallow(path: str, at: Context) -> None:
     if at.depth > MAX_DEPTH:
-        raise ContractError(f"is a cycle, or nests more than {MAX_DEPTH} levels deep", path=path)
+        raise ContractError(f"is a cycle, or nests more than {MAX_DEPTH} levels deep", "container", path=path)
 
 
 class ArrayCheck(Check):
@@ -188,7 +188,11 @@ class UnionCheck(Check):
             candidates = [option for option in candidates if option.fits(value)]
         if not candidates:
             raise ContractError(
-                f"{show(value)} fits none of its types", path=path, expected=self.text, found=show(value)
+                f"{show(value)} fits none of its types",
+                "type",
+                path=path,
+                expected=self.text,
+                found=show(value),
             )
         for option in candidates[:-1]:
             if self._passes(option, value, path, at):

@@ -13,15 +13,15 @@ import torch
 import typing_extensions
 from beartype.roar import BeartypeException
 
+from ..base.caches import notes_on
 from ..batch.rules import Rules
 from ..containers import container_for
-from ..containers.container import comes_from, per_class
+from ..containers.container import comes_from
 from ..hints.records import as_record, declares_batch, fields_of, markers_among
 from ..hints.resolve import Recursive, Resolved, is_union, resolve
 from ..hints.shapes import ArraySpec, is_array_annotation
-from ..markers.marker import Marker, Validator
-from ..markers.offsets import Offsets
-from ..markers.ragged import Ragged
+from ..markers import Marker, Offsets, Ragged
+from ..markers.marker import Validator
 from .batches import MarkedCheck, RecordCheck
 from .checks import (
     ANYTHING,
@@ -186,10 +186,15 @@ class Compiler:
         check.own_names = frozenset().union(*(field.names for _, field, _ in check.fields))
 
 
-@per_class
-def record_check(cls: type) -> Check:
-    """The check of a class that no hint named, such as an argument's subclass."""
-    return Compiler().record(cls)
+def record_check(cls: type, local_names: Mapping[str, Any] | None = None) -> Check:
+    """The check of a class by itself, kept from the time that all its annotations resolve."""
+    check: Check | None = notes_on(cls).get("check")
+    if check is None:
+        compiler = Compiler(local_names)
+        check = compiler.record(cls)
+        if compiler.is_complete:
+            notes_on(cls)["check"] = check
+    return check
 
 
 def _has_rows(cls: type) -> bool:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import torch
 
-from ..errors import check_all
+from ..base.errors import check_all
+from ..base.offsets import prefetch
 from ..hints.scope import Scope
-from ..offsets import prefetch
 
 
 class Run:

@@ -11,9 +11,10 @@ from typing import Any, TypeVar, overload
 
 from typing_extensions import is_typeddict
 
-from ..hints.records import as_record, declares_batch, is_named_tuple
+from ..base.modes import Mode, current_mode
+from ..hints.records import as_record, declares_batch
 from ..hints.resolve import own_annotations
-from ..modes import Mode, current_mode
+from ..values import is_named_tuple
 from .compiler import IS_CHECKED
 from .functions import Bound, Contract
 from .values import InstanceContract, defining_frames

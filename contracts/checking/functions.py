@@ -12,13 +12,13 @@ from typing import Any, get_args, get_origin
 
 import torch
 
-from ..equality import Text
-from ..errors import ContractError
+from ..base.errors import ContractError
+from ..base.modes import Checker, Mode
 from ..hints.records import Declared
 from ..hints.resolve import Resolved, own_annotations, resolve
 from ..hints.scope import Binding, Scope
-from ..markers.offsets import Offsets
-from ..modes import Checker, Mode
+from ..markers import Offsets
+from ..values.equality import Text
 from .checks import ANYTHING, BrokenCheck, Check, InstanceCheck, ItemsCheck, MappingCheck
 from .compiler import Compiler
 from .context import Context, Run

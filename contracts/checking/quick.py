@@ -13,20 +13,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..base.host_copies import is_at_hand
+from ..base.offsets import OffsetTable, read_offsets
+from ..columns.row_ids import are_row_ids
 from ..containers import container_for
 from ..containers.data_classes import DataclassContainer
 from ..containers.tuples import NamedTupleContainer
 from ..hints.records import Declared
 from ..hints.scope import Lengths
 from ..hints.shapes import Axis, Expression
-from ..host_copies import is_at_hand
-from ..markers.offsets import Offsets
-from ..markers.packed import Packed
-from ..markers.ragged import Ragged
-from ..markers.reduced import Reduced
-from ..markers.row_ids import RowIds, are_row_ids
-from ..markers.shared import Shared
-from ..offsets import OffsetTable, read_offsets
+from ..markers import Offsets, Packed, Ragged, Reduced, RowIds, Shared
 from ..ragged import layout
 from .batches import MarkedCheck, RecordCheck
 from .checks import ANYTHING, ArrayCheck, Check, InstanceCheck, ItemsCheck, TupleCheck, UnionCheck

@@ -8,23 +8,22 @@ import types
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from ..base.caches import notes_on
+from ..base.errors import ContractError
+from ..base.modes import Checker, Mode, report_to_caller
 from ..batch.rules import FieldMarkers
 from ..containers import container_for
-from ..errors import ContractError
 from ..hints.records import as_record, fields_of
 from ..hints.resolve import resolve
 from ..hints.scope import Scope
 from ..hints.shapes import is_array_annotation
-from ..modes import Checker, Mode, report_to_caller
 from .batches import RecordCheck
 from .checks import Check
-from .compiler import Compiler
+from .compiler import Compiler, record_check
 from .context import Context, Run
 from .schema import Schema
 
 T = TypeVar("T")
-
-_checks_by_class: dict[type, Check] = {}
 
 
 def check(value: T, hint: Any = None, *, fields: FieldMarkers | None = None) -> T:
@@ -40,20 +39,18 @@ def check(value: T, hint: Any = None, *, fields: FieldMarkers | None = None) -> 
 def _check_for(value: Any, hint: Any, fields: FieldMarkers | None, caller: types.FrameType) -> Check:
     if hint is None and (container := container_for(type(value))):
         hint = container.schema(type(value))
-    if fields is None and isinstance(hint, type) and (known := _checks_by_class.get(hint)):
-        return known
+    is_record = isinstance(hint, type) and as_record(hint) is not None
+    if fields is None and is_record and "check" in notes_on(hint):
+        return record_check(hint)
     local_names = collections.ChainMap(*(frame.f_locals for frame in defining_frames(caller)))
     compiler = Compiler(local_names)
     is_schema = isinstance(hint, type) and not is_array_annotation(hint) and fields_of(hint, local_names)
     if hint is None or (fields is not None and is_schema):
         return compiler.schema(Schema(hint, fields))
-    if is_schema and not as_record(hint) and not isinstance(value, hint):
+    if is_schema and not is_record and not isinstance(value, hint):
         return compiler.schema(Schema(hint))
-    if isinstance(hint, type) and as_record(hint):
-        record = compiler.record(hint)
-        if compiler.is_complete:
-            _checks_by_class[hint] = record
-        return record
+    if is_record:
+        return record_check(hint, local_names)
     resolved = resolve(hint, collections.ChainMap(local_names, caller.f_globals))
     result = compiler.annotation(resolved, "the call to check")
     return result if fields is None else compiler.schema(Schema(None, fields), result)

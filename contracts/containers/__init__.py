@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
+from ..base.caches import forget_classes, per_class
 from .container import Container
 from .data_classes import DataclassContainer
 from .data_proto import DataProtoContainer
@@ -34,17 +33,14 @@ _CONTAINERS: list[Container] = [
 ]
 
 
-@functools.lru_cache(maxsize=1024)
-def _find(cls: Any) -> Container | None:
+@per_class
+def container_for(cls: type) -> Container | None:
     return next((container for container in _CONTAINERS if container.accepts(cls)), None)
-
-
-container_for: Callable[[type], Container | None] = _find
 
 
 def add_container(container: Container) -> None:
     _CONTAINERS.insert(0, container)
-    _find.cache_clear()
+    forget_classes()
 
 
 def register(cls: type, adapter: Adapter[Any]) -> None:

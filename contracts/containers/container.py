@@ -1,30 +1,23 @@
-"""What the tree needs to know about a kind of container."""
+"""What the engine needs to know about a kind of container."""
 
 from __future__ import annotations
 
-import functools
 import inspect
-from collections.abc import Callable, Collection, Hashable, Mapping
-from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
-from ..markers.marker import Marker
-from ..markers.shared import Shared
+from ..base.caches import per_class
+from ..markers import Marker
 
-T = TypeVar("T")
 Fields = dict[Any, Any]
+Structure = tuple[tuple[Any, ...], Hashable]
+"""A batch's keys, and whatever else `keys` and `markers` need. It holds no value of the batch."""
 
-BROADCAST = Shared()
-"""Marks one value that a container holds for all its rows: shared, unless it is marked per-row."""
+Flat = tuple[Structure, Sequence[Any], int | None, Any]
+"""The structure, a leaf for each key, the row count if the container knows it, and a context to rebuild."""
 
-
-class Opened(NamedTuple):
-    """`markers` are the container's own defaults. `rows` is None unless the container knows its row count."""
-
-    fields: Mapping[Any, Any]
-    context: Any = None
-    rows: int | None = None
-    markers: Mapping[Any, Marker] = MappingProxyType({})
+Builder = Callable[[Sequence[Any], Any, int], Any]
+"""Makes a batch from its leaves, a context and a row count."""
 
 
 class Sectioned(NamedTuple):
@@ -37,24 +30,45 @@ class Sectioned(NamedTuple):
         return f"{self.section}.{self.name}"
 
 
+def short_key(key: Any) -> Any:
+    return key.name if type(key) is Sectioned else key
+
+
 class Container:
-    """Takes one kind of container apart, and puts it back together."""
+    """Takes one kind of container apart, one level deep, and puts it back together.
+
+    `flatten` and the builder run on every call. The other methods run once for each structure.
+    """
 
     is_positional: ClassVar[bool] = False
     """Whether its items are batches that each get the whole of `schema` and `fields`."""
 
-    is_plain: ClassVar[bool] = False
-    """Whether, given no schema and no markers, its values alone say how it joins."""
-
     def accepts(self, cls: type) -> bool:
         raise NotImplementedError
 
-    def open(self, batch: Any) -> Opened:
+    def flatten(self, batch: Any) -> Flat:
         raise NotImplementedError
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         """A container of `fields` with `rows` rows. The keys in `unrowed` are not per-row."""
         raise NotImplementedError
+
+    def builder(self, keys: Sequence[Any], unrowed: Collection[Any]) -> Builder:
+        """`rebuild` for these keys. Override this instead, where work can be done ahead."""
+        return lambda leaves, context, rows: self.rebuild(
+            dict(zip(keys, leaves, strict=False)), context, rows, unrowed
+        )
+
+    def keys(self, structure: Structure) -> tuple[Any, ...]:
+        return structure[0]
+
+    def markers(self, cls: type, structure: Structure) -> Mapping[Any, Marker]:
+        """The markers that the container's own conventions give to its fields."""
+        return {}
+
+    def fields(self, batch: Any) -> Fields:
+        structure, leaves, _, _ = self.flatten(batch)
+        return dict(zip(self.keys(structure), leaves, strict=True))
 
     def nests(self, cls: type) -> bool:
         """Whether an unmarked one inside a batch is a batch too, and not a shared value."""
@@ -64,24 +78,18 @@ class Container:
         """The class whose annotations describe the fields."""
         return None
 
-    def own_method(self, cls: type, name: str, *, is_nested: bool) -> Any:
-        """The class's own "concat" or "select", where that must be used in place of ours."""
-        return own_concat(cls) if name == "concat" and is_nested else None
+    def defers(self, cls: type, method: str, *, is_nested: bool) -> bool:
+        """Whether the class's own "concat" or "select" must be used in place of ours."""
+        return method == "concat" and is_nested and has_own_concat(cls)
 
     def type_name(self, batch: Any) -> str:
         return type(batch).__qualname__
 
 
-def per_class(function: Callable[[Any], T]) -> Callable[[type], T]:
-    """Cache what depends on a class alone."""
-    return functools.lru_cache(maxsize=1024)(function)
-
-
 @per_class
-def own_concat(cls: Any) -> Any:
-    """A `concat` that takes the list of instances: a class or static method."""
-    is_unbound = isinstance(inspect.getattr_static(cls, "concat", None), (classmethod, staticmethod))
-    return cls.concat if is_unbound else None
+def has_own_concat(cls: type) -> bool:
+    """Whether it has a `concat` that takes the list of instances: a class or static method."""
+    return isinstance(inspect.getattr_static(cls, "concat", None), (classmethod, staticmethod))
 
 
 def comes_from(cls: type, package: str, name: str) -> bool:

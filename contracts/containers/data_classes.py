@@ -7,10 +7,12 @@ import functools
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from ..base.caches import per_class
 from ..hints.records import declares_batch
-from ..markers.derived import RECOMPUTE, Derived, may_be_cache, recompute
-from ..values import is_lazy, leading_size
-from .container import Container, Fields, Opened, own_concat, per_class
+from ..markers import Marker
+from ..markers.shared import Derived
+from .container import Container, Fields, Flat, has_own_concat
+from .derived import RECOMPUTE, may_be_derived, recompute
 
 
 @per_class
@@ -26,20 +28,24 @@ class DataclassContainer(Container):
     def accepts(self, cls: type) -> bool:
         return dataclasses.is_dataclass(cls)
 
-    def open(self, batch: Any) -> Opened:
+    def flatten(self, batch: Any) -> Flat:
+        return self._flat(batch, self._attributes(batch), None)
+
+    def _attributes(self, batch: Any) -> Fields:
         cls = type(batch)
-        names, given = _field_names(cls)
-        fields = {name: getattr(batch, name, None) for name in names}
+        fields = {name: getattr(batch, name, None) for name in _field_names(cls)[0]}
         for name, value in getattr(batch, "__dict__", {}).items():
             if name not in fields and not _is_cache(cls, name):
                 fields[name] = value
-        if len(fields) == len(given):
-            return Opened(fields, cls)
-        derived, has_post_init = Derived(batch), hasattr(cls, "__post_init__")
-        unrowed = [name for name, value in fields.items() if name not in given and not _has_rows(value)]
-        return Opened(
-            fields, cls, None, {name: derived for name in unrowed if has_post_init or may_be_cache(cls, name)}
-        )
+        return fields
+
+    def _flat(self, batch: Any, fields: Fields, rows: int | None) -> Flat:
+        given = _field_names(type(batch))[1]
+        derived = [name for name in fields if name not in given and may_be_derived(batch, name)]
+        return (tuple(fields), tuple(derived)), list(fields.values()), rows, type(batch)
+
+    def markers(self, cls: type, structure: Any) -> Mapping[Any, Marker]:
+        return dict.fromkeys(structure[1], Derived())
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         batch = object.__new__(context)
@@ -53,7 +59,7 @@ class DataclassContainer(Container):
         return batch
 
     def nests(self, cls: type) -> bool:
-        return declares_batch(cls) or own_concat(cls) is not None
+        return declares_batch(cls) or has_own_concat(cls)
 
     def schema(self, cls: type) -> type:
         return cls
@@ -61,9 +67,3 @@ class DataclassContainer(Container):
 
 def _is_cache(cls: type, name: str) -> bool:
     return name.startswith("__") or isinstance(getattr(cls, name, None), functools.cached_property)
-
-
-def _has_rows(value: Any) -> bool:
-    if isinstance(value, Mapping):
-        return any(leading_size(item) is not None for item in value.values())
-    return is_lazy(value) or (not isinstance(value, tuple) and leading_size(value) is not None)

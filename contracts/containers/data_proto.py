@@ -2,78 +2,94 @@
 
 from __future__ import annotations
 
-import copy
-import functools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from ..errors import ContractError
-from ..markers.marker import Marker
-from ..markers.reduced import Reduced
+from ..base.errors import ContractError
+from ..markers import Marker, Reduced, Shared
 from ..markers.rows import WideningRows
-from ..markers.shared import Shared
 from ..values import object_array
-from .container import Container, Fields, Opened, Sectioned
+from .container import Builder, Container, Flat, Sectioned
 from .tensor_dicts import TensorDictContainer
 
 _SECTIONS = ("batch", "non_tensor_batch", "meta_info")
-_METRICS = Sectioned("meta_info", "metrics")
-_COLUMN, _SHARED, _COLLECTED = WideningRows(), Shared(), Reduced("collect")
 _TENSORS = TensorDictContainer()
-_key = functools.lru_cache(maxsize=4096, typed=True)(Sectioned)
+_NO_TENSORS: Flat = ((), ()), (), None, None
 
 
 class DataProtoContainer(Container):
+    """The structure's detail is the TensorDict's, then the number of tensors and of columns."""
+
     def accepts(self, cls: type) -> bool:
         # By its fields, since many trainers carry their own copy of the class.
         declared = getattr(cls, "__dataclass_fields__", {})
         return tuple(declared) == _SECTIONS and hasattr(cls, "concat")
 
-    def open(self, batch: Any) -> Opened:
-        tensors = Opened({}) if batch.batch is None else _TENSORS.open(batch.batch)
-        fields = {_key("batch", name): value for name, value in tensors.fields.items()}
-        markers: dict[Any, Marker] = {_key("batch", name): value for name, value in tensors.markers.items()}
-        for section, marker in (("non_tensor_batch", _COLUMN), ("meta_info", _SHARED)):
-            for name, value in (getattr(batch, section) or {}).items():
-                key = _key(section, name)
-                fields[key], markers[key] = value, marker
-        if _METRICS in fields:
-            fields[_METRICS], markers[_METRICS] = _by_name(fields[_METRICS]), _COLLECTED
-        return Opened(fields, batch, tensors.rows, markers)
-
-    def own_method(self, cls: type, name: str, *, is_nested: bool) -> None:
-        return None
-
-    def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
-        sections: dict[str, Fields] = {section: {} for section in _SECTIONS}
-        for key, value in fields.items():
-            section = sections[key.section]
-            if key.section != "non_tensor_batch":
-                # A copy, since trainers write to the dicts in meta_info.
-                section[key.name] = copy.copy(value) if type(value) is dict else value
-            elif key in unrowed:
-                raise ContractError(
-                    "non_tensor_batch holds only per-row columns", path=str(key), fix="use meta_info"
-                )
-            elif value is not None:
-                section[key.name] = object_array(value) if isinstance(value, list) else value
-        tensors, template = sections.pop("batch"), context.batch
-        if template is None and tensors:
-            from tensordict import TensorDict
-
-            template = TensorDict({}, batch_size=[rows])
-        shared = {key.name for key in unrowed if key.section == "batch"}
-        return type(context)(
-            batch=None if template is None else _TENSORS.rebuild(tensors, template, rows, shared), **sections
+    def flatten(self, batch: Any) -> Flat:
+        (names, stacked), leaves, rows, _ = (
+            _NO_TENSORS if batch.batch is None else _TENSORS.flatten(batch.batch)
         )
+        columns, meta = batch.non_tensor_batch or {}, batch.meta_info or {}
+        if isinstance(meta.get("metrics"), list):
+            meta = {**meta, "metrics": _by_name(meta["metrics"])}
+        structure = (*names, *columns, *meta), (stacked, len(names), len(columns))
+        return structure, (*leaves, *columns.values(), *meta.values()), rows, batch
+
+    def keys(self, structure: Any) -> tuple[Any, ...]:
+        names, (_, tensors, columns) = structure
+        sections = [*[_SECTIONS[0]] * tensors, *[_SECTIONS[1]] * columns, *[_SECTIONS[2]] * len(names)]
+        return tuple(map(Sectioned, sections, names))
+
+    def markers(self, cls: type, structure: Any) -> Mapping[Any, Marker]:
+        in_batch = _TENSORS.markers(cls, ((), structure[1][0]))
+        by_section = {"non_tensor_batch": WideningRows(), "meta_info": Shared()}
+        return {
+            **{Sectioned("batch", name): marker for name, marker in in_batch.items()},
+            **{key: by_section[key.section] for key in self.keys(structure) if key.section != "batch"},
+            Sectioned("meta_info", "metrics"): Reduced("collect"),
+        }
+
+    def defers(self, cls: type, method: str, *, is_nested: bool) -> bool:
+        return False
+
+    def builder(self, keys: Sequence[Any], unrowed: Collection[Any]) -> Builder:
+        tensors, columns, meta = (
+            [(key.name, index) for index, key in enumerate(keys) if key.section == section]
+            for section in _SECTIONS
+        )
+        shared = {key.name for key in unrowed if key.section == "batch"}
+        misplaced = [key for key in unrowed if key.section == "non_tensor_batch"]
+
+        def build(leaves: Sequence[Any], context: Any, rows: int) -> Any:
+            if misplaced:
+                problem = "non_tensor_batch holds only per-row columns"
+                raise ContractError(problem, "declaration", path=str(misplaced[0]), fix="use meta_info")
+            batch, arrays, info = context.batch, {}, {}
+            if batch is None and tensors:
+                from tensordict import TensorDict
+
+                batch = TensorDict({}, batch_size=[rows])
+            if batch is not None:
+                batch = _TENSORS.rebuild(
+                    {name: leaves[index] for name, index in tensors}, batch, rows, shared
+                )
+            for name, index in columns:
+                if (value := leaves[index]) is not None:
+                    arrays[name] = object_array(value) if isinstance(value, list) else value
+            for name, index in meta:
+                # A copy, since trainers write to the dicts in meta_info.
+                info[name] = dict(value) if type(value := leaves[index]) is dict else value
+            return type(context)(batch=batch, non_tensor_batch=arrays, meta_info=info)
+
+        return build
 
 
-def _by_name(metrics: Any) -> Any:
+def _by_name(reports: list[Any]) -> Any:
     """Workers report a dict or a list of dicts, and verl merges both into a dict of lists."""
-    if not (isinstance(metrics, list) and all(isinstance(report, dict) for report in metrics)):
-        return metrics
+    if not all(isinstance(report, dict) for report in reports):
+        return reports
     collected: dict[Any, list[Any]] = {}
-    for report in metrics:
+    for report in reports:
         for name, value in report.items():
             collected.setdefault(name, []).extend(value if isinstance(value, list) else [value])
     return collected

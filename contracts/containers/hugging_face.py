@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from ..markers.fill import Fill
-from .container import Container, Fields, Opened, comes_from
+from ..markers import Fill, Marker
+from .container import Container, Fields, Flat, Structure, comes_from
 from .patches import patch_markers
 
 _ENCODINGS = "_encodings"
@@ -16,9 +16,12 @@ class BatchEncodingContainer(Container):
     def accepts(self, cls: type) -> bool:
         return comes_from(cls, "transformers", "BatchEncoding")
 
-    def open(self, batch: Any) -> Opened:
-        markers = {**patch_markers(batch), _ENCODINGS: Fill(None)}
-        return Opened({**batch, _ENCODINGS: batch.encodings}, (type(batch), batch.n_sequences), None, markers)
+    def flatten(self, batch: Any) -> Flat:
+        context = type(batch), batch.n_sequences
+        return ((*batch, _ENCODINGS), None), (*batch.values(), batch.encodings), None, context
+
+    def markers(self, cls: type, structure: Structure) -> Mapping[Any, Marker]:
+        return {**patch_markers(structure[0]), _ENCODINGS: Fill(None)}
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         cls, n_sequences = context

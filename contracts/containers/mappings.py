@@ -7,9 +7,9 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ..errors import ContractError
-from ..markers.shared import Shared
-from .container import Container, Fields, Opened
+from ..base.errors import ContractError
+from ..markers import Marker, Shared
+from .container import Container, Fields, Flat, Structure
 from .patches import patch_markers
 
 _ATTRIBUTES = "__dict__"
@@ -17,16 +17,17 @@ _FIX = "say how with register(cls, adapter)"
 
 
 class MappingContainer(Container):
-    is_plain = True
-
     def accepts(self, cls: type) -> bool:
         return issubclass(cls, Mapping)
 
-    def open(self, batch: Any) -> Opened:
+    def flatten(self, batch: Any) -> Flat:
         if type(batch) is not dict and (attributes := _attributes(batch)):
-            markers = {**patch_markers(batch), _ATTRIBUTES: Shared()}
-            return Opened({**batch, _ATTRIBUTES: attributes}, batch, None, markers)
-        return Opened(batch, batch, None, patch_markers(batch))
+            return ((*batch, _ATTRIBUTES), True), (*batch.values(), attributes), None, batch
+        return (tuple(batch), False), tuple(batch.values()), None, batch
+
+    def markers(self, cls: type, structure: Structure) -> Mapping[Any, Marker]:
+        keys, has_attributes = structure
+        return patch_markers(keys) | ({_ATTRIBUTES: Shared()} if has_attributes else {})
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         cls = type(context)
@@ -39,9 +40,13 @@ class MappingContainer(Container):
             else:
                 batch = cls(**fields) if dataclasses.is_dataclass(cls) else cls(fields)
         except TypeError as cause:
-            raise ContractError(f"{cls.__name__} cannot be built from a dict: {cause}", fix=_FIX) from cause
+            raise ContractError(
+                f"{cls.__name__} cannot be built from a dict: {cause}", "container", fix=_FIX
+            ) from cause
         if lost := [key for key, value in fields.items() if value is not None and key not in batch]:
-            raise ContractError(f"{cls.__name__} loses {lost[0]!r} when it is built from a dict", fix=_FIX)
+            raise ContractError(
+                f"{cls.__name__} loses {lost[0]!r} when it is built from a dict", "container", fix=_FIX
+            )
         for name, value in attributes.items():
             object.__setattr__(batch, name, value)
         return batch

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
-from ..markers.marker import Marker
-from ..markers.padded import Padded
-from ..markers.rows import Rows
-from .container import Opened, per_class
+from ..markers import Marker, Padded, Rows
+from .container import Structure
 from .data_classes import DataclassContainer
 
 _BY_ROLE: dict[str, Marker] = {"step": Padded(1), "episode": Rows()}
 
 
-@per_class
 def _markers(cls: Any) -> dict[str, Marker]:
     roles = {field.name: field.metadata.get("tensor_role", "") for field in dataclasses.fields(cls)}
     return {name: _BY_ROLE[role] for name, role in roles.items() if role in _BY_ROLE}
@@ -24,9 +22,8 @@ class ExperienceContainer(DataclassContainer):
     def accepts(self, cls: type) -> bool:
         return dataclasses.is_dataclass(cls) and bool(_markers(cls))
 
-    def open(self, batch: Any) -> Opened:
-        opened = super().open(batch)
-        return opened._replace(markers={**opened.markers, **_markers(type(batch))})
+    def markers(self, cls: type, structure: Structure) -> Mapping[Any, Marker]:
+        return {**super().markers(cls, structure), **_markers(cls)}
 
     def nests(self, cls: type) -> bool:
         return True

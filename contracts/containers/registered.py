@@ -6,8 +6,9 @@ from collections.abc import Collection, Mapping
 from typing import Any, Protocol, TypeVar
 
 from ..hints.records import as_record
+from ..markers import Marker
 from ..values import show
-from .container import Container, Fields, Opened
+from .container import Container, Fields, Flat
 
 Batch = TypeVar("Batch")
 
@@ -31,15 +32,24 @@ class RegisteredContainer(Container):
     def accepts(self, cls: type) -> bool:
         return issubclass(cls, self.cls)
 
-    def open(self, batch: Any) -> Opened:
+    def flatten(self, batch: Any) -> Flat:
         flat = self.adapter.flatten(batch)
         if not (isinstance(flat, tuple) and len(flat) == 2 and isinstance(flat[0], Mapping)):
             raise TypeError(f"flatten for {self.cls.__name__} must return (dict, context), not {show(flat)}")
         rows, markers = getattr(self.adapter, "rows", None), getattr(self.adapter, "markers", None)
-        return Opened(*flat, rows and rows(batch), (markers(batch) if callable(markers) else markers) or {})
+        markers = (markers(batch) if callable(markers) else markers) or {}
+        return (
+            (tuple(flat[0]), tuple(markers.items())),
+            tuple(flat[0].values()),
+            rows and rows(batch),
+            flat[1],
+        )
 
-    def own_method(self, cls: type, name: str, *, is_nested: bool) -> None:
-        return None
+    def markers(self, cls: type, structure: Any) -> Mapping[Any, Marker]:
+        return dict(structure[1])
+
+    def defers(self, cls: type, method: str, *, is_nested: bool) -> bool:
+        return False
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         return self.adapter.unflatten(fields, context)

@@ -2,77 +2,91 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..markers.marker import Marker
-from ..markers.rows import Rows
+from ..base.caches import per_class
+from ..markers import Marker, Rows
+from ..markers.shared import Broadcast
 from ..values import is_lazy
-from .container import BROADCAST, Container, Fields, Opened, comes_from
+from .container import Container, Fields, Flat, comes_from
 
-_ROWS = Rows()
-_PLAIN = {torch.Tensor}
+_TENSORS = {torch.Tensor}
+_PLAIN_CELLS = {type(None), bool, int, float, str, dict, list, tuple}
+
+
+@per_class
+def _non_tensor_kind(cls: type) -> str | None:
+    if not getattr(cls, "_is_non_tensor", False):
+        return None
+    return "stack" if comes_from(cls, "tensordict", "NonTensorStack") else "data"
 
 
 class TensorDictContainer(Container):
-    is_plain = True
+    """The structure's detail lists the non-tensor keys, each with whether it has a cell for each row."""
 
     def accepts(self, cls: type) -> bool:
         return comes_from(cls, "tensordict", "TensorDictBase") and not getattr(cls, "_is_non_tensor", False)
 
-    def open(self, batch: Any) -> Opened:
+    def flatten(self, batch: Any) -> Flat:
         fields, size = getattr(batch, "_tensordict", None), batch.batch_size
         if type(fields) is not dict:  # a lazy one
             fields = dict(batch.items())
-        rows = size[0] if size else None
-        if _PLAIN.issuperset(map(type, fields.values())):
-            return Opened(fields, batch, rows)
-        fields = dict(fields)
-        markers: dict[str, Marker] = {}
-        for key, value in fields.items():
-            if isinstance(value, torch.Tensor) or not getattr(type(value), "_is_non_tensor", False):
-                continue
-            if comes_from(type(value), "tensordict", "NonTensorStack"):
-                fields[key], markers[key] = value.tolist() if value.batch_size[0] else [], _ROWS
-            else:
-                fields[key] = value.data
-                if value.data is not None:
-                    markers[key] = BROADCAST
-        return Opened(fields, batch, rows, markers)
+        keys, leaves, stacked = tuple(fields), list(fields.values()), []
+        if not _TENSORS.issuperset(map(type, leaves)):
+            for index, value in enumerate(leaves):
+                if kind := _non_tensor_kind(type(value)):
+                    leaves[index] = _cells(value) if kind == "stack" else value.data
+                    if leaves[index] is not None:
+                        stacked.append((keys[index], kind == "stack"))
+        return (keys, tuple(stacked)), leaves, size[0] if size else None, batch
+
+    def markers(self, cls: type, structure: Any) -> Mapping[Any, Marker]:
+        return {key: Rows() if is_stack else Broadcast() for key, is_stack in structure[1]}
 
     def type_name(self, batch: Any) -> str:
         # A lazy one comes out of every operation as a plain one.
         return "TensorDict" if self.schema(type(batch)) is None else super().type_name(batch)
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
-        from tensordict import TensorDict
-
-        size = context.batch_size
-        if size:
+        size, device = context.batch_size, context.device
+        if len(size) > 1:
             # A further batch axis may have been padded.
-            tensors = (
-                value for key, value in fields.items() if type(value) is torch.Tensor and key not in unrowed
-            )
-            size = next(tensors, context).shape[: len(size)] if len(size) > 1 else size
-            size = torch.Size((rows, *size[1:]))
-        entries = {
-            key: value
-            if isinstance(value, torch.Tensor) and not (key in unrowed and size)
-            else _entry(value, size, key in unrowed, context.device)
-            for key, value in fields.items()
-        }
-        cls = type(context) if isinstance(context, TensorDict) else TensorDict
-        # The shapes are checked already, and tensordict 0.10 would refuse a column of no rows.
+            tensors = (v for key, v in fields.items() if type(v) is torch.Tensor and key not in unrowed)
+            size = torch.Size((rows, *next(tensors, context).shape[1 : len(size)]))
+        elif size:
+            size = torch.Size((rows,))
+        if unrowed or not _TENSORS.issuperset(map(type, fields.values())):
+            fields = {key: _entry(value, size, key in unrowed, device) for key, value in fields.items()}
         names = context.names if context._has_names() else None
-        return cls._new_unsafe(entries, batch_size=size, device=context.device, names=names, nested=False)
+        # The shapes are checked already, and tensordict 0.10 would refuse a column of no rows.
+        return _eager_class(context)._new_unsafe(fields, size, device, names, nested=False)
+
+
+def _eager_class(batch: Any) -> Any:
+    from tensordict import TensorDict
+
+    return type(batch) if isinstance(batch, TensorDict) else TensorDict
+
+
+def _cells(stack: Any) -> list[Any]:
+    """`stack.tolist()`, which takes 6 µs for each row."""
+    if not stack.batch_size[0]:
+        return []
+    members = stack.tensordicts
+    if len(stack.batch_size) == 1 and {cls.__name__ for cls in set(map(type, members))} == {"NonTensorData"}:
+        return [member._non_tensordict["data"] for member in members]
+    return list(stack.tolist())
 
 
 def _entry(value: Any, size: torch.Size, is_unrowed: bool, device: torch.device | None) -> Any:
     from tensordict import NonTensorData, NonTensorStack, is_tensor_collection
 
+    if isinstance(value, torch.Tensor) and not (is_unrowed and size):
+        return value
     if is_tensor_collection(value) and not is_unrowed:
         return value
     if is_unrowed or not size or is_lazy(value) or not isinstance(value, (list, tuple, np.ndarray)):
@@ -81,16 +95,37 @@ def _entry(value: Any, size: torch.Size, is_unrowed: bool, device: torch.device 
         return NonTensorStack()
     if len(size) > 1:
         return NonTensorStack(*(_entry(row, size[1:], False, device) for row in value))
-    return NonTensorStack(*(NonTensorData(cell, device=device) for cell in value))
+    return _stack(value, device)
+
+
+def _stack(cells: Sequence[Any] | np.ndarray[Any, Any], device: torch.device | None) -> Any:
+    """A NonTensorStack. Its constructors take 10 µs for each row, so plain cells copy one model instead."""
+    from tensordict import NonTensorData, NonTensorStack
+
+    model = NonTensorData("", device=device)
+    state, inner, contents = vars(model), vars(model._tensordict), model._non_tensordict
+    new, inner_class, members = object.__new__, type(model._tensordict), []
+    for cell in cells:
+        if type(cell) in _PLAIN_CELLS:
+            member, empty = new(NonTensorData), new(inner_class)
+            vars(empty).update(inner, _tensordict={})
+            vars(member).update(state, _tensordict=empty, _non_tensordict={**contents, "data": cell})
+        else:
+            member = NonTensorData(cell, device=device)
+        members.append(member)
+    stack = NonTensorStack(model)
+    stack.tensordicts, stack._batch_size = members, torch.Size((len(members),))
+    return stack
 
 
 class TensorClassContainer(TensorDictContainer):
     def accepts(self, cls: type) -> bool:
         return getattr(cls, "_is_tensorclass", False) and not getattr(cls, "_is_non_tensor", False)
 
-    def open(self, batch: Any) -> Opened:
-        opened = super().open(batch._tensordict)
-        return opened._replace(fields={**batch._non_tensordict, **opened.fields}, context=batch)
+    def flatten(self, batch: Any) -> Flat:
+        (keys, stacked), leaves, rows, _ = super().flatten(batch._tensordict)
+        fields = batch._non_tensordict | dict(zip(keys, leaves, strict=True))
+        return (tuple(fields), stacked), tuple(fields.values()), rows, batch
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         present = {key: value for key, value in fields.items() if value is not None}

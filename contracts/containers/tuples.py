@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from ..hints.records import declares_batch, is_named_tuple
-from .container import Container, Fields, Opened, own_concat
+from ..hints.records import declares_batch
+from ..values import is_named_tuple
+from .container import Container, Fields, Flat, has_own_concat
 
 Batch = TypeVar("Batch")
 
@@ -21,14 +22,14 @@ class NamedTupleContainer(Container):
     def accepts(self, cls: type) -> bool:
         return is_named_tuple(cls)
 
-    def open(self, batch: Any) -> Opened:
-        return Opened(dict(zip(batch._fields, batch, strict=True)), type(batch))
+    def flatten(self, batch: Any) -> Flat:
+        return (batch._fields, None), tuple(batch), None, type(batch)
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         return context._make(fields[name] for name in context._fields)
 
     def nests(self, cls: type) -> bool:
-        return declares_batch(cls) or own_concat(cls) is not None
+        return declares_batch(cls) or has_own_concat(cls)
 
     def schema(self, cls: type) -> type:
         return cls
@@ -42,8 +43,8 @@ class TupleContainer(Container):
     def accepts(self, cls: type) -> bool:
         return issubclass(cls, (tuple, list))
 
-    def open(self, batch: Any) -> Opened:
-        return Opened(dict(enumerate(batch)), type(batch))
+    def flatten(self, batch: Any) -> Flat:
+        return (tuple(range(len(batch))), None), batch, None, type(batch)
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         return context(fields.values())

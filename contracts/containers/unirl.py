@@ -7,21 +7,15 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ..markers.marker import Marker
-from ..markers.offsets import Offsets
-from ..markers.packed import Packed
-from ..markers.reduced import Reduced
-from ..markers.rows import Rows
-from ..markers.shared import Shared
-from ..markers.tracks import Tracks
+from ..base.caches import per_class
+from ..markers import Marker, Offsets, Packed, Reduced, Rows, Shared, Tracks
 from ..values import is_lazy
-from .container import Fields, Opened, per_class
+from .container import Fields, Flat
 from .data_classes import DataclassContainer
 
 _OFFSETS = "_packed_cu_seqlens"
-_ROWS, _TRACKS = Rows(), Tracks()
 _BY_KIND: dict[str, Marker] = {
-    "CONCAT": _ROWS,
+    "CONCAT": Rows(),
     "PACKED": Packed(_OFFSETS),
     "SHARED": Shared(),
     "MAX": Reduced("max"),
@@ -63,36 +57,28 @@ class UniRLContainer(DataclassContainer):
     def accepts(self, cls: type) -> bool:
         return dataclasses.is_dataclass(cls) and any(map(_kind, dataclasses.fields(cls)))
 
-    def open(self, batch: Any) -> Opened:
-        cls = type(batch)
-        opened = super().open(batch)
-        markers = {**opened.markers, **_markers(cls)}
-        fields = (
-            {**opened.fields, _OFFSETS: getattr(batch, _OFFSETS, None)}
-            if _OFFSETS in markers
-            else opened.fields
-        )
-        if not overrides(cls, "batch_size"):
-            # The base class only counts its first field, and ours is the stricter count.
-            return Opened(fields, opened.context, None, markers)
+    def flatten(self, batch: Any) -> Flat:
+        markers, fields, tracks = _markers(type(batch)), self._attributes(batch), None
+        if _OFFSETS in markers:
+            fields[_OFFSETS] = getattr(batch, _OFFSETS, None)
+        # The base class only counts its first field, and ours is the stricter count.
+        rows = int(batch.batch_size) if overrides(type(batch), "batch_size") else None
         # A class whose only rows are those of the batches it holds counts them its own way: they are tracks.
-        per_row = [name for name, marker in markers.items() if marker.per_row]
-        if (
-            len(per_row) == 1
-            and self._holds_batches(fields.get(per_row[0]))
-            and not _counts_items(batch, per_row[0])
-        ):
-            markers = markers | {per_row[0]: _TRACKS}
-        return Opened(fields, opened.context, int(batch.batch_size), markers)
+        per_row = [name for name, marker in markers.items() if rows is not None and marker.per_row]
+        if len(per_row) == 1 and self._holds_batches(fields.get(per_row[0])):
+            tracks = None if _counts_items(batch, per_row[0]) else per_row[0]
+        (keys, derived), leaves, _, context = self._flat(batch, fields, rows)
+        return (keys, (derived, tracks)), leaves, rows, context
+
+    def markers(self, cls: type, structure: Any) -> Mapping[Any, Marker]:
+        keys, (derived, tracks) = structure
+        markers = {**super().markers(cls, (keys, derived)), **_markers(cls)}
+        return markers | {tracks: Tracks()} if tracks else markers
 
     def _holds_batches(self, value: Any) -> bool:
-        items = (
-            value.values()
-            if isinstance(value, Mapping)
-            else value
-            if isinstance(value, (list, tuple))
-            else ()
-        )
+        items = list(value.values()) if isinstance(value, Mapping) else value
+        if not isinstance(items, (list, tuple)):
+            return False
         return bool(items) and all(self.accepts(type(item)) and not is_lazy(item) for item in items)
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
@@ -103,5 +89,5 @@ class UniRLContainer(DataclassContainer):
     def nests(self, cls: type) -> bool:
         return True
 
-    def own_method(self, cls: type, name: str, *, is_nested: bool) -> Any:
-        return getattr(cls, name) if overrides(cls, name) else None
+    def defers(self, cls: type, method: str, *, is_nested: bool) -> bool:
+        return overrides(cls, method)

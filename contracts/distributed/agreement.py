@@ -9,13 +9,13 @@ from typing import Any
 
 import torch.distributed as dist
 
+from ..base.errors import ContractError
 from ..batch.rules import FieldMarkers, Rules
 from ..batch.signature import Signature, describe, fingerprint
 from ..batch.tree import parse
-from ..digests import digest, snapshot
-from ..equality import Parts, Text, first_difference
-from ..errors import ContractError
 from ..values import show
+from ..values.digests import digest, snapshot
+from ..values.equality import Parts, Text, first_difference
 from .blame import blame_the_odd_rank, majority_first
 from .call import Blamed, Call
 
@@ -75,6 +75,7 @@ def _require_same(snapshots: Mapping[int, Mapping[str, Any]]) -> None:
             if difference := first_difference(values[model], values[rank]):
                 error = ContractError(
                     f"is {difference.right!r} on rank {rank}, but {difference.left!r} on rank {model}",
+                    "shared",
                     path=name + difference.path,
                     shard=rank,
                     expected=difference.left,

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import collections
-import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from ..errors import ContractError
+from ..base.errors import ContractError
 from .call import Blamed
-
-# Quoted text, such as a row id, is matched only to be passed over.
-_SHARDS = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|\bshards? (\d+)(?: and (\d+))?""")
 
 
 def majority_first(kinds: Mapping[int, Hashable]) -> dict[int, int]:
@@ -28,29 +24,9 @@ def blame_the_odd_rank(
     try:
         check([shards[rank] for rank in company])
     except ContractError as error:
-        named = name_ranks(error, list(company))
+        named = error._name_ranks(list(company))
         odd = min(named, key=company.__getitem__, default=None)
         if odd is not None and error.shard is not None and company[odd] < company[error.shard]:
             # Only this rank has the field, so it is not the others that lack it.
             error.shard, error.expected, error.found = odd, error.found, error.expected
         raise Blamed(error) from None
-
-
-def name_ranks(error: ContractError, ranks: Sequence[int]) -> list[int]:
-    """Replace each position in a list of shards by that shard's rank. Returns the ranks in the message."""
-    named: list[int] = []
-
-    def rename(match: re.Match[str]) -> str:
-        positions = [int(position) for position in match.groups() if position]
-        if not positions or max(positions) >= len(ranks):
-            return match[0]
-        mentioned = [ranks[position] for position in positions]
-        named.extend(mentioned)
-        return ("ranks " if len(mentioned) > 1 else "rank ") + " and ".join(map(str, mentioned))
-
-    error.problem = _SHARDS.sub(rename, error.problem)
-    if error.shard is not None and 0 <= error.shard < len(ranks):
-        error.shard = ranks[error.shard]
-        if error.shard not in named:
-            error.problem = f"on rank {error.shard}, {error.problem}"
-    return named

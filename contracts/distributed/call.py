@@ -14,10 +14,10 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from ..equality import Text
-from ..errors import ContractError
-from ..rows import whole_number
+from ..base.errors import ContractError
+from ..base.rows import whole_number
 from ..values import show
+from ..values.equality import Text
 from .link import Link
 
 # Each operation, and what it calls the rank that holds the whole batch.
@@ -63,6 +63,7 @@ class Call:
                 return self.root == self.link.rank
         raise ContractError(
             f"{name}={show(rank)} is not a rank of the group",
+            "argument",
             expected=f"one of {show(ranks)}",
             found=rank,
             fix=f"{name} is a global rank: see torch.distributed.get_global_rank",
@@ -101,6 +102,7 @@ class Call:
                 if call != usual:
                     raise ContractError(
                         f"rank {rank} called {call}, but rank {model} called {usual}",
+                        "call",
                         shard=rank,
                         expected=usual,
                         found=call,
@@ -120,7 +122,7 @@ class Call:
         # Unlike str(), this survives an exception whose __str__ fails.
         summary = "".join(traceback.format_exception_only(error)).strip()
         problem = f"{self.operation} failed on rank {rank}, at {frame.filename}:{frame.lineno}"
-        return ContractError(problem, shard=rank, found=summary)
+        return ContractError(problem, "call", shard=rank, found=summary)
 
 
 class Blamed(Exception):
@@ -134,8 +136,10 @@ class Blamed(Exception):
 def _plain_copy(error: ContractError, rank: int | None, prefix: str) -> ContractError:
     return ContractError(
         f"{prefix}{error.problem}",
+        error.kind,
         path=str(error.path),
         shard=rank,
+        row=error.row,
         expected=_plain(error.expected),
         found=_plain(error.found),
         fix=str(error.fix) if error.fix else None,

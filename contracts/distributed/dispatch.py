@@ -9,13 +9,13 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from ..base.errors import ContractError
 from ..batch.operations import concat, split
 from ..batch.rules import FieldMarkers, Rules
 from ..batch.signature import fingerprint, require_joinable, signature_of
 from ..batch.tree import parse_one
-from ..errors import ContractError
 from ..values import show
-from .blame import blame_the_odd_rank, name_ranks
+from .blame import blame_the_odd_rank
 from .call import Blamed, Call
 from .link import Link
 from .parcels import Parcel, new_buffer, pack, unpack
@@ -44,13 +44,14 @@ def scatter(
         if call.choose_root(src) == (batch is None):
             raise ContractError(
                 f"scatter takes the batch on rank {call.root}, and None on the others",
+                "argument",
                 expected="a batch" if batch is None else "None",
                 found=show(batch),
             )
         if batch is not None:
             if sizes is not None and len(sizes) != len(link.ranks):
                 raise ContractError(
-                    "sizes has one entry per rank", expected=len(link.ranks), found=len(sizes)
+                    "sizes has one entry per rank", "argument", expected=len(link.ranks), found=len(sizes)
                 )
             parts = split(batch, len(link.ranks) if sizes is None else sizes, schema=schema, fields=fields)
             # Each part is let go once it is packed.
@@ -99,14 +100,15 @@ def _pack(batch: Any, rules: Rules, link: Link) -> Parcel:
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception:
-        for column in parse_one(_in_container(batch), rules).columns():
+        for at, column in parse_one(_in_container(batch), rules).live_columns():
             try:
-                pack(column.values[0], link.host_wire, link.device_wire)
+                pack(value := at.values[column.index][0], link.host_wire, link.device_wire)
             except Exception as cause:
                 raise column.error(
                     f"cannot be sent: {type(cause).__name__}: {cause}",
+                    "value",
                     None,
-                    found=show(column.values[0]),
+                    found=show(value),
                     fix="leave it out of the batch, or make it picklable",
                 ) from cause
         raise
@@ -152,5 +154,5 @@ def _merge(shards: Mapping[int, Any], rules: Rules, join: Callable[[], Batch]) -
         # The shards agree, so it is the result that could not be built.
         if error.shard is None:
             raise
-        name_ranks(error, list(shards))
+        error._name_ranks(list(shards))
         raise Blamed(error) from None

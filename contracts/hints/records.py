@@ -7,7 +7,6 @@ import collections.abc
 import dataclasses
 import sys
 import typing
-import weakref
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, get_args, get_origin
 
@@ -15,15 +14,15 @@ import numpy as np
 import torch
 from typing_extensions import is_typeddict
 
-from ..markers.fill import Fill
-from ..markers.marker import Marker
+from ..base.caches import forget_classes, notes_on, per_class
+from ..markers import Fill, Marker
+from ..values import is_named_tuple
 from .resolve import Missing, Resolved, is_union, own_annotations, resolve
 from .shapes import ArraySpec, is_array_annotation
 
 # A class that is pickled by value, as Ray does with those of a script, arrives where its annotations'
 # names are not defined. Such a class carries its resolved hints in this attribute.
 _CARRIED = "__batchpact_hints__"
-_fields_by_class: weakref.WeakKeyDictionary[type, dict[str, Declared]] = weakref.WeakKeyDictionary()
 
 
 class Declared:
@@ -108,10 +107,6 @@ def as_record(hint: Any) -> type | None:
     return None
 
 
-def is_named_tuple(cls: type) -> bool:
-    return issubclass(cls, tuple) and hasattr(cls, "_fields")
-
-
 def declares_batch(cls: type, seen: tuple[type, ...] = ()) -> bool:
     """Whether a class's annotations hold a marker or an array, directly or in a class that they name."""
     return cls not in seen and any(field.is_contract((*seen, cls)) for field in fields_of(cls).values())
@@ -119,19 +114,33 @@ def declares_batch(cls: type, seen: tuple[type, ...] = ()) -> bool:
 
 def fields_of(cls: type, local_names: Mapping[str, Any] | None = None) -> dict[str, Declared]:
     """A class's annotated fields. `local_names` are those of the function that defines it."""
-    known = _fields_by_class.get(cls)
-    if known is None or (local_names is not None and any(field.resolved.problem for field in known.values())):
-        optional = getattr(cls, "__optional_keys__", ())
-        known = _fields_by_class[cls] = {
-            name: Declared(
-                resolved,
-                may_be_missing="NotRequired[" in resolved.text
-                or (name in optional and "Required[" not in resolved.text),
-                defaults_to_none=_defaults_to_none(cls, name),
-            )
-            for name, resolved in _resolve_class(cls, local_names or {}).items()
-        }
-    return known
+    if not _is_annotated(cls):
+        return {}
+    known: dict[str, Declared] | None = notes_on(cls).get("fields")
+    if known is not None and (local_names is None or not _problems(known)):
+        return known
+    optional = getattr(cls, "__optional_keys__", ())
+    fields = notes_on(cls)["fields"] = {
+        name: Declared(
+            resolved,
+            may_be_missing="NotRequired[" in resolved.text
+            or (name in optional and "Required[" not in resolved.text),
+            defaults_to_none=_defaults_to_none(cls, name),
+        )
+        for name, resolved in _resolve_class(cls, local_names or {}).items()
+    }
+    if known is not None and _problems(known) != _problems(fields):
+        forget_classes()
+    return fields
+
+
+@per_class
+def _is_annotated(cls: type) -> bool:
+    return any(map(own_annotations, cls.__mro__))
+
+
+def _problems(fields: dict[str, Declared]) -> list[str]:
+    return [field.resolved.problem for field in fields.values() if field.resolved.problem]
 
 
 def _resolve_class(cls: type, local_names: Mapping[str, Any]) -> dict[str, Resolved]:

@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 import typing_extensions
 
-from ..errors import ContractError
+from ..base.errors import ContractError
 
 _TRANSPARENT = (
     typing_extensions.Required,
@@ -33,6 +33,7 @@ class Resolved(NamedTuple):
     def error(self, path: str, owner: str) -> ContractError:
         return ContractError(
             f"its annotation in {owner} cannot be resolved: {self.problem}",
+            "declaration",
             path=path,
             found=self.text,
             fix="make the name available when the program runs, not only under TYPE_CHECKING",

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import ContractError
+from ..base.errors import ContractError, ErrorKind
+from ..base.offsets import OffsetTable
 from ..values import dtype_name, show_array
 from .shapes import ArraySpec, Axis, Expression
-
-if TYPE_CHECKING:
-    from ..offsets import OffsetTable
 
 
 class Lengths:
@@ -87,7 +85,9 @@ class Scope:
         """Bind the array's names, or raise. Its expressions wait for `finish`."""
         spec, shape = array.spec, array.shape
         if not spec.allows_dtype(array.dtype):
-            raise self._error(array, f"dtype is {dtype_name(array.dtype)}, which is not {spec.dtype_text}")
+            raise self._error(
+                array, f"dtype is {dtype_name(array.dtype)}, which is not {spec.dtype_text}", "dtype"
+            )
         many, spare = spec.variadic_at, len(shape) - len(spec.axes)
         if spare != 0 if many is None else spare < -1:
             wanted = len(spec.axes) if many is None else f"at least {len(spec.axes) - 1}"
@@ -152,7 +152,9 @@ class Scope:
             unbound = [name for name in expression.names if name not in self.home(name)]
             for name in unbound:
                 if name not in self.names and name not in self.linked:
-                    raise self._error(array, f"the axis {expression.text} uses {name}, which nothing binds")
+                    raise self._error(
+                        array, f"the axis {expression.text} uses {name}, which nothing binds", "declaration"
+                    )
             if not unbound:  # else what would bind it is None, or an empty list
                 self._evaluate(array, position, expression)
 
@@ -174,7 +176,7 @@ class Scope:
             problem = f"axis {position} is {_show_size(size)}, but {expression.text} is {_show_size(wanted)}"
             raise self._error(array, problem)
 
-    def _error(self, array: Array, problem: str) -> ContractError:
+    def _error(self, array: Array, problem: str, kind: ErrorKind = "shape") -> ContractError:
         homes = [(name, self.home(name)) for name in sorted(array.spec.names)]
         bound = [
             f"{name}={_show_size(home[name].size)}"
@@ -184,6 +186,7 @@ class Scope:
         is_ragged = any(isinstance(size, Lengths) for size in array.shape)
         return ContractError(
             problem,
+            kind,
             path=array.path,
             expected=array.spec.text + (f" with {', '.join(bound)}" if bound else ""),
             found=show_array(array.dtype, [_show_size(size) for size in array.shape]),

@@ -1,20 +1,6 @@
-"""Fill: what a shard or a row gets for a per-row field that it lacks."""
+from typing import Any
 
-from __future__ import annotations
-
-import copy
-import numbers
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-import torch
-
-from ..errors import ContractError
-from ..values import dtype_name, object_array, show
 from .marker import Marker
-
-if TYPE_CHECKING:
-    from ..hints.records import Declared
 
 
 class Fill(Marker):
@@ -22,63 +8,3 @@ class Fill(Marker):
 
     def __init__(self, value: Any) -> None:
         self.value = value
-
-    def cells(self, rows: int) -> list[Any]:
-        # Rows must not share one mutable cell.
-        return [copy.copy(self.value) for _ in range(rows)]
-
-    def makes_cells(self, declared: Declared | None) -> bool:
-        """Whether a field that nobody has is known to be a list. A number may stand for a tensor."""
-        if declared and (declared.is_list or declared.holds_arrays):
-            return declared.is_list
-        return not isinstance(self.value, (numbers.Number, torch.Tensor, np.ndarray))
-
-    def like(self, template: Any, rows: int, path: str, shard: int) -> Any:
-        """`rows` rows of the value, of the same kind as another shard's."""
-        if isinstance(template, (list, tuple)):
-            return self.cells(rows) if isinstance(template, list) else tuple(self.cells(rows))
-        if not isinstance(template, (torch.Tensor, np.ndarray)):
-            raise ContractError(f"{self} cannot stand in for {show(template)}", path=path, shard=shard)
-        shape = (rows, *template.shape[1:])
-        if not rows:
-            return template[:0]
-        if template.dtype == object and template.ndim == 1:
-            return object_array(self.cells(rows))
-        row = exact_scalar(self.value, template, path, shard)
-        try:
-            return row.expand(shape) if isinstance(row, torch.Tensor) else np.broadcast_to(row, shape)
-        except (RuntimeError, ValueError):
-            problem = f"the fill {show(row)} does not fit rows of shape {shape[1:]}"
-            raise ContractError(problem, path=path, shard=shard) from None
-
-
-def exact_scalar(value: Any, template: Any, path: str, shard: int | None) -> Any:
-    """`value` in the dtype of a tensor or array. Floats may round; nothing else may change."""
-    name = dtype_name(template.dtype)
-    try:
-        if isinstance(template, torch.Tensor):
-            result: Any = torch.as_tensor(value, dtype=template.dtype, device="cpu")
-        else:
-            result = np.array(
-                value, dtype=template.dtype.kind if name in ("str_", "bytes_") else template.dtype
-            )
-        given = value.tolist() if hasattr(value, "tolist") else value
-        rounds = value is not None and not isinstance(value, str) and ("float" in name or "complex" in name)
-        if rounds and not _is_finite(result) and _is_finite(torch.as_tensor(given, dtype=torch.complex128)):
-            raise OverflowError
-        if rounds or name == "object_" or result.tolist() == given:
-            return result.to(template.device) if isinstance(result, torch.Tensor) else result
-    except (TypeError, ValueError, RuntimeError, OverflowError):
-        pass
-    raise ContractError(
-        f"{show(value)} is not a value of {name}",
-        path=path,
-        shard=shard,
-        expected=name,
-        found=show(value),
-        fix="give a value that the dtype holds, or keep the field as a per-row list",
-    )
-
-
-def _is_finite(array: Any) -> bool:
-    return bool(np.isfinite(np.array(array.tolist())).all())

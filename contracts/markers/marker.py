@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import types
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from beartype.vale import Is
 
 if TYPE_CHECKING:
-    from .column import Column, Field
-
     Validator = object
 else:
     Validator = type(Is[lambda value: True])
+
+_CONSTANTS = (type(None), int, float, str)
 
 
 class Marker(Validator):
@@ -27,10 +29,6 @@ class Marker(Validator):
     def __init__(self) -> None:
         """The validator is set up only if beartype asks for it: see `__getattr__`."""
 
-    def column(self, field: Field) -> Column:
-        """The field's values across shards, under this marker."""
-        raise NotImplementedError
-
     def reaches_into_mappings(self) -> bool:
         """Whether, on a mapping, this marker is meant for each of its values."""
         return True
@@ -39,8 +37,18 @@ class Marker(Validator):
         """The verdict under plain `@beartype`."""
         return True
 
+    def may_hold_data(self) -> bool:
+        """Whether an argument, such as a tensor or a closure, might keep a batch alive."""
+        return not all(map(_is_weightless, self._arguments().values()))
+
     def _arguments(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    @functools.cached_property
+    def _identity(self) -> tuple[Any, ...]:
+        # Caches go by equality, so Fill(0) must differ from Fill(0.0) and Fill(False).
+        arguments = self._arguments().values()
+        return type(self), *(repr(a) if isinstance(a, _CONSTANTS) else id(a) for a in arguments)
 
     if not TYPE_CHECKING:
 
@@ -52,21 +60,28 @@ class Marker(Validator):
                 setattr(self, slot, getattr(validator, slot))
             return getattr(self, name)
 
+        def __setattr__(self, name, value):
+            if name in vars(self):
+                raise AttributeError(f"a marker cannot be changed: make a new {type(self).__name__}")
+            super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self._arguments().items())})"
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Marker) or type(other) is not type(self):
-            return False
-        # `Annotated` caches by equality, so Fill(0) must differ from Fill(0.0) and Fill(False).
-        pairs = zip(self._arguments().values(), other._arguments().values(), strict=True)
-        return all(a is b or (isinstance(a, (int, float, str)) and repr(a) == repr(b)) for a, b in pairs)
+        return isinstance(other, Marker) and self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash(type(self))
+        return hash(self._identity)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return object.__new__, (type(self),), self._arguments()
+
+
+def _is_weightless(argument: Any) -> bool:
+    if isinstance(argument, types.FunctionType):
+        return not (argument.__closure__ or argument.__defaults__ or argument.__kwdefaults__)
+    return type(argument) in (bool, *_CONSTANTS) or (type(argument) in (list, tuple, dict) and not argument)
 
 
 def require_axis(marker: str, dim: int) -> int:

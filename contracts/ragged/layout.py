@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ...triton_kernels.copies import Ints, Take, Unpad, run
-from ..errors import ContractError
-from ..offsets import OffsetTable, host_ints, prefetch, read_offsets
+from ..base.errors import ContractError
+from ..base.offsets import OffsetTable, host_ints, prefetch, read_offsets
 from .internals import (
     connected_values,
     is_jagged,
@@ -76,7 +76,7 @@ def inspect(
             raise wrong_total(sizes, tag, extent, dim, path)
         if size < extent:
             problem = f"a row ends at entry {extent}, but the values have {size} entries on ragged axis {tag}"
-            raise ContractError(problem, path=path, expected=f"at most {size}", found=extent)
+            raise ContractError(problem, "ragged", path=path, expected=f"at most {size}", found=extent)
     return (table.rows, *_checked_row_shape(sizes, tag, dim, row_shape, path)), table
 
 
@@ -95,31 +95,39 @@ def read(
 ) -> Jagged:
     """The parts of a sound tensor. Given `dim`, a dense tensor is read as rows of equal length."""
     if dim is not None and is_dense(tensor):
-        check_declaration(tensor.ndim - 1, dim, row_shape, path)
-        _checked_row_shape(tuple(tensor.shape[1:]), dim, dim, row_shape, path)
-        return from_dense(tensor, dim)
-    if not is_jagged(tensor):
-        raise not_jagged(tensor, path)
-    _, offsets, lengths, tag = stored_parts(tensor)
-    if lengths is None:
-        _, table = inspect(tensor, dim=dim, row_shape=row_shape, path=path)
-        return Jagged(connected_values(tensor), table, tag)
-    with prefetch((offsets, lengths)):
-        _, table = inspect(tensor, dim=dim, row_shape=row_shape, path=path)
-        starts = host_ints(offsets)[:-1]
-    return Jagged(run([Take(connected_values(tensor), starts, table.lengths, tag - 1)])[0], table, tag)
-
-
-def from_dense(tensor: Tensor, dim: int) -> Jagged:
-    rows = tensor.shape[0]
-    table = OffsetTable.from_lengths(np.full(rows, tensor.shape[dim]), tensor.device)
-    if tensor.is_contiguous() and (rows == 1 or all(size == 1 for size in tensor.shape[1:dim])):
-        # The rows already lie end to end.
-        values = tensor.view(*tensor.shape[1:dim], table.total, *tensor.shape[dim + 1 :])
+        shape, table = inspect_dense(tensor, dim, path, row_shape)
     else:
-        every = np.arange(rows, dtype=np.int64)
-        [values] = run([Unpad(tensor, every, np.zeros_like(every), table.lengths, dim)])
-    return Jagged(values, table, dim)
+        shape, table = inspect(tensor, dim=dim, row_shape=row_shape, path=path)
+    dim = shape.index(None)
+    return Jagged(end_to_end(tensor, table, dim), table, dim)
+
+
+def inspect_dense(
+    tensor: Tensor, dim: int, path: str, row_shape: RowShape | None = None
+) -> tuple[Shape, OffsetTable]:
+    """`inspect`, for a dense tensor that is read as rows of equal length."""
+    check_declaration(tensor.ndim - 1, dim, row_shape, path)
+    rows, *sizes = tensor.shape
+    shape = (rows, *_checked_row_shape(tuple(sizes), dim, dim, row_shape, path))
+    return shape, OffsetTable.from_lengths(np.full(rows, sizes[dim - 1]), tensor.device)
+
+
+def end_to_end(tensor: Tensor, table: OffsetTable, dim: int) -> Tensor:
+    """The rows of an inspected tensor, laid on axis `dim - 1` with no holes. A view where they lie so."""
+    if is_jagged(tensor):
+        _, offsets, lengths, _ = stored_parts(tensor)
+        values = connected_values(tensor)
+        return (
+            values
+            if lengths is None
+            else run([Take(values, host_ints(offsets)[:-1], table.lengths, dim - 1)])[0]
+        )
+    if table.rows == 1:
+        return tensor.squeeze(0).contiguous()
+    if tensor.is_contiguous() and all(size == 1 for size in tensor.shape[1:dim]):
+        return tensor.view(*tensor.shape[1:dim], table.total, *tensor.shape[dim + 1 :])
+    every = np.arange(table.rows, dtype=np.int64)
+    return run([Unpad(tensor, every, np.zeros_like(every), table.lengths, dim)])[0]
 
 
 def read_holes(offsets: Tensor, lengths: Tensor, path: str) -> tuple[Ints, OffsetTable, int]:
@@ -128,10 +136,12 @@ def read_holes(offsets: Tensor, lengths: Tensor, path: str) -> tuple[Ints, Offse
         starts, counts = host_ints(offsets, path=path)[:-1], host_ints(lengths, path=path)
     if starts.shape != counts.shape:
         raise ContractError(
-            "there is one length per row", path=path, expected=starts.shape, found=counts.shape
+            "there is one length per row", "offsets", path=path, expected=starts.shape, found=counts.shape
         )
     if len(starts) and starts.min() < 0:
-        raise ContractError("an offset is negative", path=path, expected="0 or more", found=int(starts.min()))
+        raise ContractError(
+            "an offset is negative", "offsets", path=path, expected="0 or more", found=int(starts.min())
+        )
     try:
         table = OffsetTable.from_lengths(counts, offsets.device, offsets.dtype)
     except ContractError as error:
@@ -159,6 +169,7 @@ def check_declaration(row_ndim: int, dim: int, row_shape: RowShape | None, path:
     if isinstance(dim, bool) or not isinstance(dim, int) or not 1 <= dim <= row_ndim:
         raise ContractError(
             f"dim={dim!r} is not an axis of the rows" + (", which have none" if row_ndim < 1 else ""),
+            "argument",
             path=path,
             expected=f"1 to {row_ndim}, as axis 0 counts the rows" if row_ndim >= 1 else None,
             found=dim,
@@ -166,6 +177,7 @@ def check_declaration(row_ndim: int, dim: int, row_shape: RowShape | None, path:
     if row_shape is not None and _ragged_axis(row_shape, path) != dim:
         raise ContractError(
             f"row_shape={tuple(row_shape)} is not ragged at dim={dim}",
+            "argument",
             path=path,
             fix="row_shape leaves out axis 0: (4, None) goes with dim=2",
         )
@@ -192,13 +204,16 @@ def not_jagged(value: object, path: str) -> ContractError:
         fix = "ragged.pack(t.unbind(), dim=...)" if value.is_nested else "call .to_dense() first"
     else:
         found, fix = type(value).__name__, "ragged.pack(rows, dim=...) makes one from a list of rows"
-    return ContractError("not a jagged tensor", path=path, expected="a jagged tensor", found=found, fix=fix)
+    return ContractError(
+        "not a jagged tensor", "type", path=path, expected="a jagged tensor", found=found, fix=fix
+    )
 
 
 def wrong_total(sizes: tuple[int, ...], tag: int, total: int, dim: int | None, path: str) -> ContractError:
     mend = f"ragged.repack(t, dim={'...' if dim is None else dim})"
     return ContractError(
         f"the lengths sum to {total}, but the values have {sizes[tag - 1]} entries on ragged axis {tag}",
+        "offsets",
         path=path,
         expected=total,
         found=sizes[tag - 1],
@@ -217,6 +232,7 @@ def _ragged_axis(row_shape: RowShape, path: str) -> int:
             return ragged[0]
     raise ContractError(
         "row_shape lists a row's sizes, with None at the ragged axis alone",
+        "argument",
         path=path,
         expected="a shape like (4, None)",
         found=row_shape,
@@ -235,6 +251,7 @@ def _checked_row_shape(
     if not 0 < tag <= len(sizes):
         raise ContractError(
             f"tagged as ragged at axis {tag}, which it does not have",
+            "ragged",
             path=path,
             expected=f"1 to {len(sizes)}",
             found=tag,
@@ -244,6 +261,7 @@ def _checked_row_shape(
     if dim != tag:
         raise ContractError(
             f"ragged at axis {tag}, not at axis {dim}",
+            "ragged",
             path=path,
             expected=dim,
             found=tag,
@@ -253,6 +271,7 @@ def _checked_row_shape(
     if row_shape is not None and not fits(found, row_shape):
         raise ContractError(
             f"its rows have the shape {found}",
+            "shape",
             path=path,
             expected=tuple(row_shape),
             found=found,

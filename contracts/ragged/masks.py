@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...triton_kernels.copies import Ints
-from ..errors import ContractError
+from ..base.errors import ContractError
 
 # The mask is scanned this many entries at a time, which bounds the scratch memory and keeps it in cache.
 BLOCK = 1 << 18
@@ -47,6 +47,7 @@ def _as_flags(mask: Tensor) -> Tensor:
     if (mask.is_floating_point() or mask.is_complex()) and not torch.equal(flags.to(mask.dtype), mask):
         raise ContractError(
             "a floating-point mask holds only 0 and 1",
+            "argument",
             path="mask",
             fix="an additive attention mask keeps the positions where it is 0: pass mask == 0",
         )

@@ -9,10 +9,13 @@ import torch
 from torch import Tensor
 
 from ...triton_kernels import copies
-from ..eager import eager
-from ..errors import ContractError
-from ..offsets import OffsetTable, prefetch, read_offsets
-from ..rows import Indices, Parts, part_sizes, row_indices, whole_number
+from ..base.eager import eager
+from ..base.errors import ContractError, ErrorKind
+from ..base.offsets import OffsetTable, prefetch, read_offsets
+from ..base.plan import Plan
+from ..base.rows import Indices, Parts, part_sizes, row_indices, whole_number
+from ..base.selections import Picks, Ranges
+from . import moves
 from .layout import (
     Jagged,
     RowShape,
@@ -38,19 +41,18 @@ def pack(rows: Iterable[Tensor], *, dim: int) -> Tensor:
     if not tensors:
         raise ContractError(
             "there are no rows to take a dtype and a shape from",
+            "argument",
             fix="for zero rows, use ragged.repack(torch.empty(0, ...), dim=...)",
         )
     for index, row in enumerate(tensors):
         if not is_dense(row):
             raise _not_dense(row, f"rows[{index}]")
     check_declaration(tensors[0].ndim, dim, None, "")
-    if mismatch := _first_mismatch(tensors, dim):
-        index, what, expected, found = mismatch
-        raise ContractError(
-            f"differs in {what} from rows[0]", path=f"rows[{index}]", expected=expected, found=found
-        )
+    if error := _first_mismatch(tensors, dim, "rows[0]"):
+        error.path, error.row, error.shard = f"rows[{error.shard}]", error.shard, None
+        raise error
     table = OffsetTable.from_lengths([row.shape[dim - 1] for row in tensors], tensors[0].device)
-    return build(Jagged(copies.run([copies.Concat(tensors, dim - 1)])[0], table, dim))
+    return _joined(tensors, table, dim)
 
 
 @eager
@@ -66,7 +68,7 @@ def concat(tensors: Iterable[Tensor]) -> Tensor:
     """The rows of all the tensors, in order. They agree in ragged axis, row shape, dtype and device."""
     shards = list(tensors)
     if not shards:
-        raise ContractError("there are no tensors to join")
+        raise ContractError("there are no tensors to join", "argument")
     parts = []
     with prefetch(offsets for shard in shards if is_jagged(shard) for offsets in offsets_tensors(shard)):
         for index, shard in enumerate(shards):
@@ -80,27 +82,31 @@ def concat(tensors: Iterable[Tensor]) -> Tensor:
         if part.dim != dim:
             raise ContractError(
                 f"ragged at axis {part.dim}, but shard 0 at axis {dim}",
+                "ragged",
                 shard=index,
                 expected=dim,
                 found=part.dim,
                 fix="torch guesses axis 1 when lengths are equal; mend each with ragged.repack(t, dim=...)",
             )
     values = [part.values for part in parts]
-    if mismatch := _first_mismatch(values, dim):
-        index, what, expected, found = mismatch
-        raise ContractError(f"differs in {what} from shard 0", shard=index, expected=expected, found=found)
-    table = OffsetTable.concat([part.table for part in parts])
-    return build(Jagged(copies.run([copies.Concat(values, dim - 1)])[0], table, dim))
+    if mismatch := _first_mismatch(values, dim, "shard 0"):
+        raise mismatch
+    return _joined(values, OffsetTable.concat([part.table for part in parts]), dim)
+
+
+def _joined(values: list[Tensor], table: OffsetTable, dim: int) -> Tensor:
+    plan = Plan()
+    joined: Tensor = plan.finish(moves.join(values, table, dim, plan))[0]
+    return joined
 
 
 @eager
 def select(t: Tensor, indices: Indices) -> Tensor:
     """A copy of the rows named by integers, a slice or a bool mask."""
-    values, table, dim = read(t)
-    chosen = row_indices(indices, table.rows)
-    taken = table.take(chosen)
-    [out] = copies.run([copies.Take(values, table.host[chosen], taken.lengths, dim - 1)])
-    return build(Jagged(out, taken, dim))
+    jagged, plan = read(t), Plan()
+    picks = Picks(row_indices(indices, jagged.table.rows), jagged.table.rows)
+    selected: Tensor = plan.finish(moves.take(jagged, picks, plan))[0]
+    return selected
 
 
 @eager
@@ -109,13 +115,8 @@ def split(t: Tensor, parts: Parts) -> list[Tensor]:
 
     Each part is a contiguous copy, so pickling one does not carry the others along.
     """
-    values, table, dim = read(t)
-    tables = table.split(part_sizes(parts, table.rows))
-    jobs, first = [], 0
-    for part in tables:
-        jobs.append(copies.Take(values, table.host[first : first + 1], part.host[-1:], dim - 1))
-        first += part.rows
-    return [build(Jagged(out, part, dim)) for out, part in zip(copies.run(jobs), tables, strict=True)]
+    jagged, plan = read(t), Plan()
+    return plan.finish(moves.take(jagged, Ranges(part_sizes(parts, jagged.table.rows)), plan))
 
 
 @eager
@@ -136,12 +137,13 @@ def to_padded(
     try:
         width = table.max_length if length is None else whole_number(length)
     except TypeError:
-        raise ContractError("length is a whole number", found=length) from None
+        raise ContractError("length is a whole number", "argument", found=length) from None
     if width < table.max_length:
         raise ContractError(
             f"length={width} would cut row {table.lengths.argmax()} short"
             if table.rows
             else "length is negative",
+            "argument",
             expected=f"{table.max_length} or more",
             found=width,
         )
@@ -149,7 +151,7 @@ def to_padded(
         copies.check_side(side)
         copies.check_fill(value, values.dtype)
     except ValueError as error:
-        raise ContractError(str(error)) from None
+        raise ContractError(str(error), "argument") from None
     return copies.run([copies.Pad(values, table.lengths, dim - 1, width, value, side)])[0]
 
 
@@ -164,6 +166,7 @@ def from_padded(x: Tensor, mask: Tensor, *, dim: int) -> Tensor:
     if mask.shape != (x.shape[0], x.shape[dim]):
         raise ContractError(
             f"does not cover axes 0 and {dim} of a tensor of shape {tuple(x.shape)}",
+            "shape",
             path="mask",
             expected=(x.shape[0], x.shape[dim]),
             found=tuple(mask.shape),
@@ -199,21 +202,26 @@ def from_parts(values: Tensor, offsets: Tensor, dim: int) -> Tensor:
 
 def _not_dense(value: object, path: str) -> ContractError:
     found = "a nested or sparse tensor" if isinstance(value, Tensor) else type(value).__name__
-    return ContractError("not a dense tensor", path=path, found=found)
+    return ContractError("not a dense tensor", "type", path=path, found=found)
 
 
-def _first_mismatch(tensors: Sequence[Tensor], dim: int) -> tuple[int, str, object, object] | None:
-    """The first tensor that can't join tensor 0 on axis `dim - 1`: its index, why, and both sides."""
+def _first_mismatch(tensors: Sequence[Tensor], dim: int, first: str) -> ContractError | None:
+    """The error for the first tensor that can't join tensor 0, called `first`, on axis `dim - 1`."""
     model = tensors[0]
     dtype, device, ndim, row_shape = model.dtype, model.device, model.ndim, row_shape_at(model.shape, dim)
-    for index, tensor in enumerate(tensors):
+
+    def differs(what: str, kind: ErrorKind, expected: object, found: object) -> ContractError:
+        return ContractError(
+            f"differs in {what} from {first}", kind, shard=index, expected=expected, found=found
+        )
+
+    for index, tensor in enumerate(tensors):  # noqa: B007
         if tensor.dtype is not dtype:
-            return index, "dtype", dtype, tensor.dtype
+            return differs("dtype", "dtype", dtype, tensor.dtype)
         if tensor.device != device:
-            return index, "device", device, tensor.device
-        sizes = tuple(tensor.shape)
-        if len(sizes) != ndim:
-            return index, "number of axes", ndim, len(sizes)
+            return differs("device", "device", device, tensor.device)
+        if len(sizes := tuple(tensor.shape)) != ndim:
+            return differs("number of axes", "shape", ndim, len(sizes))
         if (found := row_shape_at(sizes, dim)) != row_shape:
-            return index, "row shape", row_shape, found
+            return differs("row shape", "shape", row_shape, found)
     return None

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from ...triton_kernels.copies import Take, run
-from ..eager import eager
-from ..errors import ContractError
-from ..offsets import OffsetTable, read_offsets
+from ..base.eager import eager
+from ..base.errors import ContractError
+from ..base.offsets import OffsetTable, read_offsets
 from .internals import cached_extremes, connected_values, is_jagged, shaped_dim, stored_parts
 from .layout import (
     ANY_SIZE,
@@ -18,7 +18,6 @@ from .layout import (
     build,
     check_declaration,
     fits,
-    from_dense,
     is_dense,
     plain_dim,
     read,
@@ -78,7 +77,7 @@ def repack(t: Tensor, *, dim: int, row_shape: RowShape | None = None, name: str 
     if axis == dim:
         return build(Jagged(values, table, dim))
     stacked = torch.unflatten(values, axis - 1, (table.rows, table.max_length)).movedim(axis - 1, 0)
-    return build(from_dense(stacked, dim))
+    return build(read(stacked, dim=dim))
 
 
 def _joined_axis(
@@ -112,12 +111,17 @@ def _joined_axis(
     if not readings:
         expected = None if row_shape is None else tuple(row_shape)
         raise ContractError(
-            "no reading of its values gives such rows", path=path, expected=expected, found=described
+            "no reading of its values gives such rows",
+            "ragged",
+            path=path,
+            expected=expected,
+            found=described,
         )
     # One row, or only empty ones, come out the same whichever axis is cut.
     if len(readings) > 1 and not (table.rows <= 1 or table.total == 0):
         raise ContractError(
             f"its values, of shape {sizes}, can be cut into rows in more than one way",
+            "ragged",
             path=path,
             found=f"rows of {described}",
             fix="pass the shape that its rows should have as row_shape",
@@ -126,6 +130,7 @@ def _joined_axis(
     if axis != dim and not is_even:
         raise ContractError(
             f"its rows differ in length on axis {axis}, so they can't be ragged at axis {dim}",
+            "ragged",
             path=path,
             expected=dim,
             found=axis,

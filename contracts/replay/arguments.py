@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ...triton_kernels.sum_tree import arithmetic
-from ..errors import ContractError
+from ..base.errors import ContractError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -44,7 +44,7 @@ def real(name: str, value: Any, low: float, high: float) -> float:
 
 def _bad_scalar(name: str, value: object, expected: str) -> ContractError:
     found = repr(value) if isinstance(value, numbers.Number | None) else type(value).__name__
-    return ContractError("is not a valid value", path=name, expected=expected, found=found)
+    return ContractError("is not a valid value", "argument", path=name, expected=expected, found=found)
 
 
 class _Vector(NamedTuple):
@@ -89,11 +89,16 @@ def _as_words(name: str, value: Any, vector: _Vector, device: torch.device, leng
         expected = "one dimension" if length is None else f"shape ({length},)"
         fix = "flatten it" if value.ndim > 1 else "give a sequence with one entry for each slot"
         raise ContractError(
-            "has the wrong shape", path=name, expected=expected, found=f"shape {tuple(value.shape)}", fix=fix
+            "has the wrong shape",
+            "argument",
+            path=name,
+            expected=expected,
+            found=f"shape {tuple(value.shape)}",
+            fix=fix,
         )
     if kind not in vector.numpy_kinds and len(value):
         raise ContractError(
-            "has the wrong dtype", path=name, expected=vector.description, found=str(value.dtype)
+            "has the wrong dtype", "argument", path=name, expected=vector.description, found=str(value.dtype)
         )
     if stays_on_gpu:
         words: Tensor = value.detach().to(device, vector.torch_dtype).contiguous().view(torch.int64)
@@ -112,7 +117,7 @@ def _as_array(name: str, value: Any, vector: _Vector) -> NDArray[Any]:
     except (TypeError, ValueError, RuntimeError) as error:
         expected = f"a tensor, array or list of {vector.description}"
         raise ContractError(
-            f"can't be read: {error}", path=name, expected=expected, found=type(value).__name__
+            f"can't be read: {error}", "argument", path=name, expected=expected, found=type(value).__name__
         ) from None
 
 
@@ -160,6 +165,7 @@ def refuse_entries(
     problem += f" (and {others} more)" if others else ""
     raise ContractError(
         f"{problem}; nothing was written",
+        "argument",
         path=f"{name}[{first}]",
         expected=expected,
         found=values[first].item(),

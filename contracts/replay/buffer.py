@@ -10,9 +10,9 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
+from ..base.eager import eager
+from ..base.errors import ContractError
 from ..batch.rules import FieldMarkers, Rules
-from ..eager import eager
-from ..errors import ContractError
 from . import checkpoint, plain
 from .arguments import Integers, Reals
 from .sampler import Draw, PrioritizedSampler
@@ -128,6 +128,7 @@ class PrioritizedBuffer(Generic[Batch]):
             if kinds.get(path) != state["kinds"].get(path):
                 raise ContractError(
                     "was saved under another marker",
+                    "state",
                     path=path,
                     expected=kinds.get(path, "nothing"),
                     found=state["kinds"].get(path, "nothing"),

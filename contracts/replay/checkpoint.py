@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import ContractError
+from ..base.errors import ContractError
 from .arguments import integer, real
 
 VERSION = 1
@@ -49,11 +49,14 @@ def check_header(stored: object, format: str, keys: Collection[str]) -> None:
     found = stored.get("format") if isinstance(stored, Mapping) else None
     if not isinstance(stored, Mapping) or not isinstance(found, str) or found != format:
         found = found if isinstance(found, str) else type(stored).__name__
-        raise ContractError("is not a state of this class", path="state", expected=format, found=found)
+        raise ContractError(
+            "is not a state of this class", "state", path="state", expected=format, found=found
+        )
     version = stored.get("version")
     if type(version) is not int or version != VERSION:
         raise ContractError(
             "has an unknown version",
+            "state",
             path="state.version",
             expected=VERSION,
             found=repr(version),
@@ -63,7 +66,7 @@ def check_header(stored: object, format: str, keys: Collection[str]) -> None:
     for problem, names in (("lacks", wanted - set(stored)), ("has unknown", set(stored) - wanted)):
         if names:
             raise ContractError(
-                f"is damaged: it {problem} {', '.join(sorted(map(repr, names)))}", path="state"
+                f"is damaged: it {problem} {', '.join(sorted(map(repr, names)))}", "state", path="state"
             )
 
 
@@ -71,11 +74,13 @@ def _vector(stored: Mapping[str, Any], name: str, high: int) -> Tensor:
     value, path = stored[name], f"state.{name}"
     if not (isinstance(value, Tensor) and value.dtype == torch.int64 and value.ndim == 1):
         found = f"{value.dtype} of shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value)
-        raise ContractError("is damaged", path=path, expected="a vector of torch.int64", found=str(found))
+        raise ContractError(
+            "is damaged", "state", path=path, expected="a vector of torch.int64", found=str(found)
+        )
     array = value.numpy(force=True).copy()
     if len(array) and not 0 <= array.min() <= array.max() <= high:
         raise ContractError(
-            "is damaged", path=path, expected=f"0 to {high}", found=f"{array.min()} to {array.max()}"
+            "is damaged", "state", path=path, expected=f"0 to {high}", found=f"{array.min()} to {array.max()}"
         )
     return torch.from_numpy(array)
 
@@ -89,6 +94,7 @@ def unpack(
         if type(stored[name]) is not type(own) or stored[name] != own:
             raise ContractError(
                 "was saved by a sampler with another setting",
+                "state",
                 path=f"state.{name}",
                 expected=own,
                 found=stored[name],
@@ -110,7 +116,7 @@ def unpack(
     )
     if len(state.masses) != filled:
         raise ContractError(
-            "is damaged", path="state.masses", expected=f"{filled} entries", found=len(state.masses)
+            "is damaged", "state", path="state.masses", expected=f"{filled} entries", found=len(state.masses)
         )
     require_unchanged(stored, _checksum(state))
     return state
@@ -118,4 +124,4 @@ def unpack(
 
 def require_unchanged(stored: Mapping[str, Any], checksum: int) -> None:
     if type(stored["checksum"]) is not int or stored["checksum"] != checksum:
-        raise ContractError("is damaged: it has changed since it was saved", path="state.checksum")
+        raise ContractError("is damaged: it has changed since it was saved", "state", path="state.checksum")

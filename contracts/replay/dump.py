@@ -12,7 +12,7 @@ import numpy as np
 from torch import Tensor
 
 from ...triton_kernels.sum_tree import FAN_OUT, SumTree
-from ..errors import ContractError
+from ..base.errors import ContractError
 
 _TYPES = {"prng": "u32", "indices": "u32", "tree": "i64"}
 
@@ -62,6 +62,7 @@ def write_step(
     if not is_ours:
         raise ContractError(
             "holds the dumps of a sampler with other settings, or of another program",
+            "argument",
             path=str(folder),
             fix="dump each run to a folder of its own",
         )

@@ -20,17 +20,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..base.errors import ContractError
+from ..base.offsets import read_offsets
 from ..containers import container_for
-from ..containers.container import BROADCAST
 from ..containers.registered import RegisteredContainer
 from ..containers.tensor_dicts import TensorClassContainer, TensorDictContainer
 from ..containers.tuples import Unfused
-from ..errors import ContractError
-from ..hints.records import is_named_tuple
-from ..offsets import read_offsets
 from ..ragged import layout
-from ..values import object_array
-from .copying import attributes, copied_shared
+from ..values import is_named_tuple, object_array
+from ..values.copying import attributes, copied_shared
 
 _SCALARS = frozenset({type(None), bool, int, float, str})
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset, "unfused": Unfused}
@@ -97,15 +95,14 @@ class Encoder:
         cls: type = type(value)
         container = container_for(cls)
         if isinstance(container, RegisteredContainer):
-            opened = container.open(value)
-            tag, contents = "registered", [dict(opened.fields), opened.context]
+            tag, contents = "registered", [container.fields(value), container.flatten(value)[3]]
         elif isinstance(container, TensorClassContainer):
             tag, contents = "tensorclass", [value._tensordict, dict(value._non_tensordict)]
         elif isinstance(container, TensorDictContainer):
-            opened = container.open(value)
-            shared = [key for key, marker in opened.markers.items() if marker is BROADCAST]
+            (keys, stacked), leaves, _, _ = container.flatten(value)
+            shared = [key for key, is_stack in stacked if not is_stack]  # type: ignore[attr-defined]
             options = [list(value.batch_size), list(value.names), self._device(value.device)]
-            return "tensordict", *map(self.encode, [dict(opened.fields), shared, *options])
+            return "tensordict", *map(self.encode, [dict(zip(keys, leaves, strict=True)), shared, *options])
         elif isinstance(value, enum.Enum):
             tag, contents = "enum", [value.value]
         elif is_named_tuple(cls):
@@ -181,13 +178,13 @@ class Decoder:
                 declared = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
                 if lacking := [field.name for field in declared if field.init and field.name not in fields]:
                     raise ContractError(
-                        f"was saved before {name} had {', '.join(lacking)}", path="state.batches"
+                        f"was saved before {name} had {', '.join(lacking)}", "state", path="state.batches"
                     )
                 record = cls.__new__(cls)
                 for key, value in fields.items():
                     object.__setattr__(record, key, value)
                 return record
-        raise ContractError(f"is damaged: it has an entry tagged {entry[0]!r}", path="state.batches")
+        raise ContractError(f"is damaged: it has an entry tagged {entry[0]!r}", "state", path="state.batches")
 
     def _device(self, name: str) -> torch.device:
         if name == _HOME:
@@ -211,6 +208,7 @@ class Decoder:
                 return cls
         raise ContractError(
             f"needs the class {name}, which is not defined here, or not as it was",
+            "state",
             path="state.batches",
             fix=f"import {module} before loading, or give the class as the buffer's schema",
         )

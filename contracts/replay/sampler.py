@@ -13,8 +13,8 @@ from torch import Tensor
 
 from ...triton_kernels import sum_tree
 from ...triton_kernels.backend import capturing
-from ..eager import eager
-from ..errors import ContractError
+from ..base.eager import eager
+from ..base.errors import ContractError
 from . import arguments, checkpoint
 from .arguments import Integers, Reals
 from .dump import write_step
@@ -109,6 +109,7 @@ class PrioritizedSampler:
         if not self._tree.total:
             raise ContractError(
                 "there is nothing to sample",
+                "rows",
                 expected="a slot with a positive priority",
                 found=f"{len(self)} rows, all of priority 0" if self._added else "no rows",
                 fix="add rows, or update some with a positive priority",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -11,85 +10,102 @@ import numpy as np
 import torch
 
 from ...triton_kernels.copies import Ints
-from ..batch.assemble import assemble, join, take
+from ..base.errors import ContractError
+from ..base.plan import Output, Plan, then
+from ..base.selections import Picks, Ranges
+from ..batch.assemble import join, rebuilt, take
 from ..batch.node import Node, open_root
-from ..batch.plan import Plan, Selection
 from ..batch.rules import Rules
 from ..batch.tree import check_each, parse_one
-from ..errors import ContractError
-from ..markers.column import Column, Pending
-from ..markers.reduced import Reduced, ReducedColumn
-from ..markers.row_ids import RowIdsColumn
-from .copying import copied_shared, unshared
-from .stores import Store, store_for
+from ..columns.column import Column, Store
+from ..columns.row_ids import RowIdsColumn
+from ..markers import Reduced
+from ..values import object_array
+from ..values.copying import copied, copied_shared, unshared
 
 Keys = tuple[Hashable, ...]
-_Source = Callable[[Node | Column, Plan], Pending | None]
+_Source = Callable[[Node, Column | None, Plan], Output | None]
 
 
-def _is_reduced(child: Node | Column) -> bool:
-    return isinstance(child, ReducedColumn) or (
-        isinstance(child, Node) and isinstance(child.place.marking.role, Reduced)
-    )
+def _is_reduced(part: Column) -> bool:
+    return isinstance(part.field.marker, Reduced)
 
 
 def _parse(shards: Sequence[Any], rules: Rules, *, from_buffer: bool) -> Node:
     """Like `parse`, but Reduced fields are dropped here, and so need not agree."""
     root = open_root(shards, rules)
-    kept = [column for column in root.columns() if not _is_reduced(column)]
+    columns = [(node, column) for node in root.nodes() for column in node.recipe.columns]
+    kept = [(node, column) for node, column in columns if not _is_reduced(column)]
     # A schema may require the Reduced fields that a buffer's own batches lack.
-    check_each(root, annotations=not from_buffer or len(kept) == len(root.columns()))
-    for column in kept:
-        column.compare()
+    check_each(root, annotations=not from_buffer or len(kept) == len(columns))
+    for node, column in kept:
+        column.compare(node)
     return root
 
 
-def _stored_parts(node: Node, keys: Keys = ()) -> Iterator[tuple[Keys, Node | Column]]:
-    """The parts of a batch that have a store."""
+def _stored_parts(node: Node, keys: Keys = ()) -> Iterator[tuple[Keys, tuple[Node, Column | None]]]:
+    """The columns that have a store, and the nodes, with None, that are stored whole."""
     if node.own_concat is not None:
-        yield keys, node
+        yield keys, (node, None)
         # Stored again, only so that repeated ids are refused.
-        yield from (((*keys, c.path), c) for c in node.columns() if isinstance(c, RowIdsColumn) and c.live)
+        yield from (
+            ((*keys, c.path), (at, c)) for at, c in node.live_columns() if isinstance(c, RowIdsColumn)
+        )
         return
-    for key, child in node.children.items():
-        if isinstance(child, Column):
-            if child.per_row and child.live:
-                yield (*keys, key), child
-        elif child.rows[0] != node.rows[0]:
-            problem = f"has {child.rows[0]} rows where the batch has {node.rows[0]}"
-            raise ContractError(problem, path=child.path, fix="give each track a buffer of its own")
-        elif not _is_reduced(child):
-            yield from _stored_parts(child, (*keys, key))
+    for key, part in zip(node.recipe.keys, node.recipe.parts, strict=True):
+        if (inner := node.nested.get(part.index)) is None:
+            if part.per_row and node.live[part.index]:
+                yield (*keys, key), (node, part)
+        elif inner.rows[0] != node.rows[0]:
+            problem = f"has {inner.rows[0]} rows where the batch has {node.rows[0]}"
+            raise ContractError(problem, "rows", path=part.path, fix="give each track a buffer of its own")
+        elif not _is_reduced(part):
+            yield from _stored_parts(inner, (*keys, key))
 
 
-def _pending(part: Any, rows: int, source: _Source, plan: Plan) -> Pending:
-    if _is_reduced(part):
-        return lambda: None
-    if isinstance(part, Column) and not part.per_row:
-        return lambda: copied_shared(part.values[0])
-    of_child = functools.partial(_pending, rows=rows, source=source, plan=plan)
-    return source(part, plan) or assemble(part, [0], rows, of_child, of_child)
-
-
-def _build(root: Node, rows: int, source: _Source) -> Any:
-    """A batch laid out like `root`, with None for Reduced fields. `source` gives the per-row parts."""
+def _build(root: Node, rows: int, per_row: _Source) -> Any:
+    """A batch laid out like `root`, with None for Reduced fields."""
     plan = Plan()
-    pending = _pending(root, rows, source, plan)
-    plan.run()
-    return pending()
+
+    def source(node: Node, column: Column | None) -> Output | None:
+        if isinstance(column.field.marker if column else node.recipe.place.marking.role, Reduced):
+            return [None]
+        if column and not column.per_row:
+            return [copied_shared(node.values[column.index][0])]
+        return per_row(node, column, plan)
+
+    return plan.finish(rebuilt(root, rows, source, plan))[0]
 
 
 def _select(root: Node, indices: Ints) -> Any:
     """A copy of these rows."""
-    selection = Selection(indices)
+    picks = Picks(indices, root.rows[0])
 
-    def source(part: Node | Column, plan: Plan) -> Pending | None:
-        if isinstance(part, Column):
-            taken = part.take(selection, plan)
-            return lambda: unshared(taken(), part)
-        return (lambda: unshared(take(part, [selection])[0], part)) if part.own_method("select") else None
+    def source(node: Node, column: Column | None, plan: Plan) -> Output | None:
+        if column is None and not node.own_select():
+            return None
+        taken = column.take(node, picks, plan) if column else take(node, picks)
+        return then(taken, lambda parts: [unshared(parts[0], (column or node).path)])
 
     return _build(root, len(indices), source)
+
+
+class _BatchStore(Store):
+    """A nested class with its own `concat`, as batches of one row."""
+
+    kind = "batches"
+
+    def __init__(self, node: Node, capacity: int) -> None:
+        self.concat, self.ring = node.own_concat, self.allocate(capacity)
+
+    def cut(self, at: Any, column: None, slots: Ints) -> Any:
+        return unshared(object_array(take(at, Ranges([1] * len(slots)))), at.path)
+
+    def get(self, picks: Picks, plan: Plan) -> Output:
+        return [self.concat(copied(self.ring[picks.indices].tolist()))]
+
+    def groups(self, count: int) -> list[Hashable]:
+        return list(range(count))
 
 
 class Storage:
@@ -98,14 +114,15 @@ class Storage:
     def __init__(self, first: Node, capacity: int) -> None:
         self.capacity, self.rules, self.count = capacity, first.rules, 0
         self.model = _parse([_select(first, np.zeros(1, dtype=np.int64))], self.rules, from_buffer=True)
-        self.stores = {keys: store_for(part, capacity) for keys, part in _stored_parts(self.model)}
-        self._by_model: dict[Node | Column, Store] = {store.model: store for store in self.stores.values()}
+        self.stores: dict[Keys, Store] = {}
+        self._by_part: dict[Node | Column, Store] = {}
+        for keys, (node, column) in _stored_parts(self.model):
+            store = column.store(node, capacity) if column else _BatchStore(node, capacity)
+            self.stores[keys] = self._by_part[column or node] = store
 
     def kinds(self) -> dict[str, str]:
-        shared = {
-            c.path: "shared" for c in self.model.columns() if c.live and not c.per_row and not _is_reduced(c)
-        }
-        return shared | {store.model.path: store.kind for store in self.stores.values()}
+        shared = {c.path: "shared" for _, c in self.model.live_columns() if not (c.per_row or _is_reduced(c))}
+        return shared | {part.path: store.kind for part, store in self._by_part.items()}
 
     def check(self, batch: Any, *, from_buffer: bool) -> Node:
         """The batch as shard 0, with the model beside it to fill what it may lack."""
@@ -125,19 +142,20 @@ class Storage:
 
     def read(self, slots: Ints) -> Any:
         """The rows in these slots, in the container that was added."""
-        if not any(isinstance(part, Node) for part in self._by_model):
+        if not any(isinstance(part, Node) for part in self._by_part):
             return self._read(slots)
         # A class's own concat knows nothing of repeated rows.
         distinct, positions = np.unique(slots, return_inverse=True)
         return _select(_parse([self._read(distinct)], self.rules, from_buffer=True), positions)
 
     def _read(self, slots: Ints) -> Any:
-        selection, stores = Selection(slots), self._by_model
-        return _build(
-            self.model,
-            len(slots),
-            lambda part, plan: stores[part].get(selection, plan) if part in stores else None,
-        )
+        picks = Picks(slots, self.capacity)
+
+        def source(node: Node, column: Column | None, plan: Plan) -> Output | None:
+            store = self._by_part.get(column or node)
+            return store.get(picks, plan) if store else None
+
+        return _build(self.model, len(slots), source)
 
     def batches(self) -> Iterator[Any]:
         """Every row in the order of the slots, in as few batches as will keep each row as it is."""
@@ -175,13 +193,13 @@ class Addition:
             return
         if self.rows > capacity:
             problem, fix = "the batch has more rows than the buffer has slots", "add a part of it"
-            raise ContractError(problem, expected=f"at most {capacity}", found=self.rows, fix=fix)
+            raise ContractError(problem, "rows", expected=f"at most {capacity}", found=self.rows, fix=fix)
         parts = dict(_stored_parts(root))
         if storage is None or parts.keys() != storage.stores.keys():
             self._storage = storage = _storage_for(root, storage, capacity)
             parts = dict(_stored_parts(storage.check(batch, from_buffer=from_buffer)))
         slots = np.arange(start, start + self.rows) % capacity
-        self._cuts = [(store, store.cut(parts[keys], slots)) for keys, store in storage.stores.items()]
+        self._cuts = [(store, store.cut(*parts[keys], slots)) for keys, store in storage.stores.items()]
 
     @torch.no_grad()
     def commit(self) -> Storage | None:
@@ -194,10 +212,11 @@ class Addition:
 
 def _refuse_a_lone_row(root: Node) -> None:
     """A transition given as scalars counts as a batch of no rows, and would be dropped without a word."""
-    columns = root.columns()
-    if columns and root.opened[0].rows is None and not any(column.per_row for column in columns):
+    columns = [column for node in root.nodes() for column in node.recipe.columns]
+    if columns and root.claimed_rows[0] is None and not any(column.per_row for column in columns):
         raise ContractError(
             "the batch has no per-row field, so there is nothing to store",
+            "rows",
             expected="a tensor, array or list with an entry for each row",
             found=f"only shared values, such as {columns[0].path}",
             fix="collate([row]) makes a batch of one row",

@@ -3,7 +3,7 @@
 import contextlib
 from unittest import mock
 
-from batchpact.contracts import host_copies
+from batchpact.contracts.base import host_copies
 
 
 @contextlib.contextmanager

@@ -3,12 +3,14 @@
 from .concat import Concat, ConcatPadded
 from .job import Job, Side, check_side
 from .launch import run
-from .memory import upload
+from .memory import HUGE_BYTES, upload
 from .padding import Pad, Unpad
 from .segments import Ints, check_fill, run_positions, run_starts
-from .take import Take
+from .take import RUN_ELEMENTS, Take, index_select
 
 __all__ = [
+    "HUGE_BYTES",
+    "RUN_ELEMENTS",
     "Concat",
     "ConcatPadded",
     "Ints",
@@ -19,6 +21,7 @@ __all__ = [
     "Unpad",
     "check_fill",
     "check_side",
+    "index_select",
     "run",
     "run_positions",
     "run_starts",

@@ -87,10 +87,14 @@ def _positions(starts: Ints, lengths: Ints | None) -> Ints:
 
 
 def gather(tensor: Tensor, dim: int, positions: Ints) -> Tensor:
-    """`index_select` by a host array, for the dtypes that torch leaves out too."""
+    """`index_select` by a host array."""
     if torch.compiler.is_compiling():
         return tensor.index_select(dim, torch.as_tensor(positions, device=tensor.device))
-    index = upload(positions, tensor.device)
+    return index_select(tensor, dim, upload(positions, tensor.device))
+
+
+def index_select(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
+    """As torch's, for the dtypes that torch leaves out too."""
     if tensor.dtype in _SIGNED:
         return tensor.view(_SIGNED[tensor.dtype]).index_select(dim, index).view(tensor.dtype)
     return tensor.index_select(dim, index)

@@ -18,6 +18,7 @@ from .errors import ContractError, ContractWarning, faults_of
 
 Mode = Literal["raise", "warn", "off"]
 
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _warned: dict[tuple[Hashable, str], object] = {}
 
 
@@ -55,7 +56,7 @@ def report_to_caller(checks: Callable[[], object]) -> None:
 def _stack_level() -> int:
     """The level of the nearest frame outside this package, as `warnings.warn` counts from our caller."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    outside = (not frame.f_code.co_filename.startswith(os.path.dirname(__file__)) for frame in frames)
+    outside = (not frame.f_code.co_filename.startswith(_PACKAGE) for frame in frames)
     return next((level for level, is_outside in enumerate(outside, start=1) if is_outside), 1)
 
 
@@ -90,7 +91,16 @@ class Checker:
     def report(self, error: ContractError) -> None:
         """Raise or warn. The checker is the place."""
         for fault in faults_of(error):
-            _report(f"{self.key}", fault.problem, fault.path, fault.expected, fault.found, fault.fix)
+            _report(
+                f"{self.key}",
+                fault.problem,
+                fault.kind,
+                fault.path,
+                fault.row,
+                fault.expected,
+                fault.found,
+                fault.fix,
+            )
 
 
 _keys = itertools.count()
@@ -103,10 +113,14 @@ def _compile(key: str) -> None:
 
 
 @_outside_trace
-def _report(key: str, problem: str, path: str, expected: Any, found: Any, fix: str | None) -> None:
+def _report(
+    key: str, problem: str, kind: Any, path: str, row: Any, expected: Any, found: Any, fix: Any
+) -> None:
     checker = _checkers[key]
-    kind = _TracedContractError if torch.compiler.is_compiling() else ContractError
-    error = kind(f"{problem} (in {checker.name})", path=path, expected=expected, found=found, fix=fix)
+    cls = _TracedContractError if torch.compiler.is_compiling() else ContractError
+    error = cls(
+        f"{problem} (in {checker.name})", kind, path=path, row=row, expected=expected, found=found, fix=fix
+    )
     mode = current_mode(checker.mode)
     if mode == "raise":
         raise error from None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .ragged import layout
+from ..ragged import layout
 
 MAX_DEPTH = 32
 """How deep containers may nest. Real batches stay under ten, and Python's own stack holds this many."""
@@ -29,6 +29,10 @@ def is_lazy(value: Any) -> bool:
         and hasattr(value, "shape")
         and hasattr(value, "dtype")
     )
+
+
+def is_named_tuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
 
 
 def leading_size(value: Any) -> int | None:

@@ -7,8 +7,10 @@ import pytest
 import torch
 from syncs import counted_syncs
 
-from batchpact.contracts import ContractError, host_copies
-from batchpact.contracts.offsets import OffsetTable, host_ints, prefetch, read_offsets
+from batchpact.contracts import ContractError
+from batchpact.contracts.base import host_copies
+from batchpact.contracts.base.offsets import OffsetTable, host_ints, prefetch, read_offsets
+from batchpact.contracts.base.selections import Ranges
 
 
 def test_a_table_describes_its_rows():
@@ -20,7 +22,11 @@ def test_a_table_describes_its_rows():
     assert not table.lengths.flags.writeable
     assert table.same_lengths(OffsetTable.from_lengths([2, 0, 5], "cpu"))
     assert not table.same_lengths(OffsetTable.from_lengths([2, 5, 0], "cpu"))
-    derived = [table.take(np.array([2, 0])), OffsetTable.concat([table, table]), *table.split([1, 0, 2])]
+    derived = [
+        table.take(np.array([2, 0])),
+        OffsetTable.concat([table, table]),
+        *Ranges([1, 0, 2]).of_table(table),
+    ]
     assert [each.tensor.tolist() for each in derived] == [
         [0, 5, 7],
         [0, 2, 2, 7, 9, 9, 14],

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from . import MAX_DEPTH
 from .equality import SCALARS, Elements, Parts, Text, TooDeepError, comparable, take_apart
-from .values import MAX_DEPTH
 
 # Past these a value is replaced by its digest, and an error can no longer say where inside it differs.
 MAX_ITEMS = 256

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..triton_kernels.copies import Ints, upload
+from ...triton_kernels.copies import Ints, upload
 from .errors import ContractError
 from .host_copies import INTEGER_DTYPES, current_copy, host_copy, prefetch, remember
 
-__all__ = ["OffsetTable", "host_ints", "prefetch", "read_offsets"]
+__all__ = ["OffsetTable", "as_integer_tensor", "host_ints", "prefetch", "read_offsets"]
 
 
 class _Cuts:
@@ -61,12 +61,19 @@ class OffsetTable:
         host = _running_total(own)
         if np.count_nonzero(negative := own < 0):
             row = int(negative.argmax())
-            raise ContractError(f"row {row} has a negative length", expected="0 or more", found=int(own[row]))
+            raise ContractError(
+                f"row {row} has a negative length",
+                "offsets",
+                row=row,
+                expected="0 or more",
+                found=int(own[row]),
+            )
         if np.count_nonzero(host < 0) or (
             dtype is not torch.int64 and int(host[-1]) > torch.iinfo(dtype).max
         ):
             raise ContractError(
                 f"the total length does not fit in {dtype} offsets",
+                "offsets",
                 expected=f"at most {torch.iinfo(dtype).max}",
                 found=sum(own.tolist()),
                 fix=None if dtype is torch.int64 else "use int64 offsets",
@@ -87,13 +94,13 @@ class OffsetTable:
             return self.from_lengths(lengths, *placement)  # which sees whether the total fits
         return OffsetTable(_Cuts(_running_total(lengths), lengths), placement)
 
-    def split(self, sizes: Sequence[int]) -> list[OffsetTable]:
-        """Tables for consecutive parts, each of so many rows."""
-        host, lengths, placement = self.host, self.lengths, self._placement()
-        return [
-            OffsetTable(_Cuts(host[first : stop + 1] - host[first], lengths[first:stop].copy()), placement)
-            for first, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0))
-        ]
+    def like(self, tensor: Tensor) -> OffsetTable:
+        """The same offsets, with this tensor's device and dtype."""
+        return OffsetTable(self._cuts, (tensor.device, tensor.dtype))
+
+    def part(self, start: int, stop: int) -> OffsetTable:
+        host = self.host[start : stop + 1]
+        return OffsetTable(_Cuts(host - host[0], self.lengths[start:stop].copy()), self._placement())
 
     @property
     def tensor(self) -> Tensor:
@@ -125,6 +132,11 @@ class OffsetTable:
     def max_length(self) -> int:
         return self._cuts.extremes()[1]
 
+    @property
+    def key(self) -> bytes:
+        """Equal for tables of equal lengths."""
+        return self._cuts.key
+
     def same_lengths(self, other: OffsetTable) -> bool:
         return self._cuts.key == other._cuts.key
 
@@ -137,6 +149,20 @@ def _running_total(lengths: Ints) -> Ints:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.add.accumulate(lengths, out=offsets[1:])
     return offsets
+
+
+def as_integer_tensor(value: Any, path: str) -> Tensor:
+    """Offsets or lengths as a tensor, be they a list or an array."""
+    if isinstance(value, (list, tuple, np.ndarray)):
+        numbers = list(value)
+        if all(isinstance(n, (int, np.integer)) and not isinstance(n, bool) for n in numbers):
+            return torch.from_numpy(np.array(numbers, dtype=np.int64))
+    elif isinstance(value, Tensor) and value.ndim == 1 and value.dtype in INTEGER_DTYPES:
+        return value
+    found = type(value).__name__ + (f" of {value.dtype}" if hasattr(value, "dtype") else "")
+    raise ContractError(
+        "is not a flat list of integers", "offsets", path=path, expected="integers", found=found
+    )
 
 
 def host_ints(tensor: Tensor, *, path: str = "") -> Ints:
@@ -152,6 +178,7 @@ def read_offsets(tensor: Tensor, *, path: str = "") -> OffsetTable:
         if tensor.ndim != 1 or not len(tensor):
             raise ContractError(
                 "offsets are 1-D, with one entry more than there are rows",
+                "offsets",
                 path=path,
                 expected="shape (rows + 1,)",
                 found=f"shape {tuple(tensor.shape)}",
@@ -167,18 +194,28 @@ def _require_readable(tensor: Tensor, path: str) -> None:
         dense = isinstance(tensor, Tensor) and not tensor.is_nested
         found = tensor.dtype if dense else type(tensor).__name__
         raise ContractError(
-            "offsets and lengths are integers", path=path, expected="an integer tensor", found=found
+            "offsets and lengths are integers",
+            "offsets",
+            path=path,
+            expected="an integer tensor",
+            found=found,
         )
     if tensor.is_meta and current_copy(tensor) is None:
-        raise ContractError("offsets and lengths on the meta device hold no numbers to check", path=path)
+        raise ContractError(
+            "offsets and lengths on the meta device hold no numbers to check", "offsets", path=path
+        )
 
 
 def _checked_cuts(host: Ints, path: str) -> _Cuts:
     if host[0]:
-        raise ContractError("offsets must start at 0", path=path, expected=0, found=int(host[0]))
+        raise ContractError("offsets must start at 0", "offsets", path=path, expected=0, found=int(host[0]))
     if np.count_nonzero(falls := host[1:] < host[:-1]):
         at = int(falls.argmax()) + 1
         raise ContractError(
-            f"offsets fall at entry {at}", path=path, expected=f"{host[at - 1]} or more", found=int(host[at])
+            f"offsets fall at entry {at}",
+            "offsets",
+            path=path,
+            expected=f"{host[at - 1]} or more",
+            found=int(host[at]),
         )
     return _Cuts(host, host[1:] - host[:-1])

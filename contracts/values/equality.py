@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import inspect
+import itertools
 import pickle
 import types
 from collections.abc import Mapping, Sequence
@@ -13,11 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .ragged import layout
-from .values import MAX_DEPTH, dtype_name, is_lazy, show, show_array
+from ..ragged import layout
+from . import MAX_DEPTH, dtype_name, is_lazy, show, show_array
 
 SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic)
-_ATOMS = {bool, int, float, str}
+_ATOMS = {type(None), bool, int, float, str}
+_PLAIN = {*_ATOMS, list, tuple, dict}
 
 
 class Difference(NamedTuple):
@@ -98,6 +100,25 @@ def _attributes(value: object) -> dict[str, Any]:
     state.update(getattr(value, "__dict__", {}))
     # An enum member is its name; its other attributes lead back to its class.
     return {"name": state["_name_"]} if "_name_" in state and "_value_" in state else state
+
+
+def plainly_equal(values: Sequence[Any]) -> bool:
+    """Whether these are equal numbers, strings or small collections of those. False proves nothing."""
+    classes = set(map(type, values))
+    if classes == {torch.Tensor}:
+        # Reading a number is cheaper than comparing two tensors.
+        is_number = {(v.ndim, v.dtype, v.is_cpu) for v in values} == {(0, values[0].dtype, True)}
+        return is_number and len(set(map(torch.Tensor.item, values))) == 1
+    items = values
+    for _ in range(3):
+        if classes <= _ATOMS:
+            return values.count(values[0]) == len(values)
+        if not classes <= _PLAIN or len(items) > 1000:
+            break
+        nested = (v.values() if type(v) is dict else v for v in items if type(v) not in _ATOMS)
+        items = list(itertools.chain.from_iterable(nested))
+        classes = set(map(type, items))
+    return False
 
 
 def first_difference(left: Any, right: Any) -> Difference | None:

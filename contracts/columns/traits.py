@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..errors import ContractError
+from ..base.errors import ContractError, ErrorKind, Sentence
 from ..values import dtype_name, is_lazy
 
 Traits = dict[str, Hashable]
 
-_FIXES = {
-    "kind": "emit the same kind of value in every shard",
-    "dtype": "cast it where it is produced; nothing is promoted",
-    "device": "move the shards to one device first",
-    "row shape": "if the width may differ, mark it Padded(dim) or Ragged(dim)",
-    "ragged axis": "build it with ragged.pack(rows, dim=...), or mend it with ragged.repack",
+_FAULTS: dict[str, tuple[ErrorKind, str | None]] = {
+    "kind": ("type", "emit the same kind of value in every shard"),
+    "dtype": ("dtype", "cast it where it is produced; nothing is promoted"),
+    "device": ("device", "move the shards to one device first"),
+    "shape": ("shape", None),
+    "row shape": ("shape", "if the width may differ, mark it Padded(dim) or Ragged(dim)"),
+    "ragged axis": ("ragged", "build it with ragged.pack(rows, dim=...), or mend it with ragged.repack"),
+    "marker": ("declaration", None),
 }
 _array_dtype_name = functools.lru_cache(maxsize=256)(str)
 DENSE_BESIDE_JAGGED = "mark it Ragged(dim), which takes a dense tensor as rows of equal length"
@@ -92,14 +94,16 @@ def compare_traits(path: str, shards: Iterable[tuple[int, Traits]]) -> None:
             for name, expected in known.items():
                 found = traits.get(name)
                 if found != expected and not (isinstance(expected, Widening) and expected.joins(found)):
-                    mixed = {expected, found} == {"tensor", "jagged tensor"}
-                    raise ContractError(
-                        f"{name} is {found} in shard {shard}, but {expected} in shard {earlier}",
-                        path=path,
-                        shard=shard,
-                        expected=str(expected),
-                        found=str(found),
-                        fix=DENSE_BESIDE_JAGGED if mixed else _FIXES.get(name),
-                    )
+                    raise _differs(path, name, shard, found, earlier, expected)
         known_shards.append(shard)
         known_traits.append(traits)
+
+
+def _differs(path: str, trait: str, shard: int, found: Any, earlier: int, expected: Any) -> ContractError:
+    kind, fix = _FAULTS[trait]
+    fix = DENSE_BESIDE_JAGGED if {expected, found} == {"tensor", "jagged tensor"} else fix
+    facts = {"trait": trait, "found": str(found), "expected": str(expected)}
+    problem = Sentence("{trait} is {found} in {0}, but {expected} in {1}", (shard, earlier), facts)
+    return ContractError(
+        problem, kind, path=path, shard=shard, expected=str(expected), found=str(found), fix=fix
+    )

@@ -10,11 +10,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..batch.node import Node
-from ..errors import ContractError
-from ..hints.records import is_named_tuple
-from ..markers.column import Column
-from ..values import is_lazy, object_array
+from ..base.errors import ContractError
+from . import is_lazy, is_named_tuple, object_array
 
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
 
@@ -53,13 +50,13 @@ def copied(value: Any, copy_opaque: Callable[[Any], Any] = copy.deepcopy) -> Any
     return copy_opaque(value)
 
 
-def unshared(rows: Any, source: Column | Node) -> Any:
+def unshared(rows: Any, path: str) -> Any:
     """Rows that were just taken or joined: a tensor is new already, but a new list still shares its cells."""
     try:
         return rows if isinstance(rows, Tensor) else copied(rows)
     except (TypeError, RuntimeError, copy.Error) as cause:
         problem = f"holds a value that can't be copied: {cause}"
-        raise ContractError(problem, path=source.path, fix="leave it out, or store a key for it") from cause
+        raise ContractError(problem, "value", path=path, fix="leave it out, or store a key for it") from cause
 
 
 def copied_shared(value: Any) -> Any:

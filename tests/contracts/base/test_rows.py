@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from batchpact.contracts import ContractError
-from batchpact.contracts.rows import part_sizes, row_indices
+from batchpact.contracts.base.rows import part_sizes, row_indices
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..triton_kernels.copies import Ints
+from ...triton_kernels.copies import Ints
 from .errors import ContractError
 
 Indices = Sequence[int] | Sequence[bool] | NDArray[Any] | Tensor | slice
@@ -26,29 +26,34 @@ def row_indices(indices: Indices, rows: int) -> Ints:
         try:
             return np.arange(*indices.indices(rows), dtype=np.int64)
         except (TypeError, ValueError) as error:
-            raise ContractError(f"not a slice of rows: {error}", found=indices) from None
+            raise ContractError(f"not a slice of rows: {error}", "argument", found=indices) from None
     array = _as_array(indices)
     if array.ndim != 1:
         is_index = array.ndim == 0 and array.dtype.kind in "iu"
         raise ContractError(
             "these are not row indices",
+            "argument",
             expected=_INDEX_KINDS,
             found=f"shape {array.shape}" if array.ndim else type(indices).__name__,
             fix=f"for one row, pass [{array}]" if is_index else None,
         )
     if array.dtype.kind == "b":
         if len(array) != rows:
-            raise ContractError("a mask has one entry per row", expected=rows, found=len(array))
+            raise ContractError("a mask has one entry per row", "argument", expected=rows, found=len(array))
         return np.flatnonzero(array).astype(np.int64, copy=False)
     if not len(array):
         return np.empty(0, np.int64)
     if array.dtype.kind not in "iu":
-        raise ContractError("these are not row indices", expected=_INDEX_KINDS, found=str(array.dtype))
+        raise ContractError(
+            "these are not row indices", "argument", expected=_INDEX_KINDS, found=str(array.dtype)
+        )
     lowest, highest = array.item(array.argmin()), array.item(array.argmax())
     if lowest < -rows or highest >= rows:
         index = highest if highest >= rows else lowest
         expected = f"{-rows} to {rows - 1}" if rows else "no index"
-        raise ContractError(f"index {index} is out of range for {rows} rows", expected=expected, found=index)
+        raise ContractError(
+            f"index {index} is out of range for {rows} rows", "argument", expected=expected, found=index
+        )
     chosen = array.astype(np.int64)
     if lowest < 0:
         chosen[chosen < 0] += rows
@@ -62,18 +67,22 @@ def part_sizes(parts: Parts, rows: int) -> list[int]:
         if not isinstance(given, Sequence):
             count = whole_number(given)
             if count < 1:
-                raise ContractError("there must be at least one part", expected="1 or more", found=count)
+                raise ContractError(
+                    "there must be at least one part", "argument", expected="1 or more", found=count
+                )
             size, larger = divmod(rows, count)
             return [size + 1] * larger + [size] * (count - larger)
         sizes = [whole_number(size) for size in given]
     except TypeError as error:
-        raise ContractError(f"parts is a count or a list of sizes: {error}") from None
+        raise ContractError(f"parts is a count or a list of sizes: {error}", "argument") from None
     if not sizes:
-        raise ContractError("there must be at least one part", expected="1 or more", found=0)
+        raise ContractError("there must be at least one part", "argument", expected="1 or more", found=0)
     if min(sizes) < 0:
-        raise ContractError("a part's size is negative", expected="0 or more", found=min(sizes))
+        raise ContractError("a part's size is negative", "argument", expected="0 or more", found=min(sizes))
     if sum(sizes) != rows:
-        raise ContractError("the parts' sizes must sum to the row count", expected=rows, found=sum(sizes))
+        raise ContractError(
+            "the parts' sizes must sum to the row count", "argument", expected=rows, found=sum(sizes)
+        )
     return sizes
 
 
@@ -92,6 +101,7 @@ def _as_array(indices: object) -> NDArray[Any]:
             if indices.dtype is torch.uint8:
                 raise ContractError(
                     "torch reads a uint8 tensor as a mask, and NumPy as indices",
+                    "argument",
                     expected=_INDEX_KINDS,
                     found=indices.dtype,
                     fix="say which with .bool() or .long()",
@@ -101,4 +111,6 @@ def _as_array(indices: object) -> NDArray[Any]:
     except ContractError:
         raise
     except (TypeError, ValueError, RuntimeError) as error:
-        raise ContractError(f"these are not row indices: {error}", expected=_INDEX_KINDS) from None
+        raise ContractError(
+            f"these are not row indices: {error}", "argument", expected=_INDEX_KINDS
+        ) from None

@@ -1,0 +1,53 @@
+"""Collect the copies of all fields, so that one kernel launch can serve them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import torch
+
+from ...triton_kernels import copies
+from ...triton_kernels.backend import forced_backend
+
+Output = list[Any] | Callable[[], list[Any]]
+"""A field's value in each part of a result, or a function that gives those once the plan has run."""
+
+
+class Plan:
+    def __init__(self) -> None:
+        # Below this size torch has finished before a job is made, unless a backend is asked for.
+        self.direct_bytes = 0 if forced_backend() else copies.HUGE_BYTES
+        self.waits = False
+        # What the fields of a result have in common.
+        self.shared: dict[Hashable, Any] = {}
+        self._jobs: list[copies.Job] = []
+        self._copies: list[torch.Tensor] = []
+
+    def copy(self, jobs: Sequence[copies.Job]) -> Output:
+        places = slice(len(self._jobs), len(self._jobs) + len(jobs))
+        self._jobs += jobs
+        return self.later(lambda: self._copies[places])
+
+    def concat(self, tensors: Sequence[torch.Tensor], dim: int = 0) -> Output:
+        if (tensors[0].nbytes + tensors[-1].nbytes) * len(tensors) < 2 * self.direct_bytes:
+            return [torch.cat(tensors, dim)]  # type: ignore[arg-type]
+        return self.copy([copies.Concat(tensors, dim)])
+
+    def later(self, output: Callable[[], list[Any]]) -> Output:
+        self.waits = True
+        return output
+
+    def finish(self, output: Output) -> list[Any]:
+        if self._jobs:
+            self._copies = copies.run(self._jobs)
+        return ready(output)
+
+
+def ready(output: Output) -> list[Any]:
+    return output if isinstance(output, list) else output()
+
+
+def then(output: Output, change: Callable[[list[Any]], list[Any]]) -> Output:
+    """`change(output)`: now if the values are there, else once they are."""
+    return change(output) if isinstance(output, list) else lambda: change(output())

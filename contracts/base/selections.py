@@ -1,0 +1,101 @@
+"""The rows that an operation takes, and how to take them from each kind of value."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...triton_kernels import copies
+from ...triton_kernels.copies import Ints
+from .offsets import OffsetTable
+from .plan import Output, Plan
+
+
+class Picks:
+    """One part, of the rows at these checked indices out of `rows`. With `lengths`, each starts a run."""
+
+    spans = None
+
+    def __init__(self, indices: Ints, rows: int, lengths: Ints | None = None) -> None:
+        self.indices = indices
+        self.lengths = lengths
+        self.sizes = [len(indices)]
+        self._share = len(indices) / (rows or 1)
+        self._on_device: dict[torch.device, Tensor] = {}
+
+    @functools.cached_property
+    def repeats(self) -> bool:
+        return len(np.unique(self.indices)) < len(self.indices)
+
+    def positions(self) -> list[Ints]:
+        return [self.indices if self.lengths is None else copies.run_positions(self.indices, self.lengths)]
+
+    def within(self, table: OffsetTable) -> Selection:
+        """The same rows, on the axis where `table` lays them end to end."""
+        if len(self.indices) == 1:
+            return Ranges(table.lengths[self.indices].tolist(), table.host[self.indices].item())
+        return Picks(table.host[self.indices], table.total, table.lengths[self.indices])
+
+    def of_table(self, table: OffsetTable) -> list[OffsetTable]:
+        return [table.take(self.indices)]
+
+    def of_tensor(self, tensor: Tensor, plan: Plan, dim: int = 0) -> Output:
+        if self.lengths is not None or tensor.nbytes * self._share >= plan.direct_bytes:
+            return plan.copy([copies.Take(tensor, self.indices, self.lengths, dim)])
+        if (index := self._on_device.get(device := tensor.device)) is None:
+            index = self._on_device[device] = copies.upload(self.indices, device)
+        return [copies.index_select(tensor, dim, index)]
+
+    def of_array(self, array: np.ndarray[Any, Any]) -> list[Any]:
+        return [array[self.positions()[0]]]
+
+    def of_list(self, cells: Sequence[Any]) -> list[Any]:
+        return [list(map(cells.__getitem__, self.positions()[0].tolist()))]
+
+
+class Ranges:
+    """Consecutive parts of these sizes, from row `start` on. Without `copy` they are views."""
+
+    repeats = False
+
+    def __init__(self, sizes: list[int], start: int = 0, *, copy: bool = True) -> None:
+        self.sizes = sizes
+        self.bounds = list(itertools.accumulate(sizes, initial=start))
+        self.spans = list(itertools.pairwise(self.bounds))
+        self.copy = copy
+
+    def positions(self) -> list[Ints]:
+        return [np.arange(start, stop) for start, stop in self.spans]
+
+    def within(self, table: OffsetTable) -> Selection:
+        bounds = table.host[self.bounds].tolist()
+        return Ranges([stop - start for start, stop in itertools.pairwise(bounds)], bounds[0], copy=self.copy)
+
+    def of_table(self, table: OffsetTable) -> list[OffsetTable]:
+        return [table.part(start, stop) for start, stop in self.spans]
+
+    def of_tensor(self, tensor: Tensor, plan: Plan, dim: int = 0) -> Output:
+        if self.copy and not (plan.direct_bytes and tensor.numel() < copies.RUN_ELEMENTS):
+            runs = np.array([self.bounds[:-1], self.sizes]).T.reshape(-1, 2, 1)
+            return plan.copy([copies.Take(tensor, start, size, dim) for start, size in runs])
+        if len(self.sizes) == 1:
+            views = [tensor.narrow(dim, self.bounds[0], self.sizes[0])]
+        else:
+            views = list(tensor.split_with_sizes(self.sizes, dim))
+        return [view.clone(memory_format=torch.contiguous_format) for view in views] if self.copy else views
+
+    def of_array(self, array: np.ndarray[Any, Any]) -> list[Any]:
+        views = [array[start:stop] for start, stop in self.spans]
+        return [view.copy() for view in views] if self.copy else views
+
+    def of_list(self, cells: Sequence[Any]) -> list[Any]:
+        return [list(cells[start:stop]) for start, stop in self.spans]
+
+
+Selection = Picks | Ranges

@@ -1,0 +1,212 @@
+"""Compile a container's structure, its leaves' kinds and the declarations into a recipe, once."""
+
+from __future__ import annotations
+
+import dataclasses
+import types
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..base.caches import weakly
+from ..base.errors import ContractError
+from ..columns import column_for
+from ..columns.column import Column, Field
+from ..containers.container import Container, short_key
+from ..containers.kinds import NOTHING, Kind
+from ..hints.records import Declared, declares_batch, fields_of
+from ..markers import Marker, Offsets, Packed, Rows, Shared, Tracks
+from ..markers.shared import Broadcast
+from ..values import join_path
+from .rules import UNMARKED, Marking, Paths
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Place:
+    """Where a container sits. `short_path` leaves out DataProto's sections and the positions in a tuple."""
+
+    path: str = ""
+    short_path: str = ""
+    depth: int = 0
+    marking: Marking = UNMARKED
+    schema: Callable[[], type | None] = types.NoneType
+    # Whether an enclosing class's own concat will join it.
+    joins_itself: bool = False
+
+    def paths_of(self, key: Hashable, *, is_positional: bool = False) -> tuple[str, str]:
+        short_path = self.short_path if is_positional else join_path(self.short_path, short_key(key))
+        return join_path(self.path, key), short_path
+
+
+class Layout(NamedTuple):
+    """The keys of all shards' containers, and the marker that the containers give to each."""
+
+    keys: tuple[Any, ...]
+    markers: tuple[Marker | None, ...]
+    # The keys that are per-row in one shard and shared in another, each with the first such shard.
+    disputed: tuple[tuple[Any, int], ...] = ()
+    is_broadcast: bool = False
+
+
+class Nested(Column):
+    """A field that is a batch itself. It has a recipe of its own, for the structure that it has."""
+
+    def __init__(self, field: Field, place: Place) -> None:
+        super().__init__(field)
+        self.place = place
+        self.per_row = place.marking.role is None or place.marking.role.per_row
+        self.is_counted = self.has_gaps = False
+
+
+class Recipe:
+    """A column for each key, and which columns each step must visit. It holds no value and no class.
+
+    `reached` are the indices of shared values that a glob was found to reach into.
+    """
+
+    def __init__(
+        self,
+        cls: type,
+        container: Container,
+        layout: Layout,
+        kinds: Sequence[Kind | tuple[Kind, ...]],
+        paths: Paths,
+        place: Place,
+        joins_itself: bool,
+        reached: tuple[int, ...],
+    ) -> None:
+        self.place, self.container, self.joins_itself = place, container, joins_itself
+        self.holds_tracks = isinstance(place.marking.role, Tracks)
+        self.keys = layout.keys
+        # What only the values can decide: which to repeat for each row, and which a glob may reach into.
+        self.to_spread: list[int] = []
+        self.to_search: list[tuple[int, str, str]] = []
+
+        schema = place.schema()
+        declared: dict[str, Declared] = {}
+        for source in (container.schema(cls), None if container.is_positional else schema):
+            declared.update(fields_of(source) if source else {})
+        markings = resolve_markings(layout, declared, paths, place, container, (schema or cls).__name__)
+        self.parts = [
+            self._column(index, kind, markings[key], declared.get(short_key(key)), paths, index in reached)
+            for index, (key, kind) in enumerate(zip(layout.keys, kinds, strict=True))
+        ]
+        if layout.is_broadcast:
+            rowed = [fill or (role and role.per_row) for role, fill in markings.values()]
+            self.to_spread = [index for index, is_rowed in enumerate(rowed) if is_rowed]
+
+        self.nested = [part for part in self.parts if isinstance(part, Nested)]
+        self.columns = [part for part in self.parts if not isinstance(part, Nested)]
+        siblings = {
+            name: c for c in reversed(self.columns) for name in (short_key(c.field.key), str(c.field.key))
+        }
+        for column in self.columns:
+            column.link(siblings)
+        self.counted = [column for column in self.columns if column.is_counted]
+        self.with_gaps = [column for column in self.columns if column.has_gaps]
+        self.with_offsets = [column for column in self.columns if column.reads_offsets]
+        self.checked = [column for column in self.columns if column.is_checked]
+        self.compared_first = [part for part in self.parts if not part.compares_as_it_joins]
+        self.annotated = [(column, spec) for column in self.columns if (spec := column.field.spec)]
+        self.required = _required(schema, self.keys) if schema and declared and not place.depth else []
+        self.unrowed = frozenset(part.field.key for part in self.parts if not part.per_row)
+        self.build = container.builder(self.keys, self.unrowed)
+
+    def _column(
+        self, index: int, kind: Any, marking: Marking, declared: Declared | None, paths: Paths, reached: bool
+    ) -> Column:
+        key, (role, fill), kinds = self.keys[index], marking, kind if type(kind) is tuple else (kind,)
+        path, short_path = self.place.paths_of(key, is_positional=self.container.is_positional)
+        has_rows = fill or kinds == (NOTHING,) or any(kind.has_rows for kind in kinds)
+        is_list = declared.is_list if declared and (declared.is_list or declared.holds_arrays) else None
+        spec, record = (declared.spec, declared.record) if declared else (None, None)
+        marker = role or (Rows() if has_rows else Shared())
+        field = Field(index, key, path, kinds, marker, fill, spec, is_list, self.joins_itself)
+        schema = self.place.schema if self.container.is_positional else weakly(record)
+        for kind in filter(lambda kind: kind.container, kinds):
+            if not self._opens(kind, role, declared, schema()):
+                if not (isinstance(role, Shared) or (role is None and not kind.has_rows)):
+                    continue
+                if not (reached or paths.name_inside(path, short_path)):
+                    self.to_search += [(index, path, short_path)] * paths.may_match_inside(path, short_path)
+                    continue
+                marking = Marking(Shared())  # only the parts that `fields` names stop being shared
+            return Nested(
+                field, Place(path, short_path, self.place.depth + 1, marking, schema, self.joins_itself)
+            )
+        return column_for(field)
+
+    def _opens(self, kind: Kind, role: Marker | None, declared: Declared | None, schema: type | None) -> bool:
+        """Whether a container is a nested batch here, and not one value."""
+        if isinstance(role, Tracks):
+            return True
+        if kind.container and kind.container.is_positional:
+            items = declared.tuple_items if declared else []
+            is_declared = bool(items) and all(item.is_contract() for item in items)
+            is_batches = kind.is_tuple and self.container.is_positional
+            return (role is None or type(role) is Rows) and (is_declared or is_batches or kind.nests)
+        if role is None:
+            return kind.nests or self.holds_tracks or bool(schema and declares_batch(schema))
+        return type(role) is Rows or (kind.is_mapping and role.reaches_into_mappings())
+
+
+def layout_of(container: Container, cls: type, shards: Iterable[tuple[Any, int, bool]]) -> Layout:
+    """From each distinct structure, its first shard, and whether it is of zero rows."""
+    keys: dict[Any, None] = {}
+    markers: dict[Any, Marker] = {}
+    weaker: dict[Any, Marker] = {}
+    disputed: dict[Any, int] = {}
+    is_broadcast = False
+    for structure, shard, is_empty in shards:
+        keys.update(dict.fromkeys(container.keys(structure)))
+        for key, marker in container.markers(cls, structure).items():
+            is_broadcast |= isinstance(marker, Broadcast)
+            # Shards with rows speak first, and must agree.
+            if (weaker if is_empty else markers).setdefault(
+                key, marker
+            ).per_row != marker.per_row and not is_empty:
+                disputed.setdefault(key, shard)
+    return Layout(
+        tuple(keys), tuple(map((weaker | markers).get, keys)), tuple(disputed.items()), is_broadcast
+    )
+
+
+def resolve_markings(
+    layout: Layout,
+    declared: Mapping[str, Declared],
+    paths: Paths,
+    place: Place,
+    container: Container,
+    owner: str,
+) -> dict[Any, Marking]:
+    """Each key's markers: from `fields`, else its annotation, else its container, else what encloses it."""
+    role, fill = place.marking
+    # Rows on a container says only that it is a batch.
+    inherited = Marking(None if type(role) in (Rows, Tracks) else role, fill)
+    markings, disputed = {}, dict(layout.disputed)
+    for key, default in zip(layout.keys, layout.markers, strict=True):
+        path, short_path = place.paths_of(key, is_positional=container.is_positional)
+        marking = paths.marking(path, short_path)
+        if annotation := declared.get(short_key(key)):
+            if annotation.resolved.is_lost:
+                raise annotation.resolved.error(path, owner)
+            marking = marking.over(Marking.of(annotation.markers, path))
+        if key in disputed and marking == UNMARKED:
+            problem = "is per-row in one shard and shared in another"
+            fix = "mark it Rows(), which repeats the shared value for each row"
+            raise ContractError(problem, "type", path=path, shard=disputed[key], fix=fix)
+        markings[key] = marking.over(Marking.of([default] if default else [], path)).over(inherited)
+    # Whatever a packed field names as its offsets need not be marked as well.
+    cutters = {marking.role.offsets for marking in markings.values() if isinstance(marking.role, Packed)}
+    for key, marking in markings.items():
+        if short_key(key) in cutters and (marking.role is None or isinstance(marking.role, Rows)):
+            markings[key] = Marking(Offsets()).over(marking)
+    return markings
+
+
+def _required(schema: type, keys: Sequence[Any]) -> list[tuple[str, str, list[int]]]:
+    """The name and annotation of each field that may not be absent, and where its values may be."""
+    indices: dict[Any, list[int]] = {}
+    for index, key in enumerate(keys):
+        indices.setdefault(short_key(key), []).append(index)
+    needed = [(name, declared) for name, declared in fields_of(schema).items() if not declared.may_be_absent]
+    return [(name, declared.resolved.text, indices.get(name, [])) for name, declared in needed]

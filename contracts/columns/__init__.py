@@ -1,0 +1,38 @@
+"""What each marker does: a column checks, joins, takes and stores the fields that carry it."""
+
+from __future__ import annotations
+
+from .. import markers
+from ..containers.kinds import JAGGED, TENSOR
+from ..markers.shared import Derived
+from .column import Column, Field
+from .offsets import OffsetsColumn
+from .outlined import Outlined, OutlinedColumn
+from .packed import PackedColumn
+from .padded import PaddedColumn
+from .ragged import RaggedColumn
+from .reduced import ReducedColumn
+from .row_ids import RowIdsColumn
+from .rows import RowsColumn, TensorColumn
+from .shared import DerivedColumn, SharedColumn, TracksColumn
+
+_COLUMNS: dict[type, type[Column]] = {
+    markers.Offsets: OffsetsColumn,
+    markers.Packed: PackedColumn,
+    markers.Padded: PaddedColumn,
+    markers.Ragged: RaggedColumn,
+    markers.Reduced: ReducedColumn,
+    markers.RowIds: RowIdsColumn,
+    markers.Rows: RowsColumn,
+    markers.Shared: SharedColumn,
+    markers.Tracks: TracksColumn,
+    Derived: DerivedColumn,
+    Outlined: OutlinedColumn,
+}
+
+
+def column_for(field: Field) -> Column:
+    column = next(_COLUMNS[cls] for cls in type(field.marker).__mro__ if cls in _COLUMNS)
+    if column is RowsColumn and JAGGED in field.kinds:
+        return RaggedColumn(field)
+    return TensorColumn(field) if column is RowsColumn and field.kinds == (TENSOR,) else column(field)

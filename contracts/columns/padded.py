@@ -1,0 +1,59 @@
+"""Padded: per-row, where shards may differ in width."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...triton_kernels.copies import ConcatPadded
+from ..base.plan import Output, Plan
+from ..ragged import layout
+from ..values import is_lazy, show
+from .column import Shards, Store
+from .filling import exact_scalar
+from .rows import RowsColumn
+from .stores import ShardStore
+from .traits import Traits, traits_of
+
+
+class PaddedColumn(RowsColumn):
+    is_checked = True
+
+    def check(self, at: Shards, shard: int) -> None:
+        value, dim = at.values[self.index][shard], self.field.marker.dim
+        if is_lazy(value) or not at.rows[shard]:
+            return
+        if not (layout.is_dense(value) or isinstance(value, np.ndarray)) or value.ndim <= dim:
+            problem, expected = (
+                f"cannot be padded on axis {dim}",
+                f"a dense tensor or array with an axis {dim}",
+            )
+            raise self.error(problem, "shape", shard, expected=expected, found=show(value))
+        if shard == at.live[self.index][0]:
+            exact_scalar(self.field.marker.value, value, self.path, shard)
+
+    def traits(self, at: Shards, shard: int) -> Traits:
+        marker = self.field.marker
+        return {"marker": repr(marker), **traits_of(at.values[self.index][shard], free_axes=(marker.dim,))}
+
+    def join_values(self, values: Sequence[Any], plan: Plan) -> Output:
+        marker = self.field.marker
+        if len(values) == 1 or is_lazy(values[0]):
+            return super().join_values(values, plan)
+        if isinstance(values[0], torch.Tensor):
+            padding = marker.value.item() if hasattr(marker.value, "item") else marker.value
+            return plan.copy([ConcatPadded(values, marker.dim, padding, marker.side)])
+        widest = max(value.shape[marker.dim] for value in values)
+        return super().join_values([self._pad_array(value, widest) for value in values], plan)
+
+    def _pad_array(self, array: np.ndarray[Any, Any], width: int) -> np.ndarray[Any, Any]:
+        marker, shape = self.field.marker, list(array.shape)
+        shape[marker.dim] = width - shape[marker.dim]
+        padding = np.broadcast_to(exact_scalar(marker.value, array, self.path, None), shape)
+        return np.concatenate([array, padding] if marker.side == "right" else [padding, array], marker.dim)
+
+    def store(self, at: Shards, capacity: int) -> Store:
+        return ShardStore(self, at, capacity, "padded")

@@ -1,0 +1,122 @@
+"""Ragged: a jagged tensor, ragged at a declared axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ...triton_kernels.copies import Ints
+from ..base.errors import Sentence
+from ..base.offsets import OffsetTable
+from ..base.plan import Output, Plan
+from ..base.selections import Picks, Selection
+from ..hints.scope import Lengths
+from ..markers import Fill
+from ..ragged import layout, moves
+from ..values import dtype_name, object_array, show
+from .column import Column, Field, Shards, Store
+from .traits import DENSE_BESIDE_JAGGED, Traits
+
+
+class RaggedColumn(Column):
+    """With `dim` None the field is unmarked: the tensors' own tags must agree, and none may be dense.
+
+    It notes each shard's dtype, device, row shape (with None at the ragged axis) and offsets.
+    """
+
+    is_checked = reads_offsets = True
+
+    def __init__(self, field: Field) -> None:
+        super().__init__(field)
+        self.dim: int | None = getattr(field.marker, "dim", None)
+
+    def device_offsets(self, at: Shards) -> list[torch.Tensor]:
+        jagged = filter(layout.is_jagged, at.values[self.index])
+        return [offsets for value in jagged for offsets in layout.offsets_tensors(value)]
+
+    def check(self, at: Shards, shard: int) -> None:
+        value = at.values[self.index][shard]
+        if layout.is_jagged(value):
+            shape, table = layout.inspect(value, dim=self.dim, path=self.path)
+            stored = layout.stored_values(value)
+            at.notes[self, shard] = (stored.dtype, stored.device, shape[1:]), table
+            return
+        if not isinstance(value, torch.Tensor):
+            raise self.error("is not a tensor", "type", shard, expected="a jagged tensor", found=show(value))
+        if self.dim is None:
+            problem, fix = (
+                Sentence("is dense in {0}, but jagged in another", (shard,), {}),
+                DENSE_BESIDE_JAGGED,
+            )
+            raise self.error(problem, "ragged", shard, expected="a jagged tensor", found=show(value), fix=fix)
+        if not (at.rules.dense_may_be_ragged and layout.is_dense(value)):
+            raise layout.not_jagged(value, self.path)
+        # Many shards, such as the rows given to collate, have few shapes between them.
+        if (known := at.notes.get(key := (self, value.dtype, value.device, value.shape))) is None:
+            shape, table = layout.inspect_dense(value, self.dim, self.path)
+            known = at.notes[key] = (value.dtype, value.device, shape[1:]), table
+        at.notes[self, shard] = known
+
+    def array(self, at: Shards, shard: int) -> tuple[Any, Sequence[Any]]:
+        (dtype, _, row_shape), table = at.notes[self, shard]
+        return dtype, Lengths.into_shape((table.rows, *row_shape), table)
+
+    def variants(self, at: Shards) -> Sequence[int]:
+        return sorted({at.notes[self, shard][0]: shard for shard in reversed(at.live[self.index])}.values())
+
+    def traits(self, at: Shards, shard: int) -> Traits:
+        dtype, device, row_shape = at.notes[self, shard][0]
+        return {
+            "kind": "jagged tensor",
+            "ragged axis": row_shape.index(None) + 1,
+            "dtype": dtype_name(dtype),
+            "device": device,
+            "row shape": row_shape,
+        }
+
+    def filled(self, at: Shards, shard: int, fill: Fill) -> torch.Tensor:
+        if fill.value is not None:
+            problem, fix = (
+                f"{fill} does not say how long the rows are",
+                "use Fill(None), for rows of length zero",
+            )
+            raise self.error(problem, "declaration", shard, fix=fix)
+        dtype, device, row_shape = at.notes[self, at.live[self.index][0]][0]
+        dense = torch.empty([at.rows[shard], *(size or 0 for size in row_shape)], dtype=dtype, device=device)
+        return layout.build(layout.read(dense, dim=row_shape.index(None) + 1))
+
+    def read(self, at: Shards, shard: int) -> layout.Jagged:
+        (_, _, row_shape), table = at.notes[self, shard]
+        dim = row_shape.index(None) + 1
+        return layout.Jagged(layout.end_to_end(at.values[self.index][shard], table, dim), table, dim)
+
+    def join(self, at: Shards, plan: Plan) -> Output:
+        live = at.live[self.index]
+        dim = at.notes[self, live[0]][0][2].index(None) + 1
+        tables = [at.notes[self, shard][1] for shard in live]
+        values = [layout.end_to_end(*part, dim) for part in zip(self.live_values(at), tables, strict=True)]
+        return moves.join(values, OffsetTable.concat(tables), dim, plan)
+
+    def take(self, at: Shards, selection: Selection, plan: Plan) -> Output:
+        return moves.take(self.read(at, 0), selection, plan)
+
+    def store(self, at: Shards, capacity: int) -> Store:
+        return _RowStore(self, at, capacity)
+
+
+class _RowStore(Store):
+    """Each row owns its memory, so that overwriting it frees that memory at once."""
+
+    kind = "ragged"
+
+    def cut(self, at: Shards, column: RaggedColumn, slots: Ints) -> Any:
+        values, table, dim = column.read(at, 0)
+        rows = values.split_with_sizes(table.lengths.tolist(), dim - 1)
+        return object_array([row.detach().clone(memory_format=torch.contiguous_format) for row in rows])
+
+    def get(self, picks: Picks, plan: Plan) -> Output:
+        rows, dim = self.ring[picks.indices].tolist(), layout.tagged_dim(self.model)
+        table = OffsetTable.from_lengths([row.size(dim - 1) for row in rows], rows[0].device)
+        return moves.join(rows, table, dim, plan)

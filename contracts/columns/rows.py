@@ -1,0 +1,135 @@
+"""Rows: one entry per row, in a tensor, an array, a list or a lazy reference."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import numbers
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..base.plan import Output, Plan
+from ..base.selections import Selection
+from ..containers.container import has_own_concat
+from ..containers.kinds import ARRAY, LIST, TENSOR
+from ..markers.rows import WideningRows
+from ..ragged import layout
+from ..values import is_lazy, show
+from .column import Column, Field, Shards, Store, is_empty_list
+from .filling import fill_cells
+from .stores import ArrayStore, CellStore, ShardStore, TensorStore
+from .traits import Traits, traits_of
+
+_dtype, _shape = attrgetter("dtype"), attrgetter("shape")
+_storage = attrgetter("layout", "is_nested", "dtype", "device")
+
+
+class RowsColumn(Column):
+    def variants(self, at: Shards) -> Sequence[int]:
+        values = self.live_values(at)
+        if self.kind is ARRAY:
+            dtypes = set(map(_dtype, values))
+            is_alike = len(dtypes) == 1 or {dtype.kind for dtype in dtypes} == {"U"}
+        else:
+            is_alike = self.kind is TENSOR and set(map(_storage, values)) == {
+                (torch.strided, False, values[0].dtype, values[0].device)
+            }
+        if self.kind is LIST or (is_alike and len({shape[1:] for shape in set(map(_shape, values))}) == 1):
+            return ()
+        return at.live[self.index]
+
+    def _require_dense(self, value: Any, shard: int) -> None:
+        if isinstance(value, torch.Tensor) and not layout.is_dense(value):
+            found = show(value) if value.is_nested else f"a {value.layout} tensor"
+            fix = "use ragged.pack or to_dense"
+            raise self.error("is neither dense nor jagged", "type", shard, found=found, fix=fix)
+
+    def traits(self, at: Shards, shard: int) -> Traits:
+        self._require_dense(value := at.values[self.index][shard], shard)
+        free_axes = None if self.field.joins_itself else ()
+        return traits_of(value, free_axes=free_axes, widens=isinstance(self.field.marker, WideningRows))
+
+    def absent(self, at: Shards, rows: int) -> Any:
+        fill, is_list = self.field.fill, self.field.is_list
+        if fill and is_list is None:
+            # A number may stand for a tensor.
+            is_list = not isinstance(fill.value, (numbers.Number, torch.Tensor, np.ndarray))
+        if fill and is_list:
+            return fill_cells(fill, rows)
+        return next((copy.copy(value) for value in at.values[self.index] if is_empty_list(value)), None)
+
+    def join(self, at: Shards, plan: Plan) -> Output:
+        return self.join_values(self.live_values(at), plan)
+
+    def join_values(self, values: Sequence[Any], plan: Plan) -> Output:
+        first = values[0]
+        if isinstance(first, np.ndarray):
+            is_masked = self.kind is not ARRAY and any(hasattr(value, "mask") for value in values)
+            return [(np.ma.concatenate if is_masked else np.concatenate)(values)]
+        if isinstance(first, torch.Tensor):
+            return plan.concat(values)
+        if not is_lazy(first):
+            return [(tuple if isinstance(first, tuple) else list)(itertools.chain.from_iterable(values))]
+        if not has_own_concat(type(first)):
+            raise self.error(f"{type(first).__name__} has no class method concat(references)", "type", None)
+        return plan.later(lambda: [type(first).concat(list(values))])
+
+    def take(self, at: Shards, selection: Selection, plan: Plan) -> Output:
+        value = at.values[self.index][0]
+        if isinstance(value, np.ndarray):
+            return selection.of_array(value)
+        if isinstance(value, torch.Tensor):
+            self._require_dense(value, 0)
+            return selection.of_tensor(value, plan)
+        if self.kind is LIST or not is_lazy(value):
+            parts = selection.of_list(value)
+            return list(map(tuple, parts)) if isinstance(value, tuple) else parts
+        return self._take_by_reference(value, selection)
+
+    def _take_by_reference(self, reference: Any, selection: Selection) -> list[Any]:
+        parts, can_slice = selection.positions(), hasattr(reference, "slice")
+        try:
+            if can_slice and (selection.spans or not len(parts[0])):
+                return [
+                    reference.slice(a, b) if a < b else reference.slice(0, 0)
+                    for a, b in selection.spans or [(0, 0)]
+                ]
+            return [reference.select(torch.from_numpy(positions)) for positions in parts]
+        except (NotImplementedError, AttributeError, TypeError, RuntimeError) as cause:
+            problem = f"{type(reference).__name__} cannot select rows: {cause}"
+            raise self.error(
+                problem, "type", None, fix="fetch it first, or take a contiguous range"
+            ) from cause
+
+    def store(self, at: Shards, capacity: int) -> Store:
+        model = at.values[self.index][0]
+        if isinstance(model, torch.Tensor):
+            return TensorStore(self, at, capacity)
+        if isinstance(model, np.ndarray) and model.dtype.kind not in "OSU":
+            return ArrayStore(self, at, capacity)
+        return ShardStore(self, at, capacity, "rows") if is_lazy(model) else CellStore(self, at, capacity)
+
+
+class TensorColumn(RowsColumn):
+    """The commonest field: a plain tensor in every shard.
+
+    torch compares devices and row shapes as it joins, so `join` asks for no `compare` before it. It raises
+    whatever torch raises, and `compare` then says why.
+    """
+
+    def __init__(self, field: Field) -> None:
+        super().__init__(field)
+        self.compares_as_it_joins = not field.joins_itself
+
+    def join(self, at: Shards, plan: Plan) -> Output:
+        values = self.live_values(at)
+        joined = plan.concat(values)
+        out = joined[0] if type(joined) is list else None
+        # What torch lets through: it promotes dtypes, and joins tensors that are sparse or have no data.
+        if out is None or out.is_meta or not layout.is_dense(out) or len(set(map(_dtype, values))) > 1:
+            self.compare(at)
+        return joined

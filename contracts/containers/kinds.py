@@ -1,0 +1,75 @@
+"""Sort leaves into kinds: all that a recipe may know about a value."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..base.caches import per_class
+from ..ragged import layout
+from ..values import is_lazy, is_named_tuple
+from . import container_for
+from .container import Container
+
+
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+class Kind:
+    """Each class has its own, which stands for it in a cache and does not keep it alive."""
+
+    # Whether such a value is per-row where nothing marks it.
+    has_rows: bool = False
+    container: Container | None = None
+    nests: bool = False
+    is_mapping: bool = False
+    is_tuple: bool = False
+    # Whether the class's own concat is used: for a whole batch, and inside another.
+    joins_itself: tuple[bool, ...] = (False, False)
+    selects_itself: bool = False
+
+
+NOTHING, ATOM, NO_AXIS = Kind(), Kind(), Kind()
+TENSOR, ARRAY, JAGGED, LAZY = Kind(True), Kind(True), Kind(True), Kind(True)
+LIST = Kind(True, container_for(list))
+_BUILT_IN = {type(None): NOTHING, list: LIST, **dict.fromkeys((bool, int, float, str), ATOM)}
+_ARRAYS = {torch.Tensor: TENSOR, np.ndarray: ARRAY}
+
+
+@per_class
+def class_kind(cls: type) -> Kind:
+    container = container_for(cls)
+    has_rows = issubclass(cls, (torch.Tensor, np.ndarray, list, tuple)) and not is_named_tuple(cls)
+    if container is None:
+        return Kind(has_rows)
+    joins = tuple(container.defers(cls, "concat", is_nested=is_nested) for is_nested in (False, True))
+    selects = container.defers(cls, "select", is_nested=True)
+    is_mapping, is_tuple = issubclass(cls, Mapping), issubclass(cls, tuple)
+    return Kind(has_rows, container, container.nests(cls), is_mapping, is_tuple, joins, selects)
+
+
+def kind_of(value: Any) -> Kind:
+    if kind := _BUILT_IN.get(cls := type(value)):
+        return kind
+    if layout.is_jagged(value):
+        return JAGGED
+    if isinstance(value, (torch.Tensor, np.ndarray)):
+        return (_ARRAYS.get(cls) or class_kind(cls)) if value.ndim else NO_AXIS
+    return LAZY if cls is not dict and is_lazy(value) else class_kind(cls)
+
+
+def kinds_of(leaves: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
+    """For each field, the one kind of its values in all shards, or a tuple where there are several.
+
+    An array with no axis that follows one with an axis goes unseen here: it fails the count of rows.
+    """
+    kinds: list[Any] = []
+    for values in leaves:
+        cls = type(first := values[0])
+        kind = (first.ndim and _ARRAYS[cls]) if cls in _ARRAYS else _BUILT_IN.get(cls)
+        if not kind or (len(values) > 1 and list(map(type, values)).count(cls) < len(values)):
+            kind = tuple(dict.fromkeys(map(kind_of, values)))
+        kinds.append(kind)
+    return tuple(kinds)
