@@ -378,3 +378,18 @@ def test_replay_runs_between_compiled_graphs(cls):
     rows = 2 if cls is PrioritizedSampler else {"tokens": rollout([1, 2]).input_ids}
     compiled, ours, theirs = torch.compile(step, backend="eager"), cls(7), cls(7)
     assert [plain(compiled(ours, rows)) for _ in range(3)] == [plain(step(theirs, rows)) for _ in range(3)]
+
+
+@pytest.mark.parametrize("sizes", [[1, 1], [3], [3, 2]])
+def test_a_derived_attribute_is_worked_out_for_the_sample(sizes):
+    @dataclasses.dataclass
+    class Sized:
+        reward: torch.Tensor
+
+        def __post_init__(self):
+            self.size = len(self.reward)
+
+    buffer = PrioritizedBuffer(8)
+    for size in sizes:
+        buffer.add(Sized(torch.ones(size)))
+    assert buffer.sample(4)[0].size == 4
