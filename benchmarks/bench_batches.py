@@ -1,4 +1,4 @@
-"""Checked `concat` against TensorDict's unchecked one, and how the batch operations scale."""
+"""Checked `concat` against TensorDict's unchecked one, what a scalar and `collate` cost, and scaling."""
 
 import tracemalloc
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from harness import Result, duration, race, speedup
 from tensordict import TensorDict
 from verl import DataProto
 
-from batchpact.contracts import Packed, Ragged, RowIds, concat, ragged, select, split
+from batchpact.contracts import Packed, Ragged, RowIds, Rows, Shared, collate, concat, ragged, select, split
 
 DTYPES = [torch.float32] * 7 + [torch.int64] * 4 + [torch.bool]
 CONCAT_CASES = [(8, (16, 128), 1), (64, (16, 128), 1), (8, (128, 4096), 1), (64, (128, 4096), 2)]
@@ -33,12 +33,50 @@ def against_tensordict(count: int, shape: tuple[int, int], target: float) -> Res
 
 
 def against_verl(count: int, shape: tuple[int, int]) -> Result:
-    """With a column and meta_info beside the tensors, which takes the general path."""
     columns = {"uid": np.array(["prompt"] * shape[0], dtype=object)}
     shards = [DataProto(tensors, columns, {"temperature": 1.0}) for tensors in dense_shards(count, shape)]
     assert (concat(shards).batch == DataProto.concat(shards).batch).all()
     times = race({"ours": lambda: concat(shards), "theirs": lambda: DataProto.concat(shards)})
     return speedup(f"`concat` of DataProtos: {count} shards of {shape}", "verl's unchecked one", **times)
+
+
+def slowdown(
+    work: str, against: str, base: Callable[[], object], call: Callable[[], object], most: float
+) -> Result:
+    times = race({"base": base, "call": call}, rounds=31)
+    detail = f"{duration(times['call'])} against {duration(times['base'])}"
+    return Result(f"{work}: time", against, times["call"] / times["base"], at_most=most, detail=detail)
+
+
+def one_scalar_more() -> Result:
+    flat = [dict(shard.items()) for shard in dense_shards(8, (16, 128))]
+    more = [shard | {"temperature": float("0.7")} for shard in flat]
+    work = "`concat` of 8 flat dicts with one scalar more"
+    return slowdown(work, "the same without", lambda: concat(flat), lambda: concat(more), 1.15)
+
+
+def collating() -> Result:
+    tokens = [torch.arange(n) for n in np.random.default_rng(0).integers(1, 256, 4096)]
+    rows, fields = [{"tokens": row} for row in tokens], {"tokens": Ragged(1)}
+    assert collate(rows, fields=fields)["tokens"].values().equal(ragged.pack(tokens, dim=1).values())
+    work = "`collate` of 4096 rows marked `Ragged`"
+    return slowdown(
+        work, "`ragged.pack`", lambda: ragged.pack(tokens, dim=1), lambda: collate(rows, fields=fields), 3
+    )
+
+
+def more_fields() -> Result:
+    def call(count: int) -> Callable[[], object]:
+        """Half are tensors, and half are settings: dicts that a path might reach into."""
+        fields = {f"f{i}": Shared() if i % 2 else Rows() for i in range(count)}
+        shards = [
+            {name: {"a": 1} if i % 2 else torch.ones(4) for i, name in enumerate(fields)} for _ in range(4)
+        ]
+        return lambda: concat(shards, fields=fields)
+
+    return slowdown(
+        "`concat` of 1,000 fields, each named in `fields`", "100 such fields", call(100), call(1000), 12
+    )
 
 
 def mixed_batch(rows: int) -> dict[str, Any]:
@@ -94,6 +132,7 @@ def run() -> Iterator[Result]:
         yield against_tensordict(*case)
     for shape in ((16, 128), (128, 4096)):
         yield against_verl(8, shape)
+    yield from (one_scalar_more(), collating(), more_fields())
     small, large = operations(10_000, 8), operations(100_000, 8)
     for name in small:
         yield from growth(f"`{name}`, 10^4 to 10^5 rows", small[name], large[name])

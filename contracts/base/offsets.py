@@ -83,8 +83,9 @@ class OffsetTable:
     @classmethod
     def concat(cls, tables: Sequence[OffsetTable]) -> OffsetTable:
         """The tables' rows, in order, on the first one's device. Offsets of mixed dtypes become int64."""
-        device, dtype = tables[0]._placement()
-        if any(table._placement()[1] is not dtype for table in tables):
+        placements = [table._placement() for table in dict.fromkeys(tables)]
+        device, dtype = placements[0]
+        if any(other is not dtype for _, other in placements):
             dtype = torch.int64
         return cls.from_lengths(np.concatenate([table.lengths for table in tables]), device, dtype)
 

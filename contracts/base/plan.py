@@ -8,16 +8,13 @@ from typing import Any
 import torch
 
 from ...triton_kernels import copies
-from ...triton_kernels.backend import forced_backend
 
-Output = list[Any] | Callable[[], list[Any]]
+Output = Sequence[Any] | Callable[[], Sequence[Any]]
 """A field's value in each part of a result, or a function that gives those once the plan has run."""
 
 
 class Plan:
     def __init__(self) -> None:
-        # Below this size torch has finished before a job is made, unless a backend is asked for.
-        self.direct_bytes = 0 if forced_backend() else copies.HUGE_BYTES
         self.waits = False
         # What the fields of a result have in common.
         self.shared: dict[Hashable, Any] = {}
@@ -30,24 +27,24 @@ class Plan:
         return self.later(lambda: self._copies[places])
 
     def concat(self, tensors: Sequence[torch.Tensor], dim: int = 0) -> Output:
-        if (tensors[0].nbytes + tensors[-1].nbytes) * len(tensors) < 2 * self.direct_bytes:
+        if (tensors[0].nbytes + tensors[-1].nbytes) * len(tensors) < 2 * copies.direct_bytes():
             return [torch.cat(tensors, dim)]  # type: ignore[arg-type]
         return self.copy([copies.Concat(tensors, dim)])
 
-    def later(self, output: Callable[[], list[Any]]) -> Output:
+    def later(self, output: Callable[[], Sequence[Any]]) -> Output:
         self.waits = True
         return output
 
     def finish(self, output: Output) -> list[Any]:
         if self._jobs:
             self._copies = copies.run(self._jobs)
-        return ready(output)
+        return list(output() if callable(output) else output)
 
 
-def ready(output: Output) -> list[Any]:
-    return output if isinstance(output, list) else output()
+def ready(output: Output) -> Sequence[Any]:
+    return output() if callable(output) else output
 
 
-def then(output: Output, change: Callable[[list[Any]], list[Any]]) -> Output:
+def then(output: Output, change: Callable[[Sequence[Any]], Sequence[Any]]) -> Output:
     """`change(output)`: now if the values are there, else once they are."""
-    return change(output) if isinstance(output, list) else lambda: change(output())
+    return (lambda: change(output())) if callable(output) else change(output)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from ...triton_kernels.copies import Ints
 from .offsets import OffsetTable
 from .plan import Output, Plan
 
+_nbytes = operator.attrgetter("nbytes")
+
 
 class Picks:
     """One part, of the rows at these checked indices out of `rows`. With `lengths`, each starts a run."""
@@ -27,7 +30,6 @@ class Picks:
         self.lengths = lengths
         self.sizes = [len(indices)]
         self._share = len(indices) / (rows or 1)
-        self._on_device: dict[torch.device, Tensor] = {}
 
     @functools.cached_property
     def repeats(self) -> bool:
@@ -45,15 +47,13 @@ class Picks:
     def of_table(self, table: OffsetTable) -> list[OffsetTable]:
         return [table.take(self.indices)]
 
-    def of_tensor(self, tensor: Tensor, plan: Plan, dim: int = 0) -> Output:
-        if self.lengths is not None or tensor.nbytes * self._share >= plan.direct_bytes:
-            return plan.copy([copies.Take(tensor, self.indices, self.lengths, dim)])
-        if (index := self._on_device.get(device := tensor.device)) is None:
-            index = self._on_device[device] = copies.upload(self.indices, device)
-        return [copies.index_select(tensor, dim, index)]
+    def of_tensors(self, tensors: Sequence[Tensor], plan: Plan, dim: int = 0) -> list[Output]:
+        if self.lengths is None and max(map(_nbytes, tensors)) * self._share < copies.direct_bytes():
+            return list(zip(copies.gather_all(tensors, dim, self.indices)))
+        return [plan.copy([copies.Take(tensor, self.indices, self.lengths, dim)]) for tensor in tensors]
 
     def of_array(self, array: np.ndarray[Any, Any]) -> list[Any]:
-        return [array[self.positions()[0]]]
+        return [array[self.indices if self.lengths is None else self.positions()[0]]]
 
     def of_list(self, cells: Sequence[Any]) -> list[Any]:
         return [list(map(cells.__getitem__, self.positions()[0].tolist()))]
@@ -80,15 +80,20 @@ class Ranges:
     def of_table(self, table: OffsetTable) -> list[OffsetTable]:
         return [table.part(start, stop) for start, stop in self.spans]
 
-    def of_tensor(self, tensor: Tensor, plan: Plan, dim: int = 0) -> Output:
-        if self.copy and not (plan.direct_bytes and tensor.numel() < copies.RUN_ELEMENTS):
-            runs = np.array([self.bounds[:-1], self.sizes]).T.reshape(-1, 2, 1)
-            return plan.copy([copies.Take(tensor, start, size, dim) for start, size in runs])
-        if len(self.sizes) == 1:
-            views = [tensor.narrow(dim, self.bounds[0], self.sizes[0])]
+    def of_tensors(self, tensors: Sequence[Tensor], plan: Plan, dim: int = 0) -> list[Output]:
+        sizes = self.sizes
+        if self.copy and not (
+            copies.direct_bytes() and max(map(Tensor.numel, tensors)) < copies.RUN_ELEMENTS
+        ):
+            runs = list(zip(*np.array([self.bounds[:-1], sizes])[..., None], strict=True))
+            return [plan.copy([copies.Take(tensor, a, n, dim) for a, n in runs]) for tensor in tensors]
+        if len(sizes) == 1:
+            views: list[Any] = [[tensor.narrow(dim, self.bounds[0], sizes[0])] for tensor in tensors]
         else:
-            views = list(tensor.split_with_sizes(self.sizes, dim))
-        return [view.clone(memory_format=torch.contiguous_format) for view in views] if self.copy else views
+            views = [tensor.split_with_sizes(sizes, dim) for tensor in tensors]
+        if self.copy:
+            return [[view.clone(memory_format=torch.contiguous_format) for view in parts] for parts in views]
+        return views
 
     def of_array(self, array: np.ndarray[Any, Any]) -> list[Any]:
         views = [array[start:stop] for start, stop in self.spans]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from ..base.errors import ContractError
 from ..base.plan import Output, Plan, ready
 from ..base.selections import Selection
 from ..columns.column import Column
+from ..containers.container import Builder
 from .counting import count_rows
 from .node import Node
 
@@ -39,21 +41,17 @@ def _join(node: Node, plan: Plan) -> Output:
     if node.own_concat is not None:
         batches = [node.batches[shard] for shard in shards]
         return plan.later(lambda: [_reopened(node.own_concat(batches), node, sum(node.rows), "concat").first])
-    live, nested = node.live, node.nested
-    outputs = [
-        _join(nested[part.index], plan)
-        if part.index in nested
-        else live[part.index] and part.join(node, plan)
-        for part in node.recipe.parts
-    ]
+    outputs = node.recipe.block.join(node, plan)
+    for part in node.recipe.others:
+        inner = node.nested.get(part.index)
+        outputs.append(_join(inner, plan) if inner else node.live[part.index] and part.join(node, plan))
     return assemble(node, outputs, shards, [sum(node.rows)], plan)
 
 
 def _take(node: Node, selection: Selection, plan: Plan) -> Output:
-    if own_select := node.own_select():
+    if node.kind.selects_itself and (own_select := node.own_select()):
         return plan.later(lambda: _take_by_own_method(node, own_select, selection))
-    live, nested = node.live, node.nested
-    for track in nested.values() if node.recipe.holds_tracks else ():
+    for track in node.nested.values() if node.recipe.holds_tracks else ():
         if track.rows != node.rows:
             raise ContractError(
                 f"has {track.rows[0]} rows and its batch {node.rows[0]}: one index cannot serve both",
@@ -63,21 +61,24 @@ def _take(node: Node, selection: Selection, plan: Plan) -> Output:
                 found=track.rows[0],
                 fix="select or split each track by itself",
             )
-    outputs = [
-        _take(nested[part.index], selection, plan)
-        if part.index in nested
-        else live[part.index] and part.take(node, selection, plan)
-        for part in node.recipe.parts
-    ]
+    outputs = node.recipe.block.take(node, selection, plan)
+    for part in node.recipe.others:
+        inner = node.nested.get(part.index)
+        outputs.append(
+            _take(inner, selection, plan)
+            if inner
+            else node.live[part.index] and part.take(node, selection, plan)
+        )
     return assemble(node, outputs, [0], selection.sizes, plan)
 
 
 def assemble(node: Node, outputs: list[Any], shards: Sequence[int], sizes: list[int], plan: Plan) -> Output:
-    """A container like the node's for each size. `outputs` has nothing for a column that no shard has.
+    """A container like the node's for each size. `outputs` are the block's, then the others'.
 
-    `shards` are those whose keys are kept even where they hold nothing.
+    A column that no shard has gives an empty one. `shards` are those whose keys are kept even where they hold nothing.
     """
     recipe, context, build = node.recipe, node.contexts[shards[0]], node.recipe.build
+    outputs = list(map(outputs.__getitem__, recipe.order))
     if not all(outputs):
         outputs = [
             output or [part.absent(node, rows) for rows in sizes]
@@ -90,15 +91,13 @@ def assemble(node: Node, outputs: list[Any], shards: Sequence[int], sizes: list[
         keys = [part.field.key for part in kept]
         build = recipe.container.builder(keys, recipe.unrowed.intersection(keys))
 
-    def batches() -> list[Any]:
-        leaves = (
-            zip(*(map(ready, outputs) if plan.waits else outputs), strict=False)
-            if outputs
-            else [()] * len(sizes)
-        )
-        return list(map(build, leaves, [context] * len(sizes), sizes))
+    if plan.waits:
+        return lambda: _built(build, list(map(ready, outputs)), context, sizes)
+    return _built(build, outputs, context, sizes)
 
-    return batches if plan.waits else batches()
+
+def _built(build: Builder, outputs: list[Any], context: Any, sizes: list[int]) -> list[Any]:
+    return list(map(build, zip(*outputs) if outputs else repeat(()), repeat(context), sizes))
 
 
 def _holds_data(node: Node, part: Column) -> bool:
@@ -119,7 +118,7 @@ def rebuilt(
         rebuilt(node.nested[part.index], rows, source, plan)
         if part.index in node.nested
         else node.live[part.index] and source(node, part)
-        for part in node.recipe.parts
+        for part in (*node.recipe.block.columns, *node.recipe.others)
     ]
     return assemble(node, outputs, [0], [rows], plan)
 

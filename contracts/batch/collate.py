@@ -22,11 +22,13 @@ from ..hints.records import Declared, fields_of
 from ..hints.shapes import ArraySpec
 from ..markers import Offsets, Packed, Padded, Ragged, Rows
 from ..values import MAX_DEPTH, join_path, leading_size, show
+from .node import Node
 from .recipe import Place, layout_of, resolve_markings
 from .rules import FieldMarkers, Marking, Paths, Rules
-from .tree import as_shard_list, parse_and_join
+from .tree import as_shard_list, check_and_join
 
 _MISSING: Any = object()
+_PLAIN: dict[Any, Any] = {}
 _ARRAYS = (torch.Tensor, np.ndarray)
 
 
@@ -44,8 +46,10 @@ def collate(
             if type(row) is not dict and not isinstance(row, Mapping):
                 problem = f"row {index} is not a mapping"
                 raise ContractError(problem, "container", shard=index, expected="a dict", found=show(row))
-        lifted = _lift_rows(rows, rules.paths, Place(schema=rules.paths.schema), _OneRow)
-        batch: dict[Any, Any] = parse_and_join(lifted, rules)
+        lifted, lone_rows = _lift_rows(rows, rules.paths, Place(schema=rules.paths.schema))
+        root = Node(lifted, rules)
+        root.lone_rows = lone_rows
+        batch: dict[Any, Any] = check_and_join(root)
     except ContractError as error:
         for fault in faults_of(error):
             fault.row = fault.shard
@@ -62,13 +66,14 @@ class _OneRowContainer(MappingContainer):
         return cls is _OneRow
 
     def flatten(self, batch: _OneRow) -> Flat:
-        return (tuple(batch), False), tuple(batch.values()), 1, {}
+        return (tuple(batch), False), [*batch.values()], 1, _PLAIN
 
 
 add_container(_ONE_ROW := _OneRowContainer())
 
 
-def _lift_rows(rows: Sequence[Any], paths: Paths, place: Place, cls: type = dict) -> list[Any]:
+def _lift_rows(rows: Sequence[Any], paths: Paths, place: Place) -> tuple[list[Any], set[Any]]:
+    """Each row as a batch of one, and the keys of the ragged fields whose cells were left as they are."""
     if place.depth > MAX_DEPTH:
         raise ContractError(
             f"is a cycle, or nests more than {MAX_DEPTH} levels deep", "container", path=place.path
@@ -82,17 +87,22 @@ def _lift_rows(rows: Sequence[Any], paths: Paths, place: Place, cls: type = dict
     layout = layout_of(_ONE_ROW, dict, [(((*keys, *unseen), False), 0, False)])
     markings = resolve_markings(layout, declared, paths, place, _ONE_ROW, getattr(schema, "__name__", ""))
     filled = sorted((key for key, marking in markings.items() if marking.fill), key=str)
-    columns = {
-        key: _lift_cells(
-            [row.get(key, _MISSING) for row in rows], key, markings[key], declared.get(key), paths, place
-        )
-        for key in [key for key in keys if not markings[key].fill] + filled
-    }
-    for key in list(columns):
+    keys = [key for key in keys if not markings[key].fill] + filled
+    columns = {key: [row.get(key, _MISSING) for row in rows] for key in keys}
+    # Two views of each cell would cost more than the join. A lengths function expects batches, though.
+    has_function = any(callable(getattr(role, "lengths", None)) for role, _ in markings.values())
+    lone_rows = set()
+    for key, cells in columns.items():
+        is_ragged = isinstance(markings[key].role, Ragged) and not (place.depth or has_function)
+        if is_ragged and set(map(type, cells)) == {torch.Tensor}:
+            lone_rows.add(key)
+        else:
+            columns[key] = _lift_cells(cells, key, markings[key], declared.get(key), paths, place)
+    for key in keys:
         if isinstance(role := markings[key].role, Packed):
             _add_cuts(columns, key, role, markings, declared)
-    cells = zip(*columns.values(), strict=True) if columns else [()] * len(rows)
-    return list(map(cls, map(zip, itertools.repeat(columns), cells)))
+    lifted = zip(*columns.values(), strict=True) if columns else [()] * len(rows)
+    return list(map(dict if place.depth else _OneRow, map(zip, itertools.repeat(columns), lifted))), lone_rows
 
 
 def _lift_cells(
@@ -112,7 +122,7 @@ def _lift_cells(
                 _require_present(cells, path, (None, _MISSING))
             schema = weakly(declared.record if declared else None)
             inside = Place(path, path, place.depth + 1, Marking(role, fill), schema)
-            return _lift_rows([cell if isinstance(cell, Mapping) else {} for cell in cells], paths, inside)
+            return _lift_rows([cell if isinstance(cell, Mapping) else {} for cell in cells], paths, inside)[0]
     if role is not None and not role.per_row:
         return [None if cell is _MISSING else cell for cell in cells]
     spec = declared.spec if declared else None
@@ -123,7 +133,7 @@ def _lift_cells(
         return [
             fill_cells(fill, 1) if fill and (cell is None or cell is _MISSING) else [cell] for cell in cells
         ]
-    if is_declared_array and set(map(type, present)) != {torch.Tensor}:
+    if is_declared_array:
         cells = _as_arrays(cells, spec, path)
     is_packed = isinstance(role, Packed)
     return [_lifted(cell, is_packed) for cell in cells]

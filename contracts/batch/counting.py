@@ -31,12 +31,17 @@ def count_rows(root: Node) -> None:
             tracks += _counted_tracks(node)
         else:
             nodes += node.nested.values()
-    counts = [column.counts(node) for node in nodes for column in node.recipe.counted]
-    counts += [list(node.claimed_rows) for node in nodes if any(node.claimed_rows) or 0 in node.claimed_rows]
+    counts = []
+    for node in nodes:
+        counts += node.recipe.block.counts(node)
+        for column in node.recipe.counted:
+            counts.append(column.counts(node))
+        if node.claimed_rows.count(None) < len(node.claimed_rows):
+            counts.append(list(node.claimed_rows))
     is_plain = bool(counts) and counts.count(rows := counts[0]) == len(counts) and all(rows)
     if not is_plain:
-        columns = [column for node in nodes for column in node.recipe.counted]
-        claims = [_Claim(c, each, int(c.sets_row_count)) for c, each in zip(columns, counts, strict=False)]
+        columns = [(node, column) for node in nodes for column in node.recipe.columns if column.is_counted]
+        claims = [_Claim(column, column.counts(node), int(column.sets_row_count)) for node, column in columns]
         claims.append(_Claim(root, root.claimed_rows, 2))
         # A nested container with nothing in it counts as absent.
         claims += [_Claim(node, [count or None for count in node.claimed_rows], 0) for node in nodes[1:]]

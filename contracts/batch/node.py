@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import traceback
 from collections.abc import Iterator, Sequence
+from operator import countOf
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,8 @@ from .rules import Rules
 _LACKING: Flat = None, (), None, None  # type: ignore[assignment]
 # A key of another type may equal one of these and yet print otherwise, so its recipe is not cached.
 _PLAIN_KEYS = {str, int}
-Lineage = tuple[tuple[str, Sequence[Any]], ...]
+# The recipe and the shards of each enclosing container.
+Lineage = tuple[tuple[Recipe, Sequence[Any]], ...]
 
 
 class Node(Shards):
@@ -33,12 +35,15 @@ class Node(Shards):
     own_concat: Any = None
 
     def __init__(self, batches: Sequence[Any], rules: Rules, place: Place | None = None, outer: Lineage = ()):
-        self.batches, self.rules, self.notes = batches, rules, {}
+        self.batches, self.rules, self.outer, self.notes = batches, rules, outer, {}
         self.first = first = batches[0]
-        is_one_class = len(batches) == 1 or len(set(map(type, batches))) == 1
+        self.kind = kind = class_kind(type(first))
+        is_one_class = len(batches) == 1 or countOf(map(type, batches), type(first)) == len(batches)
+        if place is None and not (is_one_class and kind.container and not isinstance(first, list)):
+            _require_known(batches)
         if not is_one_class:
             self.first = first = _require_one_type(batches, place)
-        kind = class_kind(type(first))
+            self.kind = kind = class_kind(type(first))
         container = kind.container
         assert container is not None
         flatten = container.flatten
@@ -47,40 +52,38 @@ class Node(Shards):
             if is_one_class
             else [_LACKING if b is None else flatten(b) for b in batches]
         )
-        self.structures, leaves, self.claimed_rows, self.contexts = zip(*flats, strict=False)
+        self.structures, leaves, self.claimed_rows, self.contexts = zip(*flats)
         structure: Any = self.structures[0]
         if self.structures.count(structure) == len(batches):
-            self.values, is_cached = (
-                list(zip(*leaves, strict=False)),
-                _PLAIN_KEYS.issuperset(map(type, structure[0])),
-            )
+            is_cached = _PLAIN_KEYS.issuperset(map(type, structure[0]))
         else:
             _require_one_type(batches, place)
-            structure, is_cached = self._align(container, leaves)
+            structure, leaves, is_cached = self._aligned(container, leaves)
         if kind.joins_itself[place is not None]:
             self.own_concat = _unless_running(type(first).concat)
 
-        recipe = self._find_recipe(kind, structure, place, is_cached, ())
+        self.values = list(zip(*leaves))
+        recipe = self._find_recipe(structure, place, is_cached, ())
         if recipe.to_spread or recipe.to_search:
-            self._spread(container, recipe)
+            self.values = list(zip(*self._spread(leaves, recipe)))
             reached = tuple(
                 index
                 for index, path, short_path in recipe.to_search
                 if any(rules.paths.match_inside(value, path, short_path) for value in self.values[index])
             )
-            recipe = self._find_recipe(kind, structure, place, is_cached, reached)
+            recipe = self._find_recipe(structure, place, is_cached, reached)
         self.recipe = recipe
         self.nested: dict[int, Node] = {}
         for part in recipe.nested:
-            lineage = (*outer, (recipe.place.path, batches))
+            lineage = (*outer, (recipe, batches))
             if part.place.depth > MAX_DEPTH:
-                raise _too_deep((*lineage, (part.path, self.values[part.index])))
+                above = [(each.place.path, values) for each, values in lineage]
+                raise _too_deep([*above, (part.path, self.values[part.index])])
             self.nested[part.index] = Node(self.values[part.index], rules, part.place, lineage)
 
-    def _find_recipe(
-        self, kind: Any, structure: Any, place: Place | None, is_cached: bool, reached: Any
-    ) -> Recipe:
+    def _find_recipe(self, structure: Any, place: Place | None, is_cached: bool, reached: Any) -> Recipe:
         paths, kinds = self.rules.paths, kinds_of(self.values)
+        kind: Any = self.kind
         key = place or paths.token, kind, structure, kinds, self.own_concat is None, reached
         recipe: Recipe | None = paths.recipes.get(key) if is_cached else None
         if recipe is None:
@@ -92,11 +95,12 @@ class Node(Shards):
             )
             joins_itself = place.joins_itself or self.own_concat is not None
             recipe = Recipe(cls, kind.container, layout, kinds, paths, place, joins_itself, reached)
-            if is_cached and not any(marker and marker.may_hold_data() for marker in layout.markers):
-                paths.recipes.put(key, recipe, len(kinds))
+            # Below a recipe that is not kept, no later call will ask for this place.
+            if is_cached and not layout.may_hold_data and all(above.is_cached for above, _ in self.outer):
+                paths.recipes.put(key, recipe, len(kinds)).is_cached = True
         return recipe
 
-    def _align(self, container: Container, leaves: Sequence[Sequence[Any]]) -> tuple[Layout, bool]:
+    def _aligned(self, container: Container, leaves: Any) -> tuple[Layout, Any, bool]:
         """Line up the values of shards whose structures differ."""
         firsts: dict[tuple[Any, bool], int] = {}
         for shard, structure in enumerate(self.structures):
@@ -109,27 +113,25 @@ class Node(Shards):
         fields = [
             dict(zip(keys[s], values, strict=True)) for s, values in zip(self.structures, leaves, strict=True)
         ]
-        self.values = [[shard.get(key) for shard in fields] for key in layout.keys]
-        return layout, all(_PLAIN_KEYS.issuperset(map(type, structure[0])) for structure, _ in firsts)
+        is_cached = all(_PLAIN_KEYS.issuperset(map(type, structure[0])) for structure, _ in firsts)
+        return layout, [list(map(shard.get, layout.keys)) for shard in fields], is_cached
 
-    def _spread(self, container: Container, recipe: Recipe) -> None:
+    def _spread(self, leaves: Any, recipe: Recipe) -> Any:
         """Give each row the value that a container holds once for all, where the field is per-row."""
-        for shard, (structure, rows) in enumerate(zip(self.structures, self.claimed_rows, strict=True)):
-            markers = {} if rows is None else container.markers(type(self.first), structure)
+        leaves = list(map(list, leaves))
+        for values, structure, rows in zip(leaves, self.structures, self.claimed_rows):
+            markers = {} if rows is None else recipe.container.markers(type(self.first), structure)
             for index in recipe.to_spread:
-                value = self.values[index][shard]
-                if isinstance(markers.get(recipe.keys[index]), Broadcast) and not is_lazy(value):
-                    if type(self.values[index]) is tuple:
-                        self.values[index] = list(self.values[index])
-                    self.values[index][shard] = [value] * rows
+                if isinstance(markers.get(recipe.keys[index]), Broadcast) and not is_lazy(values[index]):
+                    values[index] = [values[index]] * rows
+        return leaves
 
     @property
     def path(self) -> str:
         return self.recipe.place.path
 
     def own_select(self) -> Any:
-        cls = type(self.first)
-        return _unless_running(cls.select) if class_kind(cls).selects_itself else None
+        return _unless_running(type(self.first).select) if self.kind.selects_itself else None
 
     def nodes(self) -> list[Node]:
         """This node and all below it, parents first."""
@@ -168,7 +170,7 @@ def _require_one_type(batches: Sequence[Any], place: Place | None) -> Any:
     return batches[model]
 
 
-def _too_deep(lineage: Lineage) -> ContractError:
+def _too_deep(lineage: list[tuple[str, Sequence[Any]]]) -> ContractError:
     seen: dict[tuple[int, int], str] = {}
     for path, batches in lineage:
         for shard, batch in enumerate(batches):
@@ -179,25 +181,23 @@ def _too_deep(lineage: Lineage) -> ContractError:
     return ContractError(problem, "container", path=path, expected=f"at most {MAX_DEPTH} levels")
 
 
-def is_bare(batch: Any) -> bool:
-    """A lone array is a batch of one nameless field."""
-    return type(batch) is not dict and (isinstance(batch, (torch.Tensor, np.ndarray)) or is_lazy(batch))
-
-
 def open_root(batches: Sequence[Any], rules: Rules) -> Node:
-    if is_bare(batches[0]):
-        batches = [{"": batch} for batch in batches]
-    for cls in dict.fromkeys(map(type, batches)):
-        if cls is not dict and (issubclass(cls, list) or not container_for(cls)):
-            shard = list(map(type, batches)).index(cls)
+    """A lone array is a batch of one nameless field."""
+    first = batches[0]
+    is_bare = type(first) is not dict and (isinstance(first, (torch.Tensor, np.ndarray)) or is_lazy(first))
+    return Node([{"": batch} for batch in batches] if is_bare else batches, rules)
+
+
+def _require_known(batches: Sequence[Any]) -> None:
+    for shard, batch in enumerate(batches):
+        if isinstance(batch, list) or not container_for(type(batch)):
             raise ContractError(
-                f"{cls.__name__} is not a known kind of batch",
+                f"{type(batch).__name__} is not a known kind of batch",
                 "container",
                 shard=shard,
                 expected="a mapping, dataclass, NamedTuple, TensorDict, DataProto, or a tuple of these",
-                found=show(batches[shard]),
+                found=show(batch),
                 fix="collate(rows) turns a list of rows into a batch"
-                if issubclass(cls, list)
+                if isinstance(batch, list)
                 else "teach batchpact a container with register(cls, adapter)",
             )
-    return Node(batches, rules)

@@ -15,9 +15,9 @@ from ..base.selections import Picks, Ranges, Selection
 from ..containers.tuples import Unfused
 from ..values import show
 from .assemble import take
-from .node import Node, is_bare
+from .node import Node, open_root
 from .rules import FieldMarkers, Rules
-from .tree import as_shard_list, parse_and_join, parse_one
+from .tree import as_shard_list, check_and_join, parse_one
 
 Batch = TypeVar("Batch")
 
@@ -101,8 +101,9 @@ def fuse(parts: Iterable[Batch], *, schema: type | None = None, fields: FieldMar
 
 
 def _concat(shards: list[Batch], rules: Rules) -> Batch:
-    result = parse_and_join(shards, rules)
-    merged: Batch = result[""] if is_bare(shards[0]) else result
+    root = open_root(shards, rules)
+    result = check_and_join(root)
+    merged: Batch = result if root.batches is shards else result[""]
     return merged
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ..base.caches import weakly
 from ..base.errors import ContractError
 from ..columns import column_for
+from ..columns.block import Block
 from ..columns.column import Column, Field
 from ..containers.container import Container, short_key
 from ..containers.kinds import NOTHING, Kind
@@ -45,6 +46,7 @@ class Layout(NamedTuple):
     # The keys that are per-row in one shard and shared in another, each with the first such shard.
     disputed: tuple[tuple[Any, int], ...] = ()
     is_broadcast: bool = False
+    may_hold_data: bool = False
 
 
 class Nested(Column):
@@ -62,6 +64,8 @@ class Recipe:
 
     `reached` are the indices of shared values that a glob was found to reach into.
     """
+
+    is_cached = False
 
     def __init__(
         self,
@@ -101,11 +105,16 @@ class Recipe:
         }
         for column in self.columns:
             column.link(siblings)
-        self.counted = [column for column in self.columns if column.is_counted]
+        self.block = Block(self.columns)
+        in_block = set(self.block.columns)
+        self.others = [part for part in self.parts if part not in in_block]
+        # Where each key's result stands among those of the block and the others.
+        order = [part.index for part in (*self.block.columns, *self.others)]
+        self.order = sorted(range(len(order)), key=order.__getitem__)
+        self.counted = [part for part in self.others if part.is_counted]
         self.with_gaps = [column for column in self.columns if column.has_gaps]
         self.with_offsets = [column for column in self.columns if column.reads_offsets]
         self.checked = [column for column in self.columns if column.is_checked]
-        self.compared_first = [part for part in self.parts if not part.compares_as_it_joins]
         self.annotated = [(column, spec) for column in self.columns if (spec := column.field.spec)]
         self.required = _required(schema, self.keys) if schema and declared and not place.depth else []
         self.unrowed = frozenset(part.field.key for part in self.parts if not part.per_row)
@@ -114,13 +123,14 @@ class Recipe:
     def _column(
         self, index: int, kind: Any, marking: Marking, declared: Declared | None, paths: Paths, reached: bool
     ) -> Column:
-        key, (role, fill), kinds = self.keys[index], marking, kind if type(kind) is tuple else (kind,)
+        key, (role, fill) = self.keys[index], marking
+        kinds, kind = (kind, None) if type(kind) is tuple else ((kind,), kind)
         path, short_path = self.place.paths_of(key, is_positional=self.container.is_positional)
         has_rows = fill or kinds == (NOTHING,) or any(kind.has_rows for kind in kinds)
         is_list = declared.is_list if declared and (declared.is_list or declared.holds_arrays) else None
         spec, record = (declared.spec, declared.record) if declared else (None, None)
         marker = role or (Rows() if has_rows else Shared())
-        field = Field(index, key, path, kinds, marker, fill, spec, is_list, self.joins_itself)
+        field = Field(index, key, path, kind, kinds, marker, fill, spec, is_list, self.joins_itself)
         schema = self.place.schema if self.container.is_positional else weakly(record)
         for kind in filter(lambda kind: kind.container, kinds):
             if not self._opens(kind, role, declared, schema()):
@@ -155,19 +165,19 @@ def layout_of(container: Container, cls: type, shards: Iterable[tuple[Any, int, 
     markers: dict[Any, Marker] = {}
     weaker: dict[Any, Marker] = {}
     disputed: dict[Any, int] = {}
-    is_broadcast = False
+    is_broadcast = may_hold_data = False
     for structure, shard, is_empty in shards:
         keys.update(dict.fromkeys(container.keys(structure)))
         for key, marker in container.markers(cls, structure).items():
             is_broadcast |= isinstance(marker, Broadcast)
+            may_hold_data |= marker.may_hold_data()
             # Shards with rows speak first, and must agree.
             if (weaker if is_empty else markers).setdefault(
                 key, marker
             ).per_row != marker.per_row and not is_empty:
                 disputed.setdefault(key, shard)
-    return Layout(
-        tuple(keys), tuple(map((weaker | markers).get, keys)), tuple(disputed.items()), is_broadcast
-    )
+    in_order = tuple(map((weaker | markers).get, keys))
+    return Layout(tuple(keys), in_order, tuple(disputed.items()), is_broadcast, may_hold_data)
 
 
 def resolve_markings(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -33,22 +34,20 @@ def parse(shards: Sequence[Any], rules: Rules) -> Node:
     return root
 
 
-def parse_and_join(shards: Sequence[Any], rules: Rules) -> Any:
-    """`join(parse(...))`, but what torch compares as it joins is compared by us only to explain a failure."""
-    root = open_root(shards, rules)
+def check_and_join(root: Node) -> Any:
+    """`join(parse(...))`. A block is compared as it is joined, so `parse` runs only to explain a failure."""
     check_each(root)
     try:
         for node in root.nodes():
-            for part in node.recipe.compared_first:
+            for part in node.recipe.others:
                 _compare((node, part))
         return join(root)
-    except (ValueError, RuntimeError, IndexError) as error:
-        failure = error
-    try:
-        parse(shards, rules)
-        raise failure
-    finally:
-        del failure  # its traceback holds this frame
+    except (ValueError, RuntimeError, IndexError):
+        try:
+            parse(root.batches, root.rules)
+        except ContractError as error:
+            raise error from error.__cause__
+        raise
 
 
 def parse_one(batch: Any, rules: Rules, shard: int | None = None) -> Node:
@@ -85,10 +84,11 @@ def device_offsets(nodes: list[Node]) -> list[torch.Tensor]:
 def check_each(root: Node, *, annotations: bool = True) -> None:
     """Check every shard by itself, with at most one transfer from a device."""
     nodes = root.nodes()
-    if checked := [(node, column) for node in nodes for column in node.recipe.checked]:
-        with prefetch(device_offsets(nodes)):
+    if root.nested or root.recipe.checked:
+        offsets = device_offsets(nodes)
+        with prefetch(offsets) if offsets else contextlib.nullcontext():
             count_rows(root)
-            check_all(_check_column, checked)
+            check_all(_check_column, [(node, column) for node in nodes for column in node.recipe.checked])
     else:
         count_rows(root)
     for node in nodes:

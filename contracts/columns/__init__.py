@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import markers
-from ..containers.kinds import JAGGED, TENSOR
+from ..containers.kinds import JAGGED
 from ..markers.shared import Derived
 from .column import Column, Field
 from .offsets import OffsetsColumn
@@ -13,7 +13,7 @@ from .padded import PaddedColumn
 from .ragged import RaggedColumn
 from .reduced import ReducedColumn
 from .row_ids import RowIdsColumn
-from .rows import RowsColumn, TensorColumn
+from .rows import RowsColumn
 from .shared import DerivedColumn, SharedColumn, TracksColumn
 
 _COLUMNS: dict[type, type[Column]] = {
@@ -33,6 +33,4 @@ _COLUMNS: dict[type, type[Column]] = {
 
 def column_for(field: Field) -> Column:
     column = next(_COLUMNS[cls] for cls in type(field.marker).__mro__ if cls in _COLUMNS)
-    if column is RowsColumn and JAGGED in field.kinds:
-        return RaggedColumn(field)
-    return TensorColumn(field) if column is RowsColumn and field.kinds == (TENSOR,) else column(field)
+    return RaggedColumn(field) if column is RowsColumn and JAGGED in field.kinds else column(field)

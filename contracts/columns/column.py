@@ -6,7 +6,7 @@ Columns are part of a recipe, and so hold no value. Their methods find the value
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -16,7 +16,7 @@ from ...triton_kernels.copies import Ints
 from ..base.errors import ContractError, ErrorKind, Sentence
 from ..base.plan import Output, Plan
 from ..base.selections import Picks, Selection
-from ..containers.kinds import ARRAY, LIST, NOTHING, TENSOR, Kind
+from ..containers.kinds import LIST, NOTHING, TENSOR, Kind
 from ..hints.shapes import ArraySpec
 from ..markers import Fill, Marker
 from ..values import leading_size, show
@@ -24,7 +24,7 @@ from .filling import fill_like
 from .traits import Outline, Traits, compare_traits
 
 # Tensor's own __len__ is written in Python, and takes ten times as long.
-_LENGTHS = {TENSOR: vars(torch._C.TensorBase)["__len__"], ARRAY: len, LIST: len}
+tensor_len = vars(torch._C.TensorBase)["__len__"]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -34,6 +34,8 @@ class Field:
     index: int
     key: Hashable
     path: str
+    # Its one kind, if that and the dtype are the same in all shards.
+    kind: Kind | None
     kinds: tuple[Kind, ...]
     marker: Any
     fill: Fill | None = None
@@ -61,6 +63,8 @@ class Shards:
     # What a column worked out in one step for the next.
     notes: dict[Hashable, Any]
     rules: Leniency
+    # The ragged fields whose value in each shard is one row, with no axis for the rows, as collate has them.
+    lone_rows: Container[Any] = ()
 
 
 class Column:
@@ -70,17 +74,15 @@ class Column:
     sets_row_count: ClassVar[bool] = False
     # The recipe skips `check` and `device_offsets` where these are false.
     is_checked = reads_offsets = False
-    compares_as_it_joins = False
 
     def __init__(self, field: Field) -> None:
         self.field = field
         self.index = field.index
         self.path = field.path
-        self.kind = field.kinds[0] if len(field.kinds) == 1 else None
-        self.is_counted = self.per_row and self.kind is not NOTHING
+        self.kind = field.kind
+        self.is_counted = self.per_row and field.kinds != (NOTHING,)
         # Whether `settle` has work to do even where all shards have rows, and agree on them.
         self.has_gaps = NOTHING in field.kinds
-        self._length = _LENGTHS.get(self.kind) if self.kind else None
 
     def link(self, siblings: Mapping[Any, Column]) -> None:
         """Find the other fields that this one depends on. `siblings` has them by name."""
@@ -99,11 +101,11 @@ class Column:
     def counts(self, at: Shards) -> list[Any]:
         """The row count that each shard's value claims. An empty list claims none: it may mean absent."""
         values = at.values[self.index]
-        try:
-            if self._length and all(counts := list(map(self._length, values))):
-                return counts
-        except TypeError:  # an array with no axis
-            pass
+        sizes: list[Any]
+        if self.kind in (TENSOR, LIST) and all(
+            sizes := list(map(len if self.kind is LIST else tensor_len, values))
+        ):
+            return sizes
         sizes = [leading_size(value) for value in values]
         for shard, (value, size) in enumerate(zip(values, sizes, strict=True)):
             if size is None and value is not None:

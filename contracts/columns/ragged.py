@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from ..base.errors import Sentence
 from ..base.offsets import OffsetTable
 from ..base.plan import Output, Plan
 from ..base.selections import Picks, Selection
+from ..containers.kinds import JAGGED, TENSOR
 from ..hints.scope import Lengths
 from ..markers import Fill
 from ..ragged import layout, moves
@@ -32,13 +34,16 @@ class RaggedColumn(Column):
         super().__init__(field)
         self.dim: int | None = getattr(field.marker, "dim", None)
 
+    def counts(self, at: Shards) -> list[Any]:
+        return [1] * len(at.batches) if self.field.key in at.lone_rows else super().counts(at)
+
     def device_offsets(self, at: Shards) -> list[torch.Tensor]:
-        jagged = filter(layout.is_jagged, at.values[self.index])
+        jagged = filter(layout.is_jagged, at.values[self.index]) if JAGGED in self.field.kinds else ()
         return [offsets for value in jagged for offsets in layout.offsets_tensors(value)]
 
     def check(self, at: Shards, shard: int) -> None:
         value = at.values[self.index][shard]
-        if layout.is_jagged(value):
+        if self.kind is not TENSOR and layout.is_jagged(value):
             shape, table = layout.inspect(value, dim=self.dim, path=self.path)
             stored = layout.stored_values(value)
             at.notes[self, shard] = (stored.dtype, stored.device, shape[1:]), table
@@ -46,16 +51,15 @@ class RaggedColumn(Column):
         if not isinstance(value, torch.Tensor):
             raise self.error("is not a tensor", "type", shard, expected="a jagged tensor", found=show(value))
         if self.dim is None:
-            problem, fix = (
-                Sentence("is dense in {0}, but jagged in another", (shard,), {}),
-                DENSE_BESIDE_JAGGED,
-            )
-            raise self.error(problem, "ragged", shard, expected="a jagged tensor", found=show(value), fix=fix)
-        if not (at.rules.dense_may_be_ragged and layout.is_dense(value)):
+            problem = Sentence("is dense in {0}, but jagged in another", (shard,), {})
+            details = {"expected": "a jagged tensor", "found": show(value), "fix": DENSE_BESIDE_JAGGED}
+            raise self.error(problem, "ragged", shard, **details)
+        if not at.rules.dense_may_be_ragged or value.is_nested or value.layout is not torch.strided:
             raise layout.not_jagged(value, self.path)
         # Many shards, such as the rows given to collate, have few shapes between them.
         if (known := at.notes.get(key := (self, value.dtype, value.device, value.shape))) is None:
-            shape, table = layout.inspect_dense(value, self.dim, self.path)
+            batch = value[None] if self.field.key in at.lone_rows else value
+            shape, table = layout.inspect_dense(batch, self.dim, self.path)
             known = at.notes[key] = (value.dtype, value.device, shape[1:]), table
         at.notes[self, shard] = known
 
@@ -96,7 +100,9 @@ class RaggedColumn(Column):
         live = at.live[self.index]
         dim = at.notes[self, live[0]][0][2].index(None) + 1
         tables = [at.notes[self, shard][1] for shard in live]
-        values = [layout.end_to_end(*part, dim) for part in zip(self.live_values(at), tables, strict=True)]
+        values = self.live_values(at)
+        if self.field.key not in at.lone_rows:
+            values = list(map(layout.end_to_end, values, tables, repeat(dim)))
         return moves.join(values, OffsetTable.concat(tables), dim, plan)
 
     def take(self, at: Shards, selection: Selection, plan: Plan) -> Output:

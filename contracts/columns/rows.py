@@ -19,26 +19,24 @@ from ..containers.kinds import ARRAY, LIST, TENSOR
 from ..markers.rows import WideningRows
 from ..ragged import layout
 from ..values import is_lazy, show
-from .column import Column, Field, Shards, Store, is_empty_list
+from .column import Column, Shards, Store, is_empty_list
 from .filling import fill_cells
 from .stores import ArrayStore, CellStore, ShardStore, TensorStore
 from .traits import Traits, traits_of
 
-_dtype, _shape = attrgetter("dtype"), attrgetter("shape")
-_storage = attrgetter("layout", "is_nested", "dtype", "device")
+_storage = attrgetter("layout", "is_nested", "device")
 
 
 class RowsColumn(Column):
     def variants(self, at: Shards) -> Sequence[int]:
         values = self.live_values(at)
-        if self.kind is ARRAY:
-            dtypes = set(map(_dtype, values))
-            is_alike = len(dtypes) == 1 or {dtype.kind for dtype in dtypes} == {"U"}
+        if self.kind is TENSOR:
+            is_alike = layout.is_dense(values[0]) and len(set(map(_storage, values))) == 1
         else:
-            is_alike = self.kind is TENSOR and set(map(_storage, values)) == {
-                (torch.strided, False, values[0].dtype, values[0].device)
-            }
-        if self.kind is LIST or (is_alike and len({shape[1:] for shape in set(map(_shape, values))}) == 1):
+            is_alike = self.field.kinds == (ARRAY,) and (
+                self.kind is ARRAY or {v.dtype.kind for v in values} == {"U"}
+            )
+        if self.kind is LIST or (is_alike and len({value.shape[1:] for value in values}) == 1):
             return ()
         return at.live[self.index]
 
@@ -68,7 +66,7 @@ class RowsColumn(Column):
     def join_values(self, values: Sequence[Any], plan: Plan) -> Output:
         first = values[0]
         if isinstance(first, np.ndarray):
-            is_masked = self.kind is not ARRAY and any(hasattr(value, "mask") for value in values)
+            is_masked = self.field.kinds != (ARRAY,) and any(hasattr(value, "mask") for value in values)
             return [(np.ma.concatenate if is_masked else np.concatenate)(values)]
         if isinstance(first, torch.Tensor):
             return plan.concat(values)
@@ -84,7 +82,7 @@ class RowsColumn(Column):
             return selection.of_array(value)
         if isinstance(value, torch.Tensor):
             self._require_dense(value, 0)
-            return selection.of_tensor(value, plan)
+            return selection.of_tensors([value], plan)[0]
         if self.kind is LIST or not is_lazy(value):
             parts = selection.of_list(value)
             return list(map(tuple, parts)) if isinstance(value, tuple) else parts
@@ -112,24 +110,3 @@ class RowsColumn(Column):
         if isinstance(model, np.ndarray) and model.dtype.kind not in "OSU":
             return ArrayStore(self, at, capacity)
         return ShardStore(self, at, capacity, "rows") if is_lazy(model) else CellStore(self, at, capacity)
-
-
-class TensorColumn(RowsColumn):
-    """The commonest field: a plain tensor in every shard.
-
-    torch compares devices and row shapes as it joins, so `join` asks for no `compare` before it. It raises
-    whatever torch raises, and `compare` then says why.
-    """
-
-    def __init__(self, field: Field) -> None:
-        super().__init__(field)
-        self.compares_as_it_joins = not field.joins_itself
-
-    def join(self, at: Shards, plan: Plan) -> Output:
-        values = self.live_values(at)
-        joined = plan.concat(values)
-        out = joined[0] if type(joined) is list else None
-        # What torch lets through: it promotes dtypes, and joins tensors that are sparse or have no data.
-        if out is None or out.is_meta or not layout.is_dense(out) or len(set(map(_dtype, values))) > 1:
-            self.compare(at)
-        return joined

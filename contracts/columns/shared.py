@@ -10,6 +10,7 @@ from ..base.errors import ContractError, Sentence
 from ..base.plan import Output, Plan
 from ..base.selections import Selection
 from ..containers import derived
+from ..containers.kinds import ATOM
 from ..markers import Marker, Shared
 from ..values import MAX_DEPTH, show
 from ..values.digests import snapshot
@@ -27,7 +28,11 @@ class SharedColumn(Column):
 
     def compare(self, at: Shards) -> None:
         values, live = at.values[self.index], at.live[self.index]
-        if not live or plainly_equal(values):
+        if (
+            (self.kind is ATOM and values.count(values[0]) == len(values))
+            or not live
+            or plainly_equal(values)
+        ):
             return
         first = next((shard for shard in live if at.rows[shard]), live[0])
         for shard in sorted([*live, *self.lacking(at)]):

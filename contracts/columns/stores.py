@@ -27,7 +27,7 @@ class TensorStore(Store):
         return at.values[column.index][0]
 
     def get(self, picks: Picks, plan: Plan) -> Output:
-        return picks.of_tensor(self.ring, plan)
+        return picks.of_tensors([self.ring], plan)[0]
 
 
 class ArrayStore(Store):

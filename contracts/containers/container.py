@@ -55,9 +55,7 @@ class Container:
 
     def builder(self, keys: Sequence[Any], unrowed: Collection[Any]) -> Builder:
         """`rebuild` for these keys. Override this instead, where work can be done ahead."""
-        return lambda leaves, context, rows: self.rebuild(
-            dict(zip(keys, leaves, strict=False)), context, rows, unrowed
-        )
+        return lambda leaves, context, rows: self.rebuild(dict(zip(keys, leaves)), context, rows, unrowed)
 
     def keys(self, structure: Structure) -> tuple[Any, ...]:
         return structure[0]

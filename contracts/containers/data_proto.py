@@ -10,11 +10,10 @@ from ..markers import Marker, Reduced, Shared
 from ..markers.rows import WideningRows
 from ..values import object_array
 from .container import Builder, Container, Flat, Sectioned
-from .tensor_dicts import TensorDictContainer
+from .tensor_dicts import TensorDictContainer, entries_of
 
 _SECTIONS = ("batch", "non_tensor_batch", "meta_info")
 _TENSORS = TensorDictContainer()
-_NO_TENSORS: Flat = ((), ()), (), None, None
 
 
 class DataProtoContainer(Container):
@@ -26,14 +25,16 @@ class DataProtoContainer(Container):
         return tuple(declared) == _SECTIONS and hasattr(cls, "concat")
 
     def flatten(self, batch: Any) -> Flat:
-        (names, stacked), leaves, rows, _ = (
-            _NO_TENSORS if batch.batch is None else _TENSORS.flatten(batch.batch)
-        )
-        columns, meta = batch.non_tensor_batch or {}, batch.meta_info or {}
-        if isinstance(meta.get("metrics"), list):
+        tensors, columns, meta = batch.batch, batch.non_tensor_batch or {}, batch.meta_info or {}
+        fields, stacked = ({}, ()) if tensors is None else entries_of(tensors)
+        if "metrics" in meta and isinstance(meta["metrics"], list):
             meta = {**meta, "metrics": _by_name(meta["metrics"])}
-        structure = (*names, *columns, *meta), (stacked, len(names), len(columns))
-        return structure, (*leaves, *columns.values(), *meta.values()), rows, batch
+        return (
+            ((*fields, *columns, *meta), (stacked, len(fields), len(columns))),
+            [*fields.values(), *columns.values(), *meta.values()],
+            size[0] if tensors is not None and (size := tensors.batch_size) else None,
+            batch,
+        )
 
     def keys(self, structure: Any) -> tuple[Any, ...]:
         names, (_, tensors, columns) = structure
@@ -79,7 +80,13 @@ class DataProtoContainer(Container):
             for name, index in meta:
                 # A copy, since trainers write to the dicts in meta_info.
                 info[name] = dict(value) if type(value := leaves[index]) is dict else value
-            return type(context)(batch=batch, non_tensor_batch=arrays, meta_info=info)
+            sections = {"batch": batch, "non_tensor_batch": arrays, "meta_info": info}
+            if len(vars(context)) > len(sections):
+                return type(context)(**sections)
+            # A constructor that adds nothing would only count the rows again.
+            result = object.__new__(type(context))
+            vars(result).update(sections)
+            return result
 
         return build
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from operator import countOf
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,8 @@ class Kind:
 NOTHING, ATOM, NO_AXIS = Kind(), Kind(), Kind()
 TENSOR, ARRAY, JAGGED, LAZY = Kind(True), Kind(True), Kind(True), Kind(True)
 LIST = Kind(True, container_for(list))
-_BUILT_IN = {type(None): NOTHING, list: LIST, **dict.fromkeys((bool, int, float, str), ATOM)}
+DICT = Kind(False, container_for(dict), nests=True, is_mapping=True)
+_BUILT_IN = {type(None): NOTHING, list: LIST, dict: DICT, **dict.fromkeys((bool, int, float, str), ATOM)}
 _ARRAYS = {torch.Tensor: TENSOR, np.ndarray: ARRAY}
 
 
@@ -53,23 +55,33 @@ def class_kind(cls: type) -> Kind:
 def kind_of(value: Any) -> Kind:
     if kind := _BUILT_IN.get(cls := type(value)):
         return kind
+    if cls in _ARRAYS:
+        return _ARRAYS[cls] if value.ndim else NO_AXIS
     if layout.is_jagged(value):
         return JAGGED
     if isinstance(value, (torch.Tensor, np.ndarray)):
-        return (_ARRAYS.get(cls) or class_kind(cls)) if value.ndim else NO_AXIS
-    return LAZY if cls is not dict and is_lazy(value) else class_kind(cls)
+        return class_kind(cls) if value.ndim else NO_AXIS
+    return LAZY if is_lazy(value) else class_kind(cls)
 
 
-def kinds_of(leaves: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
-    """For each field, the one kind of its values in all shards, or a tuple where there are several.
+def kinds_of(fields: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
+    """For each field, its one kind if its values are of one class and dtype, else a tuple of their kinds.
 
     An array with no axis that follows one with an axis goes unseen here: it fails the count of rows.
     """
     kinds: list[Any] = []
-    for values in leaves:
+    kind: Kind | None
+    for values in fields:
         cls = type(first := values[0])
-        kind = (first.ndim and _ARRAYS[cls]) if cls in _ARRAYS else _BUILT_IN.get(cls)
-        if not kind or (len(values) > 1 and list(map(type, values)).count(cls) < len(values)):
-            kind = tuple(dict.fromkeys(map(kind_of, values)))
-        kinds.append(kind)
+        if cls in _ARRAYS and first.ndim:
+            kind, dtype = _ARRAYS[cls], first.dtype
+            for value in values[1:]:
+                if type(value) is not cls or value.dtype != dtype:
+                    kind = None
+                    break
+        elif len(values) == 1 or (cls in _BUILT_IN and countOf(map(type, values), cls) == len(values)):
+            kind = kind_of(first)
+        else:
+            kind = None
+        kinds.append(kind or tuple(dict.fromkeys(map(kind_of, values))))
     return tuple(kinds)

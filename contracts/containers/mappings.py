@@ -30,8 +30,7 @@ class MappingContainer(Container):
         return patch_markers(keys) | ({_ATTRIBUTES: Shared()} if has_attributes else {})
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
-        cls = type(context)
-        if cls is dict:
+        if (cls := type(context)) is dict:
             return fields
         attributes = fields.pop(_ATTRIBUTES, {})
         try:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
+from operator import countOf
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,6 @@ from ..markers.shared import Broadcast
 from ..values import is_lazy
 from .container import Container, Fields, Flat, comes_from
 
-_TENSORS = {torch.Tensor}
 _PLAIN_CELLS = {type(None), bool, int, float, str, dict, list, tuple}
 
 
@@ -26,23 +27,17 @@ def _non_tensor_kind(cls: type) -> str | None:
 
 
 class TensorDictContainer(Container):
-    """The structure's detail lists the non-tensor keys, each with whether it has a cell for each row."""
-
     def accepts(self, cls: type) -> bool:
         return comes_from(cls, "tensordict", "TensorDictBase") and not getattr(cls, "_is_non_tensor", False)
 
     def flatten(self, batch: Any) -> Flat:
-        fields, size = getattr(batch, "_tensordict", None), batch.batch_size
-        if type(fields) is not dict:  # a lazy one
-            fields = dict(batch.items())
-        keys, leaves, stacked = tuple(fields), list(fields.values()), []
-        if not _TENSORS.issuperset(map(type, leaves)):
-            for index, value in enumerate(leaves):
-                if kind := _non_tensor_kind(type(value)):
-                    leaves[index] = _cells(value) if kind == "stack" else value.data
-                    if leaves[index] is not None:
-                        stacked.append((keys[index], kind == "stack"))
-        return (keys, tuple(stacked)), leaves, size[0] if size else None, batch
+        fields, stacked = entries_of(batch)
+        return (
+            (tuple(fields), stacked),
+            [*fields.values()],
+            size[0] if (size := batch.batch_size) else None,
+            batch,
+        )
 
     def markers(self, cls: type, structure: Any) -> Mapping[Any, Marker]:
         return {key: Rows() if is_stack else Broadcast() for key, is_stack in structure[1]}
@@ -59,17 +54,32 @@ class TensorDictContainer(Container):
             size = torch.Size((rows, *next(tensors, context).shape[1 : len(size)]))
         elif size:
             size = torch.Size((rows,))
-        if unrowed or not _TENSORS.issuperset(map(type, fields.values())):
+        if unrowed or countOf(map(type, fields.values()), torch.Tensor) < len(fields):
             fields = {key: _entry(value, size, key in unrowed, device) for key, value in fields.items()}
+        cls = type(context) if isinstance(context, _plain_class()) else _plain_class()
         names = context.names if context._has_names() else None
         # The shapes are checked already, and tensordict 0.10 would refuse a column of no rows.
-        return _eager_class(context)._new_unsafe(fields, size, device, names, nested=False)
+        return cls._new_unsafe(fields, size, device, names, nested=False)
 
 
-def _eager_class(batch: Any) -> Any:
+def entries_of(batch: Any) -> tuple[Fields, tuple[tuple[str, bool], ...]]:
+    """A TensorDict's values, unwrapped, and each non-tensor key with whether it has a cell for each row."""
+    if type(fields := getattr(batch, "_tensordict", None)) is not dict:  # a lazy one
+        fields = dict(batch.items())
+    if countOf(map(type, fields.values()), torch.Tensor) == len(fields):
+        return fields, ()
+    kinds = {key: kind for key, value in fields.items() if (kind := _non_tensor_kind(type(value)))}
+    fields = fields | {
+        key: _cells(fields[key]) if kind == "stack" else fields[key].data for key, kind in kinds.items()
+    }
+    return fields, tuple((key, kind == "stack") for key, kind in kinds.items() if fields[key] is not None)
+
+
+@functools.cache
+def _plain_class() -> Any:
     from tensordict import TensorDict
 
-    return type(batch) if isinstance(batch, TensorDict) else TensorDict
+    return TensorDict
 
 
 def _cells(stack: Any) -> list[Any]:
@@ -123,9 +133,9 @@ class TensorClassContainer(TensorDictContainer):
         return getattr(cls, "_is_tensorclass", False) and not getattr(cls, "_is_non_tensor", False)
 
     def flatten(self, batch: Any) -> Flat:
-        (keys, stacked), leaves, rows, _ = super().flatten(batch._tensordict)
-        fields = batch._non_tensordict | dict(zip(keys, leaves, strict=True))
-        return (tuple(fields), stacked), tuple(fields.values()), rows, batch
+        fields, stacked = entries_of(batch._tensordict)
+        fields, size = batch._non_tensordict | fields, batch.batch_size
+        return (tuple(fields), stacked), [*fields.values()], size[0] if size else None, batch
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         present = {key: value for key, value in fields.items() if value is not None}

@@ -61,9 +61,15 @@ class Marker(Validator):
             return getattr(self, name)
 
         def __setattr__(self, name, value):
-            if name in vars(self):
-                raise AttributeError(f"a marker cannot be changed: make a new {type(self).__name__}")
+            # A user's subclass may set an argument twice as it is constructed, which is before any use.
+            if name in vars(self) and (
+                "_identity" in vars(self) or type(self).__module__.startswith(__package__)
+            ):
+                self.__delattr__(name)
             super().__setattr__(name, value)
+
+        def __delattr__(self, name):
+            raise AttributeError(f"a marker cannot be changed: make a new {type(self).__name__}")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self._arguments().items())})"

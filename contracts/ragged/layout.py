@@ -122,9 +122,7 @@ def end_to_end(tensor: Tensor, table: OffsetTable, dim: int) -> Tensor:
             if lengths is None
             else run([Take(values, host_ints(offsets)[:-1], table.lengths, dim - 1)])[0]
         )
-    if table.rows == 1:
-        return tensor.squeeze(0).contiguous()
-    if tensor.is_contiguous() and all(size == 1 for size in tensor.shape[1:dim]):
+    if tensor.is_contiguous() and (table.rows == 1 or all(size == 1 for size in tensor.shape[1:dim])):
         return tensor.view(*tensor.shape[1:dim], table.total, *tensor.shape[dim + 1 :])
     every = np.arange(table.rows, dtype=np.int64)
     return run([Unpad(tensor, every, np.zeros_like(every), table.lengths, dim)])[0]

@@ -19,7 +19,7 @@ def join(values: Sequence[Tensor], table: OffsetTable, dim: int, plan: Plan) -> 
 
 def take(jagged: Jagged, selection: Selection, plan: Plan) -> Output:
     values, table, dim = jagged
-    taken = selection.within(table).of_tensor(values, plan, dim - 1)
+    [taken] = selection.within(table).of_tensors([values], plan, dim - 1)
     return _built(taken, selection.of_table(table), dim, plan)
 
 

@@ -24,7 +24,7 @@ from ..base.errors import ContractError
 from ..base.offsets import read_offsets
 from ..containers import container_for
 from ..containers.registered import RegisteredContainer
-from ..containers.tensor_dicts import TensorClassContainer, TensorDictContainer
+from ..containers.tensor_dicts import TensorClassContainer, TensorDictContainer, entries_of
 from ..containers.tuples import Unfused
 from ..ragged import layout
 from ..values import is_named_tuple, object_array
@@ -99,10 +99,10 @@ class Encoder:
         elif isinstance(container, TensorClassContainer):
             tag, contents = "tensorclass", [value._tensordict, dict(value._non_tensordict)]
         elif isinstance(container, TensorDictContainer):
-            (keys, stacked), leaves, _, _ = container.flatten(value)
-            shared = [key for key, is_stack in stacked if not is_stack]  # type: ignore[attr-defined]
+            fields, stacked = entries_of(value)
+            shared = [key for key, is_stack in stacked if not is_stack]
             options = [list(value.batch_size), list(value.names), self._device(value.device)]
-            return "tensordict", *map(self.encode, [dict(zip(keys, leaves, strict=True)), shared, *options])
+            return "tensordict", *map(self.encode, [dict(fields), shared, *options])
         elif isinstance(value, enum.Enum):
             tag, contents = "enum", [value.value]
         elif is_named_tuple(cls):

@@ -19,6 +19,8 @@ from ..batch.rules import Rules
 from ..batch.tree import check_each, parse_one
 from ..columns.column import Column, Store
 from ..columns.row_ids import RowIdsColumn
+from ..columns.shared import DerivedColumn
+from ..containers.derived import RECOMPUTE
 from ..markers import Reduced
 from ..values import object_array
 from ..values.copying import copied, copied_shared, unshared
@@ -70,6 +72,8 @@ def _build(root: Node, rows: int, per_row: _Source) -> Any:
     def source(node: Node, column: Column | None) -> Output | None:
         if isinstance(column.field.marker if column else node.recipe.place.marking.role, Reduced):
             return [None]
+        if isinstance(column, DerivedColumn) and column.is_derived(node):
+            return [RECOMPUTE]
         if column and not column.per_row:
             return [copied_shared(node.values[column.index][0])]
         return per_row(node, column, plan)

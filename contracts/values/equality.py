@@ -115,8 +115,11 @@ def plainly_equal(values: Sequence[Any]) -> bool:
             return values.count(values[0]) == len(values)
         if not classes <= _PLAIN or len(items) > 1000:
             break
-        nested = (v.values() if type(v) is dict else v for v in items if type(v) not in _ATOMS)
-        items = list(itertools.chain.from_iterable(nested))
+        if classes != {list}:
+            items = [
+                item.values() if type(item) is dict else item for item in items if type(item) not in _ATOMS
+            ]
+        items = list(itertools.chain.from_iterable(items))
         classes = set(map(type, items))
     return False
 

@@ -2,14 +2,13 @@
 
 from .concat import Concat, ConcatPadded
 from .job import Job, Side, check_side
-from .launch import run
-from .memory import HUGE_BYTES, upload
+from .launch import direct_bytes, run
+from .memory import upload
 from .padding import Pad, Unpad
 from .segments import Ints, check_fill, run_positions, run_starts
-from .take import RUN_ELEMENTS, Take, index_select
+from .take import RUN_ELEMENTS, Take, gather_all
 
 __all__ = [
-    "HUGE_BYTES",
     "RUN_ELEMENTS",
     "Concat",
     "ConcatPadded",
@@ -21,7 +20,8 @@ __all__ = [
     "Unpad",
     "check_fill",
     "check_side",
-    "index_select",
+    "direct_bytes",
+    "gather_all",
     "run",
     "run_positions",
     "run_starts",

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..backend import Backend, backend_for, capturing, forced_backend
 from .job import Job
-from .memory import addressable, allocate, need_gradients
+from .memory import HUGE_BYTES, addressable, allocate, need_gradients
 from .segments import Ints, Table
 
 Kernel = Callable[[Ints, torch.device], None]
@@ -28,6 +28,11 @@ class _Planned(NamedTuple):
     position: int
     job: Job
     shape: tuple[int, ...]
+
+
+def direct_bytes() -> int:
+    """Below this size of output, torch has finished before a job is made. A forced backend gets every job."""
+    return 0 if forced_backend() else HUGE_BYTES
 
 
 def run(jobs: Sequence[Job]) -> list[Tensor]:

@@ -90,14 +90,21 @@ def gather(tensor: Tensor, dim: int, positions: Ints) -> Tensor:
     """`index_select` by a host array."""
     if torch.compiler.is_compiling():
         return tensor.index_select(dim, torch.as_tensor(positions, device=tensor.device))
-    return index_select(tensor, dim, upload(positions, tensor.device))
+    return gather_all([tensor], dim, positions)[0]
 
 
-def index_select(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
-    """As torch's, for the dtypes that torch leaves out too."""
-    if tensor.dtype in _SIGNED:
-        return tensor.view(_SIGNED[tensor.dtype]).index_select(dim, index).view(tensor.dtype)
-    return tensor.index_select(dim, index)
+def gather_all(tensors: Sequence[Tensor], dim: int, positions: Ints) -> list[Tensor]:
+    """`gather` from each, with one upload to each device, and for the dtypes that torch leaves out too."""
+    indices: dict[torch.device, Tensor] = {}
+    gathered = []
+    for tensor in tensors:
+        if (index := indices.get(device := tensor.device)) is None:
+            index = indices[device] = upload(positions, device)
+        if (dtype := tensor.dtype) in _SIGNED:
+            gathered.append(tensor.view(_SIGNED[dtype]).index_select(dim, index).view(dtype))
+        else:
+            gathered.append(tensor.index_select(dim, index))
+    return gathered
 
 
 def scatter_add(grad: Tensor, dim: int, positions: Ints, shape: Sequence[int]) -> Tensor:
