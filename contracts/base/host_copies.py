@@ -12,7 +12,6 @@ import ctypes
 import sys
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -31,7 +30,7 @@ _Memory = ctypes.c_char * (sys.maxsize // 2)
 class HostCopy:
     """A tensor's numbers, and what it takes to tell that they are still current."""
 
-    __slots__ = ("address", "array", "derived", "dtype", "memory", "owner", "shape", "snapshot", "version")
+    __slots__ = ("address", "array", "dtype", "lengths", "memory", "owner", "shape", "snapshot", "version")
 
     address: int
     shape: torch.Size
@@ -43,8 +42,8 @@ class HostCopy:
     def __init__(self, array: Ints) -> None:
         array.setflags(write=False)
         self.array = array
-        # What a reader worked out from the numbers. It must not refer to the tensor.
-        self.derived: Any = None
+        # The rows' lengths, once the numbers have been checked as offsets.
+        self.lengths: Ints | None = None
         self.owner: weakref.ref[Tensor] | None = None
 
 

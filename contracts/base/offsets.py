@@ -16,49 +16,28 @@ from .host_copies import INTEGER_DTYPES, current_copy, host_copy, prefetch, reme
 __all__ = ["OffsetTable", "as_integer_tensor", "host_ints", "prefetch", "read_offsets"]
 
 
-class _Cuts:
-    """The host's side of a table. It refers to no tensor, so the cache can hold it."""
-
-    __slots__ = ("_extremes", "host", "key", "lengths", "rows", "total")
-
-    def __init__(self, host: Ints, lengths: Ints) -> None:
-        host.setflags(write=False)
-        lengths.setflags(write=False)
-        self.host = host
-        self.lengths = lengths
-        self.rows = len(lengths)
-        self.total: int = host.item(-1)
-        self.key = host.tobytes()
-        self._extremes = None if self.rows else (0, 0)
-
-    def extremes(self) -> tuple[int, int]:
-        if self._extremes is None:
-            # Several times faster than min and max, on small arrays.
-            self._extremes = (
-                self.lengths.item(self.lengths.argmin()),
-                self.lengths.item(self.lengths.argmax()),
-            )
-        return self._extremes
+# Where and how to make the offsets' tensor, when it is first asked for.
+_Placement = tuple[torch.device, torch.dtype]
 
 
 class OffsetTable:
-    """`rows + 1` offsets that start at 0 and never fall."""
+    """`rows + 1` offsets that start at 0 and never fall. `host` and `lengths` are read-only arrays."""
 
-    __slots__ = ("_cuts", "_tensor", "rows", "total")
+    __slots__ = ("_tensor", "host", "lengths", "rows", "total")
 
-    def __init__(self, cuts: _Cuts, tensor: Tensor | tuple[torch.device, torch.dtype]) -> None:
-        """`tensor` is the offsets' tensor, or where and how to make it when it is first asked for."""
-        self._cuts = cuts
+    def __init__(self, host: Ints, lengths: Ints, tensor: Tensor | _Placement) -> None:
+        self.host = host
+        self.lengths = lengths
         self._tensor = tensor
-        self.rows = cuts.rows
-        self.total = cuts.total
+        self.rows = len(lengths)
+        self.total: int = host.item(-1)
 
     @classmethod
     def from_lengths(
         cls, lengths: Ints | Sequence[int], device: torch.device | str, dtype: torch.dtype = torch.int64
     ) -> OffsetTable:
         own = np.array(lengths, dtype=np.int64)
-        host = _running_total(own)
+        table = _unchecked_table(own, (torch.device(device), dtype))
         if np.count_nonzero(negative := own < 0):
             row = int(negative.argmax())
             raise ContractError(
@@ -68,8 +47,8 @@ class OffsetTable:
                 expected="0 or more",
                 found=int(own[row]),
             )
-        if np.count_nonzero(host < 0) or (
-            dtype is not torch.int64 and int(host[-1]) > torch.iinfo(dtype).max
+        if np.count_nonzero(table.host < 0) or (
+            dtype is not torch.int64 and table.total > torch.iinfo(dtype).max
         ):
             raise ContractError(
                 f"the total length does not fit in {dtype} offsets",
@@ -78,7 +57,7 @@ class OffsetTable:
                 found=sum(own.tolist()),
                 fix=None if dtype is torch.int64 else "use int64 offsets",
             )
-        return cls(_Cuts(host, own), (torch.device(device), dtype))
+        return table
 
     @classmethod
     def concat(cls, tables: Sequence[OffsetTable]) -> OffsetTable:
@@ -93,15 +72,14 @@ class OffsetTable:
         lengths, placement = self.lengths[indices], self._placement()
         if placement[1] is not torch.int64 or len(lengths) * self.total >= 1 << 63:
             return self.from_lengths(lengths, *placement)  # which sees whether the total fits
-        return OffsetTable(_Cuts(_running_total(lengths), lengths), placement)
+        return _unchecked_table(lengths, placement)
 
     def like(self, tensor: Tensor) -> OffsetTable:
         """The same offsets, with this tensor's device and dtype."""
-        return OffsetTable(self._cuts, (tensor.device, tensor.dtype))
+        return OffsetTable(self.host, self.lengths, (tensor.device, tensor.dtype))
 
     def part(self, start: int, stop: int) -> OffsetTable:
-        host = self.host[start : stop + 1]
-        return OffsetTable(_Cuts(host - host[0], self.lengths[start:stop].copy()), self._placement())
+        return _unchecked_table(self.lengths[start:stop].copy(), self._placement())
 
     @property
     def tensor(self) -> Tensor:
@@ -114,42 +92,33 @@ class OffsetTable:
                     self._tensor = upload(array, device)
             else:
                 self._tensor = upload(array, device)
-            remember(self._tensor, self.host).derived = self._cuts
+            remember(self._tensor, self.host).lengths = self.lengths
         return self._tensor
 
-    @property
-    def host(self) -> Ints:
-        return self._cuts.host
-
-    @property
-    def lengths(self) -> Ints:
-        return self._cuts.lengths
-
+    # On small arrays, argmin and argmax are several times faster than min and max.
     @property
     def min_length(self) -> int:
-        return self._cuts.extremes()[0]
+        return self.lengths.item(self.lengths.argmin()) if self.rows else 0
 
     @property
     def max_length(self) -> int:
-        return self._cuts.extremes()[1]
-
-    @property
-    def key(self) -> bytes:
-        """Equal for tables of equal lengths."""
-        return self._cuts.key
+        return self.lengths.item(self.lengths.argmax()) if self.rows else 0
 
     def same_lengths(self, other: OffsetTable) -> bool:
-        return self._cuts.key == other._cuts.key
+        return self.host is other.host or self.host.tobytes() == other.host.tobytes()
 
-    def _placement(self) -> tuple[torch.device, torch.dtype]:
+    def _placement(self) -> _Placement:
         tensor = self._tensor
         return tensor if isinstance(tensor, tuple) else (tensor.device, tensor.dtype)
 
 
-def _running_total(lengths: Ints) -> Ints:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.add.accumulate(lengths, out=offsets[1:])
-    return offsets
+def _unchecked_table(lengths: Ints, placement: _Placement) -> OffsetTable:
+    """The table takes over `lengths`."""
+    host = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, out=host[1:])
+    host.setflags(write=False)
+    lengths.setflags(write=False)
+    return OffsetTable(host, lengths, placement)
 
 
 def as_integer_tensor(value: Any, path: str) -> Tensor:
@@ -174,7 +143,7 @@ def host_ints(tensor: Tensor, *, path: str = "") -> Ints:
 
 def read_offsets(tensor: Tensor, *, path: str = "") -> OffsetTable:
     """Check offsets. Those checked before and unchanged since are not read from their device again."""
-    if (copy := current_copy(tensor)) is None or copy.derived is None:
+    if (copy := current_copy(tensor)) is None or copy.lengths is None:
         _require_readable(tensor, path)
         if tensor.ndim != 1 or not len(tensor):
             raise ContractError(
@@ -185,9 +154,9 @@ def read_offsets(tensor: Tensor, *, path: str = "") -> OffsetTable:
                 found=f"shape {tuple(tensor.shape)}",
             )
         copy = host_copy(tensor)
-        if copy.derived is None:
-            copy.derived = _checked_cuts(copy.array, path)
-    return OffsetTable(copy.derived, tensor)
+        if copy.lengths is None:
+            copy.lengths = _checked_lengths(copy.array, path)
+    return OffsetTable(copy.array, copy.lengths, tensor)
 
 
 def _require_readable(tensor: Tensor, path: str) -> None:
@@ -207,7 +176,7 @@ def _require_readable(tensor: Tensor, path: str) -> None:
         )
 
 
-def _checked_cuts(host: Ints, path: str) -> _Cuts:
+def _checked_lengths(host: Ints, path: str) -> Ints:
     if host[0]:
         raise ContractError("offsets must start at 0", "offsets", path=path, expected=0, found=int(host[0]))
     if np.count_nonzero(falls := host[1:] < host[:-1]):
@@ -219,4 +188,6 @@ def _checked_cuts(host: Ints, path: str) -> _Cuts:
             expected=f"{host[at - 1]} or more",
             found=int(host[at]),
         )
-    return _Cuts(host, host[1:] - host[:-1])
+    lengths = host[1:] - host[:-1]
+    lengths.setflags(write=False)
+    return lengths

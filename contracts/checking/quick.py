@@ -35,24 +35,21 @@ class NotQuickError(Exception):
     """The hint is left to the exact checks."""
 
 
-def _require_at_hand(offsets: torch.Tensor) -> None:
-    """Offsets still on a device are left to the exact checks, which fetch all of a call's at once."""
-    if torch.compiler.is_compiling() or not is_at_hand(offsets):
+# Offsets still on a device are left to the exact checks, which fetch all of a call's at once.
+def _offsets_table(value: torch.Tensor) -> OffsetTable:
+    if torch.compiler.is_compiling() or not is_at_hand(value):
         raise ValueError
+    return read_offsets(value)
 
 
 def _jagged_shape(value: Any, dim: int) -> tuple[Any, ...]:
-    if not layout.is_jagged(value):
+    if torch.compiler.is_compiling():
         raise ValueError
-    for offsets in layout.offsets_tensors(value):
-        _require_at_hand(offsets)
+    for offsets in layout.offsets_tensors(value):  # an AttributeError, for what is not jagged
+        if not is_at_hand(offsets):
+            raise ValueError
     shape, table = layout.inspect(value, dim=dim)
     return (*shape[:dim], Lengths(table), *shape[dim + 1 :])
-
-
-def _offsets_table(value: torch.Tensor) -> OffsetTable:
-    _require_at_hand(value)
-    return read_offsets(value)
 
 
 class Code:

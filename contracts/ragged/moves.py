@@ -26,6 +26,6 @@ def take(jagged: Jagged, selection: Selection, plan: Plan) -> Output:
 def _built(values: Output, tables: list[OffsetTable], dim: int, plan: Plan) -> Output:
     def wrap(part: Tensor, table: OffsetTable) -> Tensor:
         # To torch, equal lengths are the same size only if they are the same offsets tensor.
-        return build(Jagged(part, plan.shared.setdefault((part.device, table.key), table), dim))
+        return build(Jagged(part, plan.shared.setdefault((part.device, table.host.tobytes()), table), dim))
 
     return then(values, lambda parts: list(map(wrap, parts, tables)))
