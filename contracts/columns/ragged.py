@@ -89,7 +89,7 @@ class RaggedColumn(Column):
             raise self.error(problem, "declaration", shard, fix=fix)
         dtype, device, row_shape = at.notes[self, at.live[self.index][0]][0]
         dense = torch.empty([at.rows[shard], *(size or 0 for size in row_shape)], dtype=dtype, device=device)
-        return layout.build(layout.read(dense, dim=row_shape.index(None) + 1))
+        return layout.from_dense(dense, row_shape.index(None) + 1)
 
     def read(self, at: Shards, shard: int) -> layout.Jagged:
         (_, _, row_shape), table = at.notes[self, shard]

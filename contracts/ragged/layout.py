@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...triton_kernels.copies import Ints, Take, Unpad, run
+from ...triton_kernels.copies import Take, Unpad, run
 from ..base.errors import ContractError
 from ..base.offsets import OffsetTable, host_ints, prefetch, read_offsets
 from .internals import (
@@ -22,19 +22,8 @@ from .internals import (
     wrap,
 )
 
-__all__ = [
-    "ANY_SIZE",
-    "Jagged",
-    "RowShape",
-    "build",
-    "inspect",
-    "inspect_shape",
-    "is_jagged",
-    "offsets_tensors",
-    "read",
-    "stored_values",
-    "tagged_dim",
-]
+# Passed on, so that nothing outside this folder imports `internals`.
+__all__ = ["is_jagged", "offsets_tensors", "stored_values", "tagged_dim"]
 
 # The sizes of one row, with None at the ragged axis.
 RowShape = Sequence[int | None]
@@ -69,7 +58,7 @@ def inspect(
         table = read_offsets(offsets, path=path)
         extent = table.total
     else:
-        _, table, extent = read_holes(offsets, lengths, path)
+        table, extent = read_holes(offsets, lengths, path)
     sizes = tuple(values.shape)
     if 0 < tag <= len(sizes) and (size := sizes[tag - 1]) != extent:
         if lengths is None:
@@ -90,16 +79,17 @@ def inspect_shape(
     return (offsets.shape[0] - 1, *_checked_row_shape(tuple(values.shape), tag, dim, row_shape, path))
 
 
-def read(
-    tensor: Tensor, *, dim: int | None = None, row_shape: RowShape | None = None, path: str = ""
-) -> Jagged:
-    """The parts of a sound tensor. Given `dim`, a dense tensor is read as rows of equal length."""
-    if dim is not None and is_dense(tensor):
-        shape, table = inspect_dense(tensor, dim, path, row_shape)
-    else:
-        shape, table = inspect(tensor, dim=dim, row_shape=row_shape, path=path)
+def read(tensor: Tensor) -> Jagged:
+    """The parts of a sound jagged tensor."""
+    shape, table = inspect(tensor)
     dim = shape.index(None)
     return Jagged(end_to_end(tensor, table, dim), table, dim)
+
+
+def from_dense(tensor: Tensor, dim: int, path: str = "", row_shape: RowShape | None = None) -> Tensor:
+    """A dense tensor as a jagged one, whose rows are of equal length."""
+    _, table = inspect_dense(tensor, dim, path, row_shape)
+    return build(Jagged(end_to_end(tensor, table, dim), table, dim))
 
 
 def inspect_dense(
@@ -117,19 +107,17 @@ def end_to_end(tensor: Tensor, table: OffsetTable, dim: int) -> Tensor:
     if is_jagged(tensor):
         _, offsets, lengths, _ = stored_parts(tensor)
         values = connected_values(tensor)
-        return (
-            values
-            if lengths is None
-            else run([Take(values, host_ints(offsets)[:-1], table.lengths, dim - 1)])[0]
-        )
+        if lengths is None:
+            return values
+        return run([Take(values, host_ints(offsets)[:-1], table.lengths, dim - 1)])[0]
     if tensor.is_contiguous() and (table.rows == 1 or all(size == 1 for size in tensor.shape[1:dim])):
         return tensor.view(*tensor.shape[1:dim], table.total, *tensor.shape[dim + 1 :])
     every = np.arange(table.rows, dtype=np.int64)
     return run([Unpad(tensor, every, np.zeros_like(every), table.lengths, dim)])[0]
 
 
-def read_holes(offsets: Tensor, lengths: Tensor, path: str) -> tuple[Ints, OffsetTable, int]:
-    """For a tensor with holes: where its rows start, their offsets without holes, and where they end."""
+def read_holes(offsets: Tensor, lengths: Tensor, path: str) -> tuple[OffsetTable, int]:
+    """For a tensor with holes: its rows' offsets without holes, and where the rows end."""
     with prefetch((offsets, lengths)):
         starts, counts = host_ints(offsets, path=path)[:-1], host_ints(lengths, path=path)
     if starts.shape != counts.shape:
@@ -145,7 +133,7 @@ def read_holes(offsets: Tensor, lengths: Tensor, path: str) -> tuple[Ints, Offse
     except ContractError as error:
         error.path = path
         raise
-    return starts, table, int((starts.view(np.uint64) + counts.view(np.uint64)).max(initial=0))
+    return table, int((starts.view(np.uint64) + counts.view(np.uint64)).max(initial=0))
 
 
 def is_dense(value: object) -> bool:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ...triton_kernels.copies import Take, run
 from ..base.eager import eager
 from ..base.errors import ContractError
 from ..base.offsets import OffsetTable, read_offsets
-from .internals import cached_extremes, connected_values, is_jagged, shaped_dim, stored_parts
+from .internals import cached_extremes, is_jagged, shaped_dim, stored_parts
 from .layout import (
     ANY_SIZE,
     Jagged,
@@ -17,10 +16,12 @@ from .layout import (
     Shape,
     build,
     check_declaration,
+    end_to_end,
     fits,
+    from_dense,
     is_dense,
+    not_jagged,
     plain_dim,
-    read,
     read_holes,
     row_shape_at,
     wrong_total,
@@ -41,43 +42,42 @@ def repack(t: Tensor, *, dim: int, row_shape: RowShape | None = None, name: str 
     """
     dim, path = plain_dim(dim), name or ""
     if not is_jagged(t):
-        if is_dense(t):
-            check_declaration(t.ndim - 1, dim, row_shape, path)
-        return build(read(t, dim=dim, row_shape=row_shape, path=path))
+        if not is_dense(t):
+            raise not_jagged(t, path)
+        return from_dense(t, dim, path, row_shape)
     stored, offsets, lengths, tag = stored_parts(t)
     sizes = tuple(stored.shape)
     check_declaration(len(sizes), dim, row_shape, path)
     if lengths is None:
-        starts, table = None, read_offsets(offsets, path=path)
+        table = read_offsets(offsets, path=path)
         extent = table.total
     else:
-        starts, table, extent = read_holes(offsets, lengths, path)
+        table, extent = read_holes(offsets, lengths, path)
 
     # The values were joined on the declared axis, on one that the tag has named, or on torch's guess.
-    suspects = {dim, tag, shaped_dim(t), 1} if starts is None else {dim, tag, shaped_dim(t)}
+    shaped = shaped_dim(t)
+    suspects = {dim, tag, shaped, 1} if lengths is None else {dim, tag, shaped}
     axes = [
         axis
         for axis, size in enumerate(sizes, 1)
-        if axis in suspects and (size == extent if starts is None else size >= extent)
+        if axis in suspects and (size == extent if lengths is None else size >= extent)
     ]
     if not axes:
         raise wrong_total(sizes, dim, extent, dim, path)
-    consistent = tag == shaped_dim(t) == dim and dim in axes
+    consistent = tag == shaped == dim and dim in axes
     if consistent and (row_shape is None or fits(row_shape_at(sizes, dim), row_shape)):
         shortest, longest = cached_extremes(t)
-        if starts is None and longest == table.max_length and shortest in (None, table.min_length):
+        if lengths is None and longest == table.max_length and shortest in (None, table.min_length):
             return t
         axis = dim
     else:
         axis = _joined_axis(axes, sizes, table, dim, row_shape, path)
 
-    values = connected_values(t)
-    if starts is not None:
-        [values] = run([Take(values, starts, table.lengths, axis - 1)])
+    values = end_to_end(t, table, axis)
     if axis == dim:
         return build(Jagged(values, table, dim))
     stacked = torch.unflatten(values, axis - 1, (table.rows, table.max_length)).movedim(axis - 1, 0)
-    return build(read(stacked, dim=dim))
+    return from_dense(stacked, dim)
 
 
 def _joined_axis(
