@@ -14,7 +14,7 @@ from typing import Any, Literal, cast, get_args
 
 import torch
 
-from .errors import ContractError, ContractWarning, faults_of
+from .errors import ContractError, ContractWarning, ErrorKind, faults_of
 
 Mode = Literal["raise", "warn", "off"]
 
@@ -82,7 +82,7 @@ class Checker:
         self.key = str(next(_keys))
         _checkers[self.key] = self
 
-    def compile(self) -> None:
+    def compile(self) -> object:
         raise NotImplementedError
 
     def compile_now(self) -> None:
@@ -91,16 +91,8 @@ class Checker:
     def report(self, error: ContractError) -> None:
         """Raise or warn. The checker is the place."""
         for fault in faults_of(error):
-            _report(
-                f"{self.key}",
-                fault.problem,
-                fault.kind,
-                fault.path,
-                fault.row,
-                fault.expected,
-                fault.found,
-                fault.fix,
-            )
+            details = {name: getattr(fault, name) for name in ("path", "row", "expected", "found", "fix")}
+            _report(f"{self.key}", fault.problem, fault.kind, **details)
 
 
 _keys = itertools.count()
@@ -113,14 +105,10 @@ def _compile(key: str) -> None:
 
 
 @_outside_trace
-def _report(
-    key: str, problem: str, kind: Any, path: str, row: Any, expected: Any, found: Any, fix: Any
-) -> None:
+def _report(key: str, problem: str, kind: ErrorKind, **details: Any) -> None:
     checker = _checkers[key]
     cls = _TracedContractError if torch.compiler.is_compiling() else ContractError
-    error = cls(
-        f"{problem} (in {checker.name})", kind, path=path, row=row, expected=expected, found=found, fix=fix
-    )
+    error = cls(f"{problem} (in {checker.name})", kind, **details)
     mode = current_mode(checker.mode)
     if mode == "raise":
         raise error from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import collections.abc
-import dataclasses
+import contextlib
 import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -39,22 +39,69 @@ def _is_default(value: Any, default: Any) -> bool:
     return type(value) is type(default) and value is default
 
 
-@dataclasses.dataclass
 class _Compiled:
-    bind: Callable[..., dict[str, Any]]
-    # Each parameter's name, check and default. A default is not checked.
-    parameters: list[tuple[str, Check, Any]]
-    # By "return" and "yield".
-    results: dict[str, Check]
-    names: frozenset[str]
-    is_complete: bool
-    accept_arguments: Callable[..., Any] = _undecided
-    accept_result: Callable[..., Any] = _undecided
-    # For each size that the quick path returns: its name, and the first parameter that has it.
-    quick_names: tuple[tuple[str, str], ...] = ()
+    """The checks of one function. A contract swaps them all at once, since other threads may be using it."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        hints: Mapping[str, Resolved],
+        local_names: Mapping[str, Any],
+    ) -> None:
+        signature = inspect.signature(function)
+        offsets = [n for n, hint in hints.items() if n != "return" and not hint.problem and _is_offsets(hint)]
+        compiler = Compiler(local_names, offsets)
+        # Each parameter's name, check and default. A default is not checked.
+        self.parameters: list[tuple[str, Check, Any]] = []
+        for parameter in signature.parameters.values():
+            check = compiler.annotation(hints[parameter.name], name) if parameter.name in hints else ANYTHING
+            if check is not ANYTHING:
+                if parameter.kind is _Parameter.VAR_POSITIONAL and not isinstance(check, BrokenCheck):
+                    check = ItemsCheck(tuple, check, check.text)
+                elif parameter.kind is _Parameter.VAR_KEYWORD and not isinstance(check, BrokenCheck):
+                    check = MappingCheck(dict, ANYTHING, check, check.text)
+                self.parameters.append((parameter.name, check, parameter.default))
+        # By "return" and "yield".
+        self.results = {
+            kind: compiler.annotation(h, name) for kind, h in _result_hints(function, hints).items()
+        }
+        checks = [*(check for _, check, _ in self.parameters), *self.results.values()]
+        self.names = frozenset().union(*(check.names for check in checks))
+        self.is_complete = compiler.is_complete
+
+        code = Code()
+        header = _header(signature, code)
+        by_name = ", ".join(f"{parameter!r}: {parameter}" for parameter in signature.parameters)
+        self.bind = define(name, header, [f"return {{{by_name}}}"], code.constants)
+        self.quick_paths: tuple[Callable[..., Any], Callable[..., Any]] = _undecided, _undecided
+        # For each size that the quick path returns: its name, and the first parameter that has it.
+        self.quick_names: tuple[tuple[str, str], ...] = ()
+        if self.is_complete:
+            with contextlib.suppress(NotQuickError):
+                self._add_quick_paths(code, header, name)
+
+    def _add_quick_paths(self, code: Code, header: str, name: str) -> None:
+        """Arguments go quickly only if the result does too, since the exact checks may need their values."""
+        first_users: dict[str, str] = {}
+        for parameter, check, default in self.parameters:
+            if default is _Parameter.empty or (isinstance(check, InstanceCheck) and check.accepts(default)):
+                code.value(check, parameter)
+            else:
+                is_default = f"{code.constant(_is_default)}({parameter}, {code.constant(default)})"
+                with code.block(
+                    f"if {parameter} is not None:" if default is None else f"if not {is_default}:"
+                ):
+                    code.value(check, parameter)
+            first_users = dict.fromkeys(code.variables, parameter) | first_users
+        results = {kind: code.result_function(check, name) for kind, check in self.results.items()}
+        self.quick_paths = code.function(header, name), results.get("return", lambda result, bound: ())
+        self.quick_names = tuple((size, first_users[size]) for size in code.variables)
 
 
 class Contract(Checker):
+    """`accept_arguments` and `accept_result` are the quick paths, and the `check_` methods the exact ones."""
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -62,19 +109,10 @@ class Contract(Checker):
         frames: Sequence[types.FrameType],
         owner: dict[str, type],
     ) -> None:
-        super().__init__(getattr(function, "__qualname__", repr(function)), mode)
-        self.function = function
-        self.frames = frames
-        self.owner = owner
-        self.hints: dict[str, Resolved] = {}
-        self._reset()
-        self.compile()
-        self._install()
-
-    def _reset(self) -> None:
-        self.compiled: _Compiled | None = None
-        self.accept_arguments: Callable[..., Any] = _undecided
-        self.accept_result: Callable[..., Any] = _undecided
+        name = getattr(function, "__qualname__", repr(function))
+        self.__setstate__({"function": function, "name": name, "mode": mode, "hints": {}})
+        self.frames, self.owner = frames, owner
+        self.accept_arguments, self.accept_result = self.compile().quick_paths
 
     def __getstate__(self) -> dict[str, Any]:
         # The function's globals do not travel with it, so its hints go as they are resolved here.
@@ -83,13 +121,16 @@ class Contract(Checker):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__init__(state["name"], state["mode"])
-        vars(self).update(state, frames=(), owner={})
-        self._reset()
+        self.function: Callable[..., Any] = state["function"]
+        self.hints: dict[str, Resolved] = state["hints"]
+        self.frames, self.owner = (), {}
+        self.compiled: _Compiled | None = None
+        self.accept_arguments = self.accept_result = _undecided
 
-    def compile(self) -> None:
+    def compile(self) -> _Compiled:
         """Compile, unless that is done. A name that was not defined last time may be by now."""
         if self.compiled is not None and self.compiled.is_complete:
-            return
+            return self.compiled
         local_names = collections.ChainMap(self.owner, *(frame.f_locals for frame in self.frames))
         origin = inspect.unwrap(self.function)
         type_parameters = {
@@ -102,23 +143,17 @@ class Contract(Checker):
             else resolve(annotation, namespace)
             for name, annotation in own_annotations(self.function).items()
         }
-        self.compiled = _compile(self.function, self.name, self.hints, local_names)
+        self.compiled = _Compiled(self.function, self.name, self.hints, local_names)
         if self.compiled.is_complete:
             self.frames = ()
-
-    def _install(self) -> None:
-        assert self.compiled is not None
-        self.accept_arguments, self.accept_result = (
-            self.compiled.accept_arguments,
-            self.compiled.accept_result,
-        )
+        return self.compiled
 
     def check_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Scope:
         self.compile_now()
         compiled = self.compiled
         assert compiled is not None
-        if not torch.compiler.is_compiling():
-            self._install()
+        if not torch.compiler.is_compiling():  # a trace has read them already, and guards on them
+            self.accept_arguments, self.accept_result = compiled.quick_paths
         arguments = compiled.bind(*args, **kwargs)
         scope = Scope(compiled.names, arguments)
         run = Run(scope)
@@ -156,34 +191,6 @@ class Contract(Checker):
             self.report(error)
 
 
-def _compile(
-    function: Callable[..., Any], name: str, hints: Mapping[str, Resolved], local_names: Mapping[str, Any]
-) -> _Compiled:
-    signature = inspect.signature(function)
-    is_offsets = [n for n, hint in hints.items() if n != "return" and not hint.problem and _is_offsets(hint)]
-    compiler = Compiler(local_names, is_offsets)
-    parameters = []
-    for parameter in signature.parameters.values():
-        check = compiler.annotation(hints[parameter.name], name) if parameter.name in hints else ANYTHING
-        if check is not ANYTHING:
-            if parameter.kind is _Parameter.VAR_POSITIONAL and not isinstance(check, BrokenCheck):
-                check = ItemsCheck(tuple, check, check.text)
-            elif parameter.kind is _Parameter.VAR_KEYWORD and not isinstance(check, BrokenCheck):
-                check = MappingCheck(dict, ANYTHING, check, check.text)
-            parameters.append((parameter.name, check, parameter.default))
-    results = {kind: compiler.annotation(hint, name) for kind, hint in _result_hints(function, hints).items()}
-    names = frozenset().union(*(check.names for check in (*(p[1] for p in parameters), *results.values())))
-
-    code = Code()
-    header = _header(signature, code)
-    by_name = ", ".join(f"{parameter!r}: {parameter}" for parameter in signature.parameters)
-    bind = define(name, header, [f"return {{{by_name}}}"], code.constants)
-    compiled = _Compiled(bind, parameters, results, names, compiler.is_complete)
-    if compiler.is_complete:
-        _add_quick_paths(compiled, code, header, name)
-    return compiled
-
-
 def _is_offsets(hint: Resolved) -> bool:
     try:
         return Offsets() in Declared(hint).markers
@@ -219,35 +226,3 @@ def _result_hints(function: Callable[..., Any], hints: Mapping[str, Resolved]) -
     if get_origin(result.hint) is collections.abc.Generator and len(arguments) == 3:
         kinds["return"] = arguments[2]
     return {kind: result._replace(hint=type(None) if hint is None else hint) for kind, hint in kinds.items()}
-
-
-def _add_quick_paths(compiled: _Compiled, code: Code, header: str, name: str) -> None:
-    """Arguments go quickly only if the result does too, since the exact checks may need their values."""
-    first_users: dict[str, str] = {}
-    try:
-        for parameter, check, default in compiled.parameters:
-            if default is _Parameter.empty or (isinstance(check, InstanceCheck) and check.accepts(default)):
-                code.value(check, parameter)
-            else:
-                is_default = f"{code.constant(_is_default)}({parameter}, {code.constant(default)})"
-                with code.block(
-                    f"if {parameter} is not None:" if default is None else f"if not {is_default}:"
-                ):
-                    code.value(check, parameter)
-            first_users = dict.fromkeys(code.variables, parameter) | first_users
-        accept_arguments = code.function(header, name)
-        names = list(code.variables)
-        for check in compiled.results.values():
-            result = Code(names)
-            result.surely_bound = set(code.surely_bound)
-            result.line(f"[{', '.join(code.variables.values())}] = _bp_bound")
-            result.value(check, "_bp_result")
-            accept_result = result.function("_bp_result, _bp_bound", name)
-    except NotQuickError:
-        return
-    compiled.accept_arguments = accept_arguments
-    if "return" not in compiled.results:
-        compiled.accept_result = lambda result, bound: ()
-    elif len(compiled.results) == 1:
-        compiled.accept_result = accept_result
-    compiled.quick_names = tuple((size, first_users[size]) for size in names)

@@ -62,7 +62,6 @@ class Code:
         self.given = len(known)
         self.surely_bound: set[str] = set()
         self.expressions: list[tuple[str, Expression]] = []
-        self._start_unset: set[str] = set()
         self._depth = 0
         self._count = 0
 
@@ -100,7 +99,6 @@ class Code:
         elif is_new:
             self.line(f"{variable} = {size}")
         else:
-            self._start_unset.add(variable)
             self.line(f"if {variable} is None: {variable} = {size}")
             self.require(f"{size} == {variable}")
         self.surely_bound.add(name)
@@ -180,16 +178,23 @@ class Code:
             sizes = ", ".join(f"{name!r}: {self.variables[name]}" for name in expression.names)
             self.require(f"{size} == {self.constant(expression.evaluate)}({{{sizes}}}, None)")
         variables = list(self.variables.values())
-        unsure = [variable for variable in variables[self.given :] if variable in self._start_unset]
         failures = self.constant((ValueError, TypeError, ArithmeticError, AttributeError, RuntimeError))
         body = [
-            *(f"{variable} = None" for variable in unsure),
+            *(f"{variable} = None" for variable in variables[self.given :]),
             "try:",
             *(f"    {line}" for line in self.lines or ["pass"]),
             f"except {failures}: return None",
             f"return ({''.join(f'{variable}, ' for variable in variables)})",
         ]
         return define(name, parameters, body, self.constants)
+
+    def result_function(self, check: Check, name: str) -> Callable[..., Any]:
+        """A function of a result, and of the sizes that this code's own function returns."""
+        code = Code(list(self.variables))
+        code.surely_bound = set(self.surely_bound)
+        code.line(f"[{', '.join(self.variables.values())}] = _bp_bound")
+        code.value(check, "_bp_result")
+        return code.function("_bp_result, _bp_bound", name)
 
 
 def define(name: str, parameters: str, body: Sequence[str], constants: dict[str, Any]) -> Callable[..., Any]:
