@@ -67,7 +67,7 @@ class RecordCheck(Check):
     def __init__(
         self, text: str, instance_of: type | None, rules: Rules | None, container: Check = ANYTHING
     ) -> None:
-        self.text = text
+        super().__init__(text)
         self.container = container
         self.instance_of = instance_of
         self.rules = rules
@@ -90,19 +90,12 @@ class RecordCheck(Check):
             self.container.check(value, path, at._replace(in_tree=True))
         super().check(value, path, at)
         require_shallow(path, at)
-        if (
-            self.of_subclass is not None
-            and type(value) is not self.instance_of
-            and not torch.compiler.is_compiling()
-        ):
-            self.of_subclass(type(value)).check(value, path, at)
-            return
-        if (
-            self.quick is not None
-            and not torch.compiler.is_compiling()
-            and self._passes_quickly(value, path, at)
-        ):
-            return
+        if not torch.compiler.is_compiling():
+            if self.of_subclass is not None and type(value) is not self.instance_of:
+                self.of_subclass(type(value)).check(value, path, at)
+                return
+            if self._passes_quickly(value, path, at):
+                return
         fields = self._read(value)
         scope = Scope(self.own_names, {"self": value, **fields}, at.scope, at.linkable)
         at.run.scopes.append(scope)
@@ -126,8 +119,7 @@ class RecordCheck(Check):
             check.check(value, join_path(path, name), at)
 
     def _passes_quickly(self, value: Any, path: str, at: Context) -> bool:
-        assert self.quick is not None
-        if (sizes := self.quick(value)) is None:
+        if self.quick is None or (sizes := self.quick(value)) is None:
             return False
         linked = [pair for pair in zip(self.quick_names, sizes, strict=True) if pair[0] in at.linkable]
         return not any(size is not None and at.scope.bind(name, size, path) for name, size in linked)
@@ -148,14 +140,13 @@ class MarkedCheck(Check):
     is_plain = False
 
     def __init__(self, inner: Check, markers: list[Marker], offsets_arguments: list[str]) -> None:
+        super().__init__(inner.text, parts=[inner])
         self.inner = inner
         self.markers = markers
         self.is_per_row = all(marker.per_row for marker in markers)
         self.row_names = [marker.name for marker in markers if isinstance(marker, Rows) and marker.name]
         self.packed = next((marker for marker in markers if isinstance(marker, Packed)), None)
         self.offsets_arguments = offsets_arguments
-        self.text = inner.text
-        self.names = inner.names
 
     def fits(self, value: Any) -> bool:
         return self.inner.fits(value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -22,13 +22,22 @@ from .context import Context
 class Check:
     """`names` are the axis names that the hint's own arrays use. A plain check needs no context."""
 
-    text = "Any"
     names: frozenset[str] = frozenset()
     is_plain = True
 
+    def __init__(
+        self, text: str = "Any", classes: tuple[type, ...] = (object,), parts: Sequence[Check] = ()
+    ) -> None:
+        self.text = text
+        self.classes = classes
+        self.parts = parts
+        for part in parts:
+            self.names |= part.names
+            self.is_plain &= part.is_plain
+
     def fits(self, value: Any) -> bool:
         """Whether the value is of the right kind, at a glance. A union picks its options by this."""
-        return True
+        return isinstance(value, self.classes)
 
     def accepts(self, value: Any) -> bool:
         """The whole verdict of a plain check."""
@@ -39,20 +48,17 @@ class Check:
             raise self.mismatch(value, path)
 
     def mismatch(self, value: Any, path: str) -> ContractError:
-        problem = f"{type(value).__name__} is not {self.text}"
-        return ContractError(problem, "type", path=path, expected=self.text, found=show(value))
+        return ContractError(self.problem(value), "type", path=path, expected=self.text, found=show(value))
+
+    def problem(self, value: Any) -> str:
+        return f"{type(value).__name__} is not {self.text}"
 
 
 ANYTHING = Check()
 
 
 class InstanceCheck(Check):
-    def __init__(self, classes: tuple[type, ...], text: str) -> None:
-        self.classes = classes
-        self.text = text
-
-    def fits(self, value: Any) -> bool:
-        return isinstance(value, self.classes)
+    accepts = Check.fits  # saves a call for each item of a collection
 
     def check(self, value: Any, path: str, at: Context) -> None:
         if not (self.fits(value) or (at.in_batch and torch.Tensor in self.classes and is_lazy(value))):
@@ -67,8 +73,8 @@ class BeartypeCheck(Check):
         from beartype.door import is_bearable
         from beartype.roar import BeartypeDecorHintPep585DeprecationWarning
 
+        super().__init__(text)
         self.hint = hint
-        self.text = text
         self._is_bearable, self._conf = is_bearable, BeartypeConf(is_pep484_tower=True)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", BeartypeDecorHintPep585DeprecationWarning)
@@ -79,14 +85,12 @@ class BeartypeCheck(Check):
     def fits(self, value: Any) -> bool:
         return torch.compiler.is_compiling() or bool(self._is_bearable(value, self.hint, conf=self._conf))
 
-    def mismatch(self, value: Any, path: str) -> ContractError:
-        return ContractError(
-            f"{show(value)} is not {self.text}", "type", path=path, expected=self.text, found=show(value)
-        )
+    def problem(self, value: Any) -> str:
+        return f"{show(value)} is not {self.text}"
 
 
 class SelfCheck(Check):
-    text, is_plain = "Self", False
+    is_plain = False
 
     def check(self, value: Any, path: str, at: Context) -> None:
         owner = next(iter(at.scope.arguments.values()), value)
@@ -100,6 +104,7 @@ class BrokenCheck(Check):
     is_plain = False
 
     def __init__(self, resolved: Resolved, owner: str) -> None:
+        super().__init__()
         self.resolved = resolved
         self.owner = owner
 
@@ -113,6 +118,7 @@ class LateCheck(Check):
     is_plain = False
 
     def __init__(self, build: Callable[[], Check]) -> None:
+        super().__init__()
         self.build = build
         self.built: Check | None = None
 
@@ -131,10 +137,10 @@ class ArrayCheck(Check):
     is_plain = False
 
     def __init__(self, spec: ArraySpec, ragged_dim: int | None = None, is_offsets: bool = False) -> None:
+        super().__init__(spec.text)
         self.spec = spec
         self.ragged_dim = ragged_dim
         self.is_offsets = is_offsets
-        self.text = spec.text
         self.names = spec.names
 
     def fits(self, value: Any) -> bool:
@@ -168,36 +174,30 @@ class ArrayCheck(Check):
 
 class UnionCheck(Check):
     def __init__(self, options: list[Check]) -> None:
-        self.options = options
-        self.text = " | ".join(option.text for option in options)
-        self.names = frozenset().union(*(option.names for option in options))
-        self.is_plain = all(option.is_plain for option in options)
+        super().__init__(" | ".join(option.text for option in options), parts=options)
         self.substantial = [option for option in options if option.text != "None"]
 
     def fits(self, value: Any) -> bool:
-        return any(option.fits(value) for option in self.options)
+        return any(option.fits(value) for option in self.parts)
 
     def accepts(self, value: Any) -> bool:
-        return any(option.accepts(value) for option in self.options)
+        return any(option.accepts(value) for option in self.parts)
 
     def check(self, value: Any, path: str, at: Context) -> None:
-        if value is None and len(self.substantial) < len(self.options):
+        if value is None and len(self.substantial) < len(self.parts):
             return
         candidates = self.substantial
         if len(candidates) > 1 and not is_lazy(value):
             candidates = [option for option in candidates if option.fits(value)]
         if not candidates:
-            raise ContractError(
-                f"{show(value)} fits none of its types",
-                "type",
-                path=path,
-                expected=self.text,
-                found=show(value),
-            )
+            raise self.mismatch(value, path)
         for option in candidates[:-1]:
             if self._passes(option, value, path, at):
                 return
         candidates[-1].check(value, path, at)
+
+    def problem(self, value: Any) -> str:
+        return f"{show(value)} fits none of its types"
 
     @staticmethod
     def _passes(option: Check, value: Any, path: str, at: Context) -> bool:
@@ -220,96 +220,65 @@ class UnionCheck(Check):
 class ItemsCheck(Check):
     """A list, set or other collection, every item of it. An iterator is left unconsumed."""
 
-    def __init__(self, cls: type, item: Check, text: str) -> None:
-        self.cls = cls
-        self.item = item
-        self.text = text
-        self.names = item.names
-        self.is_plain = item.is_plain
-
-    def fits(self, value: Any) -> bool:
-        return isinstance(value, self.cls)
-
     def accepts(self, value: Any) -> bool:
-        if not isinstance(value, self.cls):
+        if not isinstance(value, self.classes):
             return False
         items: Any = value
-        if self.item is ANYTHING or not (type(value) is list or isinstance(value, Collection)):
+        [check] = self.parts
+        if check is ANYTHING or not (type(value) is list or isinstance(value, Collection)):
             return True
-        if isinstance(self.item, InstanceCheck) and not torch.compiler.is_compiling():
-            return all(map(isinstance, items, itertools.repeat(self.item.classes)))
-        return all(self.item.accepts(item) for item in items)
+        if isinstance(check, InstanceCheck) and not torch.compiler.is_compiling():
+            return all(map(isinstance, items, itertools.repeat(check.classes)))
+        return all(check.accepts(item) for item in items)
 
     def check(self, value: Any, path: str, at: Context) -> None:
         super().check(value, path, at)
         if isinstance(value, Collection) and not (self.is_plain and self.accepts(value)):
             inside = at.inside()
             for index, item in enumerate(value):
-                self.item.check(item, f"{path}[{index}]", inside)
+                self.parts[0].check(item, f"{path}[{index}]", inside)
 
 
 class MappingCheck(Check):
-    def __init__(self, cls: type, key: Check, item: Check, text: str) -> None:
-        self.cls = cls
-        self.key = key
-        self.item = item
-        self.text = text
-        self.names = key.names | item.names
-        self.is_plain = key.is_plain and item.is_plain
-
-    def fits(self, value: Any) -> bool:
-        return isinstance(value, self.cls)
+    """Its parts are the checks of the keys and of the values."""
 
     def accepts(self, value: Any) -> bool:
-        return self.fits(value) and all(
-            self.key.accepts(k) and self.item.accepts(v) for k, v in value.items()
-        )
+        keys, values = self.parts
+        return self.fits(value) and all(keys.accepts(k) and values.accepts(v) for k, v in value.items())
 
     def check(self, value: Mapping[Any, Any], path: str, at: Context) -> None:
         super().check(value, path, at)
-        inside = at.inside(is_mapping=True)
+        (keys, values), inside = self.parts, at.inside(is_mapping=True)
         for key, item in value.items():
-            self.key.check(key, join_path(path, key) + " (the key)", inside)
-            self.item.check(item, join_path(path, key), inside)
+            keys.check(key, join_path(path, key) + " (the key)", inside)
+            values.check(item, join_path(path, key), inside)
 
 
 class TupleCheck(Check):
-    def __init__(self, items: list[Check], text: str) -> None:
-        self.items = items
-        self.text = text
-        self.names = frozenset().union(*(item.names for item in items))
-        self.is_plain = all(item.is_plain for item in items)
-
     def fits(self, value: Any) -> bool:
-        return isinstance(value, tuple) and len(value) == len(self.items)
+        return isinstance(value, tuple) and len(value) == len(self.parts)
 
     def accepts(self, value: Any) -> bool:
         return self.fits(value) and all(
-            check.accepts(item) for check, item in zip(self.items, value, strict=True)
+            check.accepts(item) for check, item in zip(self.parts, value, strict=True)
         )
 
     def check(self, value: Any, path: str, at: Context) -> None:
         super().check(value, path, at)
         inside = at.inside()
         for index, item in enumerate(value):
-            self.items[index].check(item, f"{path}[{index}]", inside)
+            self.parts[index].check(item, f"{path}[{index}]", inside)
 
 
 class AllCheck(Check):
     """Several checks of one value, as `Annotated` may ask for."""
 
-    def __init__(self, checks: list[Check]) -> None:
-        self.checks = checks
-        self.text = checks[0].text
-        self.names = frozenset().union(*(check.names for check in checks))
-        self.is_plain = all(check.is_plain for check in checks)
-
     def fits(self, value: Any) -> bool:
-        return self.checks[0].fits(value)
+        return self.parts[0].fits(value)
 
     def accepts(self, value: Any) -> bool:
-        return all(check.accepts(value) for check in self.checks)
+        return all(check.accepts(value) for check in self.parts)
 
     def check(self, value: Any, path: str, at: Context) -> None:
-        for check in self.checks:
+        for check in self.parts:
             check.check(value, path, at)

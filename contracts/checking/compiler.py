@@ -71,7 +71,7 @@ class Compiler:
         if hint is Any or hint is object or hint is typing.NoReturn:
             return ANYTHING
         if hint is typing_extensions.Self:
-            return SelfCheck()
+            return SelfCheck("Self")
         if isinstance(hint, Recursive):
             return LateCheck(lambda: self.annotation(hint(), "a recursive alias"))
         if isinstance(hint, TypeVar) and hint.__bound__ is not None:
@@ -95,21 +95,21 @@ class Compiler:
             return collection
         if type(hint) is type(torch.LongTensor):
             # By convention on any device, and FloatTensor of any precision, which isinstance denies.
-            return InstanceCheck((torch.Tensor,), text)
+            return InstanceCheck(text, (torch.Tensor,))
         if origin is None and isinstance(hint, type) and not getattr(hint, "_is_protocol", False):
-            return InstanceCheck(_NUMBERS.get(hint, (hint,)), text)
+            return InstanceCheck(text, _NUMBERS.get(hint, (hint,)))
         return BeartypeCheck(hint, text)
 
     def _collection(self, origin: type, arguments: tuple[Any, ...], text: str) -> Check | None:
         if origin is tuple and arguments[-1] is not ...:
-            return TupleCheck([self.hint(item) for item in arguments if item != ()], text)
+            return TupleCheck(text, (tuple,), [self.hint(item) for item in arguments if item != ()])
         if origin.__module__ not in ("builtins", "collections", "collections.abc"):
             return None
         if issubclass(origin, collections.abc.Mapping) and len(arguments) == 2:
-            return MappingCheck(origin, self.hint(arguments[0]), self.hint(arguments[1]), text)
+            return MappingCheck(text, (origin,), [self.hint(arguments[0]), self.hint(arguments[1])])
         has_items = issubclass(origin, collections.abc.Collection) or origin is collections.abc.Iterable
         if has_items and (len(arguments) == 1 or origin is tuple):
-            return ItemsCheck(origin, self.hint(arguments[0]), text)
+            return ItemsCheck(text, (origin,), [self.hint(arguments[0])])
         return None
 
     def _annotated(self, inner: Any, metadata: list[Any]) -> Check:
@@ -129,10 +129,12 @@ class Compiler:
             if isinstance(item, Schema):
                 check = self.schema(item, check)
             elif isinstance(item, Ragged) and item in markers:
-                check = AllCheck([check, ArrayCheck(_any_tensor(), item.dim)])
+                check = AllCheck(check.text, parts=[check, ArrayCheck(_any_tensor(), item.dim)])
                 markers.remove(item)
             elif isinstance(item, Validator) and not isinstance(item, Marker):
-                check = AllCheck([check, BeartypeCheck(Annotated[object, item], _show_hint(item))])
+                check = AllCheck(
+                    check.text, parts=[check, BeartypeCheck(Annotated[object, item], _show_hint(item))]
+                )
         return MarkedCheck(check, markers, self.offsets_arguments) if markers else check
 
     def _has_checked_fields(self, cls: type) -> bool:
@@ -170,12 +172,8 @@ class Compiler:
         cls = schema.cls
         if cls is not None:
             fields_of(cls, self.local_names)
-        check = RecordCheck(
-            cls.__name__ if cls else "a batch",
-            None,
-            Rules(cls, schema.fields, dense_may_be_ragged=False),
-            container,
-        )
+        rules = Rules(cls, schema.fields, dense_may_be_ragged=False)
+        check = RecordCheck(cls.__name__ if cls else "a batch", None, rules, container)
         if cls is not None:
             self._add_fields(check, cls)
         return check
@@ -208,11 +206,10 @@ def _has_rows(cls: type) -> bool:
 def _union(options: list[Check]) -> Check:
     if ANYTHING in options:
         return ANYTHING
-    classes = [option for option in options if isinstance(option, InstanceCheck)]
-    if len(classes) == len(options):
-        text = " | ".join(option.text for option in classes)
-        return InstanceCheck(tuple(cls for option in classes for cls in option.classes), text)
-    return UnionCheck(options)
+    union = UnionCheck(options)
+    if all(isinstance(option, InstanceCheck) for option in options):
+        return InstanceCheck(union.text, tuple(cls for option in options for cls in option.classes))
+    return union
 
 
 def _any_tensor() -> ArraySpec:

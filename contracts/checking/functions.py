@@ -58,9 +58,9 @@ class _Compiled:
             check = compiler.annotation(hints[parameter.name], name) if parameter.name in hints else ANYTHING
             if check is not ANYTHING:
                 if parameter.kind is _Parameter.VAR_POSITIONAL and not isinstance(check, BrokenCheck):
-                    check = ItemsCheck(tuple, check, check.text)
+                    check = ItemsCheck(check.text, (tuple,), [check])
                 elif parameter.kind is _Parameter.VAR_KEYWORD and not isinstance(check, BrokenCheck):
-                    check = MappingCheck(dict, ANYTHING, check, check.text)
+                    check = MappingCheck(check.text, (dict,), [ANYTHING, check])
                 self.parameters.append((parameter.name, check, parameter.default))
         # By "return" and "yield".
         self.results = {

@@ -113,19 +113,19 @@ class Code:
             self.require(f"{self.constant(check)}.accepts({value})")
         elif isinstance(check, ArrayCheck):
             return self._array(check, value)
-        elif isinstance(check, UnionCheck) and len(check.options) == 2 and len(check.substantial) == 1:
+        elif isinstance(check, UnionCheck) and len(check.parts) == 2 and len(check.substantial) == 1:
             with self.block(f"if {value} is not None:"):
                 self.value(check.substantial[0], value)
-        elif isinstance(check, ItemsCheck) and check.cls in (list, tuple):
+        elif isinstance(check, ItemsCheck) and check.classes[0] in (list, tuple):
             item = self.temporary()
-            self.require(f"{value}.__class__ is {self.constant(check.cls)}")
+            self.require(f"{value}.__class__ is {self.constant(check.classes[0])}")
             with self.block(f"for {item} in {value}:"):
-                self.value(check.item, item)
+                self.value(check.parts[0], item)
         elif isinstance(check, TupleCheck):
-            items = [self.temporary() for _ in check.items]
+            items = [self.temporary() for _ in check.parts]
             self.require(f"{value}.__class__ is {self.constant(tuple)}")
             self.line(f"[{', '.join(items)}] = {value}")
-            for item_check, item in zip(check.items, items, strict=True):
+            for item_check, item in zip(check.parts, items, strict=True):
                 self.value(item_check, item)
         else:
             raise NotQuickError
@@ -246,12 +246,13 @@ def _field(
     marker = declared.markers[0] if declared.markers else None
     classes = set(check.classes) if isinstance(check, InstanceCheck) else {object}
     first_size = code.value(check, value)
+    is_list = isinstance(check, ItemsCheck) and check.classes == (list,)
     is_dense = isinstance(check, ArrayCheck) and check.ragged_dim is None
     if isinstance(marker, Shared) or (isinstance(marker, Reduced) and classes <= {int, float, type(None)}):
         return
     if marker is None and (classes <= _SCALARS or (isinstance(check, ArrayCheck) and not check.spec.axes)):
         return
-    if isinstance(check, ItemsCheck) and check.cls is list and (marker is None or isinstance(marker, RowIds)):
+    if is_list and (marker is None or isinstance(marker, RowIds)):
         code.bind(_ROWS, f"len({value})")
         if marker is not None:
             code.require(f"{code.constant(are_row_ids)}({value})")
