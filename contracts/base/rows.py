@@ -64,19 +64,15 @@ def part_sizes(parts: Parts, rows: int) -> list[int]:
     """The row count of each part. From a number of parts, the first ones get a row more than the rest."""
     given: Any = parts.tolist() if isinstance(parts, (Tensor, np.ndarray)) else parts
     try:
-        if not isinstance(given, Sequence):
-            count = whole_number(given)
-            if count < 1:
-                raise ContractError(
-                    "there must be at least one part", "argument", expected="1 or more", found=count
-                )
-            size, larger = divmod(rows, count)
-            return [size + 1] * larger + [size] * (count - larger)
-        sizes = [whole_number(size) for size in given]
+        sizes = [whole_number(size) for size in given] if isinstance(given, Sequence) else None
+        count = whole_number(given) if sizes is None else len(sizes)
     except TypeError as error:
         raise ContractError(f"parts is a count or a list of sizes: {error}", "argument") from None
-    if not sizes:
-        raise ContractError("there must be at least one part", "argument", expected="1 or more", found=0)
+    if count < 1:
+        raise ContractError("there must be at least one part", "argument", expected="1 or more", found=count)
+    if sizes is None:
+        size, larger = divmod(rows, count)
+        return [size + 1] * larger + [size] * (count - larger)
     if min(sizes) < 0:
         raise ContractError("a part's size is negative", "argument", expected="0 or more", found=min(sizes))
     if sum(sizes) != rows:
@@ -96,20 +92,16 @@ def whole_number(value: Any) -> int:
 def _as_array(indices: object) -> NDArray[Any]:
     if isinstance(indices, range):
         return np.arange(indices.start, indices.stop, indices.step, dtype=np.int64)
+    if isinstance(indices, Tensor) and indices.dtype is torch.uint8:
+        raise ContractError(
+            "torch reads a uint8 tensor as a mask, and NumPy as indices",
+            "argument",
+            expected=_INDEX_KINDS,
+            found=indices.dtype,
+            fix="say which with .bool() or .long()",
+        )
     try:
-        if isinstance(indices, Tensor):
-            if indices.dtype is torch.uint8:
-                raise ContractError(
-                    "torch reads a uint8 tensor as a mask, and NumPy as indices",
-                    "argument",
-                    expected=_INDEX_KINDS,
-                    found=indices.dtype,
-                    fix="say which with .bool() or .long()",
-                )
-            return indices.numpy(force=True)
-        return np.asarray(indices)
-    except ContractError:
-        raise
+        return indices.numpy(force=True) if isinstance(indices, Tensor) else np.asarray(indices)
     except (TypeError, ValueError, RuntimeError) as error:
         raise ContractError(
             f"these are not row indices: {error}", "argument", expected=_INDEX_KINDS

@@ -39,9 +39,9 @@ class Declared:
             specs, resolved = [], resolved._replace(problem=str(cause), is_lost=True)
         self.resolved = resolved
         self.markers = tuple(markers)
-        self.may_be_missing = may_be_missing
         has_fill = any(isinstance(marker, Fill) for marker in markers)
         self.may_be_none = defaults_to_none or has_fill or type(None) in options or Any in options
+        self.may_be_absent = may_be_missing or self.may_be_none
         options = [option for option in options if option is not type(None)]
         only = options[0] if len(options) == 1 else None
         self.spec = specs[0] if specs and only else None
@@ -52,15 +52,11 @@ class Declared:
         self.tuple_items = [] if ... in items else [Declared(Resolved(item)) for item in items]
         self.mentions_arrays = _mentions_arrays(resolved.hint)
 
-    @property
-    def may_be_absent(self) -> bool:
-        return self.may_be_missing or self.may_be_none
-
     def is_contract(self, seen: tuple[type, ...] = ()) -> bool:
         """Whether this field makes its class a batch."""
-        return bool(
-            self.markers or self.mentions_arrays or (self.record and declares_batch(self.record, seen))
-        )
+        if self.markers or self.mentions_arrays:
+            return True
+        return self.record is not None and declares_batch(self.record, seen)
 
 
 def _options(hint: Any, markers: list[Marker]) -> Iterator[Any]:

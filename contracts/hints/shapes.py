@@ -33,9 +33,6 @@ class Expression:
         self.evaluate: Callable[[Mapping[str, Any], Mapping[str, Any]], Any]
         self.evaluate = eval(f"lambda sizes, arguments: {body}", {})
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Expression, (self.text,)
-
 
 class _NamesToLookups(ast.NodeTransformer):
     def __init__(self) -> None:
@@ -72,7 +69,6 @@ class ArraySpec:
     """The array type, dtypes and axes that an annotation allows."""
 
     def __init__(self, annotation: Any) -> None:
-        self.annotation = annotation
         self.array_type: Any = annotation.array_type
         self.dtypes = annotation.dtypes if isinstance(annotation.dtypes, (tuple, list)) else None
         self.torch_dtypes = frozenset(
@@ -85,9 +81,6 @@ class ArraySpec:
         self.axes = tuple(axis for axis, _ in parsed)
         self.variadic_at = next((index for index, (_, many) in enumerate(parsed) if many), None)
         self.names = frozenset(axis.value for axis in self.axes if axis.kind == "named")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ArraySpec, (self.annotation,)
 
     def _allows_name(self, name: str) -> bool:
         return self.dtypes is None or any(
