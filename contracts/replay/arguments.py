@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
-import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ...triton_kernels.sum_tree import arithmetic
 from ..base.errors import ContractError
+from ..base.rows import whole_number
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-Integers: TypeAlias = "Tensor | NDArray[np.integer[Any]] | Sequence[int]"
-Reals: TypeAlias = "Tensor | NDArray[np.floating[Any]] | NDArray[np.integer[Any]] | Sequence[float]"
+Integers = Tensor | NDArray[np.integer[Any]] | Sequence[int]
+Reals = Tensor | NDArray[np.floating[Any]] | NDArray[np.integer[Any]] | Sequence[float]
 
 
 def integer(name: str, value: Any, low: int, high: int) -> int:
-    if not isinstance(value, bool):
-        try:
-            value = operator.index(value)
-        except TypeError:
-            pass
-        else:
-            if low <= value <= high:
-                return int(value)
+    try:
+        if low <= (value := whole_number(value)) <= high:
+            return int(value)
+    except TypeError:
+        pass
     raise _bad_scalar(name, value, f"an integer from {low} to {high}")
 
 
@@ -75,13 +71,8 @@ def _as_words(name: str, value: Any, vector: _Vector, device: torch.device, leng
     """A contiguous int64 vector on `device`: integers by value, reals as the bits of their float64."""
     stays_on_gpu = isinstance(value, Tensor) and value.is_cuda and device.type == "cuda"
     if stays_on_gpu:
-        kind = (
-            "f"
-            if value.is_floating_point()
-            else "?"
-            if value.is_complex() or value.dtype == torch.bool
-            else "i"
-        )
+        is_real = not (value.is_complex() or value.dtype == torch.bool)
+        kind = "f" if value.is_floating_point() else "i" if is_real else "?"
     else:
         value = _as_array(name, value, vector)
         kind = value.dtype.kind
@@ -129,45 +120,30 @@ def refuse_entries(
     filled = min(added, capacity)
     in_ring, in_filled = f"0 to {capacity - 1}", f"0 to {filled - 1}" if filled else "none, before any add"
     in_range = f"0 to {limit:g}"
-    rules = [
-        ("indices", indices, (indices < 0) | (indices >= capacity), "is out of range", in_ring, None),
-        (
-            "indices",
-            indices,
-            indices >= filled,
-            "is an unfilled slot",
-            in_filled,
-            "add rows before updating them",
-        ),
-        ("priorities", priorities, np.isnan(priorities), "is NaN", in_range, "look for a diverged loss"),
-        ("priorities", priorities, np.isinf(priorities), "is infinite", in_range, "look for a diverged loss"),
-        ("priorities", priorities, priorities < 0, "is negative", in_range, "take the absolute TD error"),
-        (
-            "priorities",
-            priorities,
-            priorities > limit,
-            "is too large",
-            in_range,
-            "clamp it, or raise max_priority",
-        ),
-    ]
+    bad_index = functools.partial(_refuse_any, "indices", indices)
+    bad_index((indices < 0) | (indices >= capacity), "is out of range", in_ring)
+    bad_index(indices >= filled, "is an unfilled slot", in_filled, "add rows before updating them")
+    bad_priority = functools.partial(_refuse_any, "priorities", priorities)
+    bad_priority(np.isnan(priorities), "is NaN", in_range, "look for a diverged loss")
+    bad_priority(np.isinf(priorities), "is infinite", in_range, "look for a diverged loss")
+    bad_priority(priorities < 0, "is negative", in_range, "take the absolute TD error")
+    bad_priority(priorities > limit, "is too large", in_range, "clamp it, or raise max_priority")
     if stamps is not None:
         given = stamps.numpy(force=True)
         current = arithmetic.stamp(indices, capacity, added, added % capacity)
         foreign = ~arithmetic.was_issued(given, current, capacity)
-        expected, fix = (
-            "a stamp that its slot has had",
-            "pass the indices and stamps of one draw, in one order",
+        fix = "pass the indices and stamps of one draw, in one order"
+        _refuse_any(
+            "stamps", given, foreign, "doesn't belong to its index", "a stamp that its slot has had", fix
         )
-        rules.append(("stamps", given, foreign, "doesn't belong to its index", expected, fix))
-    name, values, broken, problem, expected, remedy = next(rule for rule in rules if rule[2].any())
-    first, others = int(broken.argmax()), int(broken.sum()) - 1
-    problem += f" (and {others} more)" if others else ""
-    raise ContractError(
-        f"{problem}; nothing was written",
-        "argument",
-        path=f"{name}[{first}]",
-        expected=expected,
-        found=values[first].item(),
-        fix=remedy,
-    )
+    raise AssertionError("the kernel refused a sound write")
+
+
+def _refuse_any(
+    name: str, values: Any, broken: Any, problem: str, expected: str, fix: str | None = None
+) -> None:
+    if broken.any():
+        first, others = int(broken.argmax()), int(broken.sum()) - 1
+        problem += f" (and {others} more); nothing was written" if others else "; nothing was written"
+        path, found = f"{name}[{first}]", values[first].item()
+        raise ContractError(problem, "argument", path=path, expected=expected, found=found, fix=fix)

@@ -47,7 +47,6 @@ class PrioritizedBuffer(Generic[Batch]):
         # The storage checks ids itself, against every row that it holds.
         self._rules = Rules(schema, fields, ids_may_repeat=True)
         self._storage: Storage | None = None
-        self._cursor = 0
 
     @property
     def capacity(self) -> int:
@@ -71,10 +70,10 @@ class PrioritizedBuffer(Generic[Batch]):
     @eager
     def add(self, batch: Batch, priorities: Reals | None = None) -> Tensor:
         """Store a batch over the oldest rows, and return its slots. See `PrioritizedSampler.add`."""
-        addition = Addition(self._storage, batch, self._cursor, capacity=self.capacity, rules=self._rules)
+        start = self._sampler._added % self.capacity
+        addition = Addition(self._storage, batch, start, capacity=self.capacity, rules=self._rules)
         indices = self._sampler.add(addition.rows, priorities)
         self._storage = addition.commit()
-        self._cursor = (self._cursor + addition.rows) % self.capacity
         return indices
 
     @eager
@@ -135,7 +134,6 @@ class PrioritizedBuffer(Generic[Batch]):
                     fix="construct this buffer with the same schema and fields",
                 )
         self._sampler, self._storage = sampler, storage
-        self._cursor = state["sampler"]["added"] % self.capacity
 
     # The storage holds parsed batches, which don't pickle. The classes go along so that pickle imports them.
     def __getstate__(self) -> dict[str, Any]:

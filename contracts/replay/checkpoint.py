@@ -70,23 +70,23 @@ def check_header(stored: object, format: str, keys: Collection[str]) -> None:
             )
 
 
+def _damaged(name: str, expected: str, found: object) -> ContractError:
+    return ContractError("is damaged", "state", path=f"state.{name}", expected=expected, found=found)
+
+
 def _vector(stored: Mapping[str, Any], name: str, high: int) -> Tensor:
-    value, path = stored[name], f"state.{name}"
+    value = stored[name]
     if not (isinstance(value, Tensor) and value.dtype == torch.int64 and value.ndim == 1):
         found = f"{value.dtype} of shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value)
-        raise ContractError(
-            "is damaged", "state", path=path, expected="a vector of torch.int64", found=str(found)
-        )
+        raise _damaged(name, "a vector of torch.int64", str(found))
     array = value.numpy(force=True).copy()
     if len(array) and not 0 <= array.min() <= array.max() <= high:
-        raise ContractError(
-            "is damaged", "state", path=path, expected=f"0 to {high}", found=f"{array.min()} to {array.max()}"
-        )
+        raise _damaged(name, f"0 to {high}", f"{array.min()} to {array.max()}")
     return torch.from_numpy(array)
 
 
 def unpack(
-    stored: Mapping[str, Any], settings: Mapping[str, float], *, limit: float, max_mass: int
+    stored: Mapping[str, Any], settings: Mapping[str, Any], *, limit: float, max_mass: int
 ) -> SamplerState:
     """Check a stored state against the `settings` of the sampler that is to take it."""
     check_header(stored, _FORMAT, [*SamplerState._fields, "checksum"])
@@ -103,9 +103,7 @@ def unpack(
     added = integer("state.added", stored["added"], 0, _COUNTER_MAX)
     filled = min(added, stored["capacity"])
     state = SamplerState(
-        capacity=stored["capacity"],
-        alpha=stored["alpha"],
-        max_priority=stored["max_priority"],
+        **settings,
         seed=integer("state.seed", stored["seed"], 0, (1 << 64) - 1),
         draws=integer("state.draws", stored["draws"], 0, _COUNTER_MAX),
         added=added,
@@ -115,9 +113,7 @@ def unpack(
         last_indices=_vector(stored, "last_indices", filled - 1),
     )
     if len(state.masses) != filled:
-        raise ContractError(
-            "is damaged", "state", path="state.masses", expected=f"{filled} entries", found=len(state.masses)
-        )
+        raise _damaged("masses", f"{filled} entries", len(state.masses))
     require_unchanged(stored, _checksum(state))
     return state
 
