@@ -16,8 +16,8 @@ from ..batch.tree import parse
 from ..values import show
 from ..values.digests import digest, snapshot
 from ..values.equality import Parts, Text, first_difference
-from .blame import blame_the_odd_rank, majority_first
-from .call import Blamed, Call
+from .blame import Blamed, blame_the_odd_rank, majority_first
+from .call import Call
 
 _NOT_GIVEN = Text("not given")
 

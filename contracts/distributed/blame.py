@@ -7,7 +7,10 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from ..base.errors import ContractError
-from .call import Blamed
+
+
+class Blamed(Exception):
+    """Carries an error that one rank found in another's batch, and that names the rank at fault already."""
 
 
 def majority_first(kinds: Mapping[int, Hashable]) -> dict[int, int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import dataclasses
 import pickle
@@ -18,6 +17,7 @@ from ..base.errors import ContractError
 from ..base.rows import whole_number
 from ..values import show
 from ..values.equality import Text
+from .blame import Blamed, majority_first
 from .link import Link
 
 # Each operation, and what it calls the rank that holds the whole batch.
@@ -96,18 +96,17 @@ class Call:
             for rank, report in zip(self.link.ranks, reports, strict=True)
             if not (report.error_bytes and report.root == _NO_ROOT)
         }
-        for usual, _ in collections.Counter(calls.values()).most_common(1):
-            model = next(rank for rank, call in calls.items() if call == usual)
-            for rank, call in calls.items():
-                if call != usual:
-                    raise ContractError(
-                        f"rank {rank} called {call}, but rank {model} called {usual}",
-                        "call",
-                        shard=rank,
-                        expected=usual,
-                        found=call,
-                        fix="every rank of the group makes the same calls, in the same order",
-                    )
+        model = next(iter(majority_first(calls)), self.link.rank)
+        for rank, call in calls.items():
+            if call != calls[model]:
+                raise ContractError(
+                    f"rank {rank} called {call}, but rank {model} called {calls[model]}",
+                    "call",
+                    shard=rank,
+                    expected=calls[model],
+                    found=call,
+                    fix="every rank of the group makes the same calls, in the same order",
+                )
 
     def _portable(self, error: Exception) -> ContractError:
         """The error as one that any rank can unpickle, and that names a rank."""
@@ -115,7 +114,7 @@ class Call:
         # Even a failure to describe the error must not keep this rank from the meeting.
         with contextlib.suppress(Exception):
             if isinstance(error, Blamed):
-                return _plain_copy(error.error, error.error.shard, "")
+                return _plain_copy(error.args[0], error.args[0].shard, "")
             if isinstance(error, ContractError):
                 return _plain_copy(error, rank, f"on rank {rank}, ")
         frame = traceback.extract_tb(error.__traceback__)[-1]
@@ -123,14 +122,6 @@ class Call:
         summary = "".join(traceback.format_exception_only(error)).strip()
         problem = f"{self.operation} failed on rank {rank}, at {frame.filename}:{frame.lineno}"
         return ContractError(problem, "call", shard=rank, found=summary)
-
-
-class Blamed(Exception):
-    """Carries an error that one rank found in another's batch, and that names the rank at fault already."""
-
-    def __init__(self, error: ContractError) -> None:
-        super().__init__(error)
-        self.error = error
 
 
 def _plain_copy(error: ContractError, rank: int | None, prefix: str) -> ContractError:

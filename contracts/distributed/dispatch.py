@@ -15,8 +15,8 @@ from ..batch.rules import FieldMarkers, Rules
 from ..batch.signature import fingerprint, require_joinable, signature_of
 from ..batch.tree import parse_one
 from ..values import show
-from .blame import blame_the_odd_rank
-from .call import Blamed, Call
+from .blame import Blamed, blame_the_odd_rank
+from .call import Call
 from .link import Link
 from .parcels import Parcel, new_buffer, pack, unpack
 
@@ -74,7 +74,8 @@ def gather(
     """Join every rank's batch, in the group's order, on rank `dst`. The other ranks get None."""
     call = Call("gather", group)
     link, merged = call.link, None
-    own = _in_container(batch)
+    # As in concat, a lone array is a batch of one nameless field.
+    own = {"": batch} if isinstance(batch, (torch.Tensor, np.ndarray)) else batch
     with call.step():
         is_dst, rules = call.choose_root(dst), Rules(schema, fields)
         parse_one(own, rules)
@@ -88,11 +89,6 @@ def gather(
     return merged
 
 
-def _in_container(batch: Any) -> Any:
-    """As in concat, a lone array is a batch of one nameless field."""
-    return {"": batch} if isinstance(batch, (torch.Tensor, np.ndarray)) else batch
-
-
 def _pack(batch: Any, rules: Rules, link: Link) -> Parcel:
     """A rank's own part is packed too, so that all parts come out alike: detached, and on its own device."""
     try:
@@ -100,7 +96,7 @@ def _pack(batch: Any, rules: Rules, link: Link) -> Parcel:
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception:
-        for at, column in parse_one(_in_container(batch), rules).live_columns():
+        for at, column in parse_one(batch, rules).live_columns():
             try:
                 pack(value := at.values[column.index][0], link.host_wire, link.device_wire)
             except Exception as cause:

@@ -64,11 +64,10 @@ def pack(value: Any, host_wire: torch.device, device_wire: torch.device) -> Parc
     stream = io.BytesIO()
     packer = _Packer(stream)
     packer.dump(value)
-    stream.write(packer.host_bytes.to_bytes(_TRAILER_BYTES, "little"))
-    parcel = Parcel(
-        new_buffer(packer.host_bytes + stream.tell(), _CPU), new_buffer(packer.device_bytes, device_wire)
-    )
-    parcel.host[packer.host_bytes :].numpy()[:] = np.frombuffer(stream.getbuffer(), np.uint8)
+    host_bytes, device_bytes = packer.sizes.values()
+    stream.write(host_bytes.to_bytes(_TRAILER_BYTES, "little"))
+    parcel = Parcel(new_buffer(host_bytes + stream.tell(), _CPU), new_buffer(device_bytes, device_wire))
+    parcel.host[host_bytes:].numpy()[:] = np.frombuffer(stream.getbuffer(), np.uint8)
     for slot, tensor in packer.tensors:
         slot.view(parcel).copy_(tensor)
     return parcel._replace(host=parcel.host.to(host_wire))
@@ -97,7 +96,7 @@ class _Packer(pickle.Pickler):
     def __init__(self, stream: io.BytesIO) -> None:
         super().__init__(stream, pickle.HIGHEST_PROTOCOL)
         self.tensors: list[tuple[_Slot, Tensor]] = []
-        self.host_bytes = self.device_bytes = 0
+        self.sizes = {"host": 0, "device": 0}
 
     def reducer_override(self, value: Any) -> Any:
         cls = type(value)
@@ -129,13 +128,9 @@ class _Packer(pickle.Pickler):
                 return NotImplemented
             return _as_subclass, (tensor.as_subclass(Tensor), cls, vars(tensor))
         home = _device_type(tensor)
-        start = self.host_bytes if home == "cpu" else self.device_bytes
-        slot = _Slot(start, tuple(tensor.shape), tensor.dtype, home)
-        end = slot.end + -slot.end % _ALIGNMENT
-        if home == "cpu":
-            self.host_bytes = end
-        else:
-            self.device_bytes = end
+        lane = "host" if home == "cpu" else "device"
+        slot = _Slot(self.sizes[lane], tuple(tensor.shape), tensor.dtype, home)
+        self.sizes[lane] = slot.end + -slot.end % _ALIGNMENT
         self.tensors.append((slot, tensor))
         return _Unpacker.tensor, tuple(slot)
 
