@@ -10,11 +10,12 @@ PYTEST := $(BIN)/pytest -q -n 2 --dist loadgroup
 
 .PHONY: demo test lint bench
 
-demo: $(VENV)/.package
+demo: $(VENV)/.demo
 	$(BIN)/python examples/merge_rollouts.py
 	@# Both exit with 1, since they find something.
 	$(BIN)/batchpact check examples/faulty_producers; test $$? = 1
 	$(BIN)/batchpact fix --diff examples/faulty_producers; test $$? = 1
+	$(BIN)/python examples/verl_batches.py
 
 test: $(VENV)/.dev $(OVERLAYS)
 	PYTHONPATH=$(VENV)/overlays/tensordict-newest $(PYTEST) -m tensordict
@@ -38,7 +39,12 @@ $(VENV)/.package: pyproject.toml requirements/constraints.txt
 	$(PINNED) --editable '.[torch]'
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.package requirements/dev.txt requirements/dev-no-deps.txt
+$(VENV)/.demo: $(VENV)/.package requirements/demo.txt requirements/demo-no-deps.txt
+	$(PINNED) --requirement requirements/demo.txt
+	$(PINNED) --no-deps --requirement requirements/demo-no-deps.txt
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.demo requirements/dev.txt requirements/dev-no-deps.txt
 	$(PINNED) --requirement requirements/dev.txt
 	$(PINNED) --no-deps --requirement requirements/dev-no-deps.txt
 	touch $@

@@ -65,7 +65,7 @@ def collating() -> Result:
     )
 
 
-def more_fields() -> Result:
+def more_fields(few: int) -> Result:
     def call(count: int) -> Callable[[], object]:
         """Half are tensors, and half are settings: dicts that a path might reach into."""
         fields = {f"f{i}": Shared() if i % 2 else Rows() for i in range(count)}
@@ -75,7 +75,11 @@ def more_fields() -> Result:
         return lambda: concat(shards, fields=fields)
 
     return slowdown(
-        "`concat` of 1,000 fields, each named in `fields`", "100 such fields", call(100), call(1000), 12
+        f"`concat` of {10 * few} fields, each named in `fields`",
+        f"{few} such fields",
+        call(few),
+        call(10 * few),
+        12,
     )
 
 
@@ -132,7 +136,7 @@ def run() -> Iterator[Result]:
         yield against_tensordict(*case)
     for shape in ((16, 128), (128, 4096)):
         yield against_verl(8, shape)
-    yield from (one_scalar_more(), collating(), more_fields())
+    yield from (one_scalar_more(), collating(), more_fields(10), more_fields(100))
     small, large = operations(10_000, 8), operations(100_000, 8)
     for name in small:
         yield from growth(f"`{name}`, 10^4 to 10^5 rows", small[name], large[name])

@@ -101,7 +101,7 @@ def _as_array(indices: object) -> NDArray[Any]:
             fix="say which with .bool() or .long()",
         )
     try:
-        return indices.numpy(force=True) if isinstance(indices, Tensor) else np.asarray(indices)
+        return indices.numpy(force=not indices.is_cpu) if isinstance(indices, Tensor) else np.asarray(indices)
     except (TypeError, ValueError, RuntimeError) as error:
         raise ContractError(
             f"these are not row indices: {error}", "argument", expected=_INDEX_KINDS

@@ -75,7 +75,7 @@ def _take(node: Node, selection: Selection, plan: Plan) -> Output:
 def assemble(node: Node, outputs: list[Any], shards: Sequence[int], sizes: list[int], plan: Plan) -> Output:
     """A container like the node's for each size. `outputs` are the block's, then the others'.
 
-    A column that no shard has gives an empty one. `shards` are those whose keys are kept even where they hold nothing.
+    A column that no shard has gives an empty one. The keys of `shards` are kept even where they hold nothing.
     """
     recipe, context, build = node.recipe, node.contexts[shards[0]], node.recipe.build
     outputs = list(map(outputs.__getitem__, recipe.order))

@@ -30,12 +30,16 @@ def parse(shards: Sequence[Any], rules: Rules) -> Node:
     """Check each shard, and that all can be joined."""
     root = open_root(shards, rules)
     check_each(root)
-    check_all(_compare, [(node, part) for node in root.nodes() for part in node.recipe.parts])
+    _compare_all(root)
     return root
 
 
+def _compare_all(root: Node) -> None:
+    check_all(_compare, [(node, part) for node in root.nodes() for part in node.recipe.parts])
+
+
 def check_and_join(root: Node) -> Any:
-    """`join(parse(...))`. A block is compared as it is joined, so `parse` runs only to explain a failure."""
+    """Check and join. A block is compared as it is joined, and by us only to explain a failure."""
     check_each(root)
     try:
         for node in root.nodes():
@@ -44,7 +48,7 @@ def check_and_join(root: Node) -> Any:
         return join(root)
     except (ValueError, RuntimeError, IndexError):
         try:
-            parse(root.batches, root.rules)
+            _compare_all(root)
         except ContractError as error:
             raise error from error.__cause__
         raise

@@ -17,6 +17,7 @@ from ..base.caches import notes_on
 from ..batch.rules import Rules
 from ..containers import container_for
 from ..containers.container import comes_from
+from ..containers.kinds import class_kind
 from ..hints.records import as_record, declares_batch, fields_of, markers_among
 from ..hints.resolve import Recursive, Resolved, is_union, resolve
 from ..hints.shapes import ArraySpec, is_array_annotation
@@ -186,13 +187,18 @@ class Compiler:
 
 def record_check(cls: type, local_names: Mapping[str, Any] | None = None) -> Check:
     """The check of a class by itself, kept from the time that all its annotations resolve."""
-    check: Check | None = notes_on(cls).get("check")
-    if check is None:
+    if (check := known_check(cls)) is None:
         compiler = Compiler(local_names)
         check = compiler.record(cls)
         if compiler.is_complete:
-            notes_on(cls)["check"] = check
+            notes_on(cls)["check"] = class_kind(cls), check
     return check
+
+
+def known_check(cls: type) -> Check | None:
+    # A class gets a new kind when `register` has changed what classes mean.
+    kind, check = notes_on(cls).get("check", (None, None))
+    return check if kind is class_kind(cls) else None
 
 
 def _has_rows(cls: type) -> bool:

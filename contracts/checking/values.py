@@ -8,7 +8,6 @@ import types
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from ..base.caches import notes_on
 from ..base.errors import ContractError
 from ..base.modes import Checker, Mode, report_to_caller
 from ..batch.rules import FieldMarkers
@@ -19,7 +18,7 @@ from ..hints.scope import Scope
 from ..hints.shapes import is_array_annotation
 from .batches import RecordCheck
 from .checks import Check
-from .compiler import Compiler, record_check
+from .compiler import Compiler, known_check, record_check
 from .context import Context, Run
 from .schema import Schema
 
@@ -40,8 +39,8 @@ def _check_for(value: Any, hint: Any, fields: FieldMarkers | None, caller: types
     if hint is None and (container := container_for(type(value))):
         hint = container.schema(type(value))
     is_record = isinstance(hint, type) and as_record(hint) is not None
-    if fields is None and is_record and "check" in notes_on(hint):
-        return record_check(hint)
+    if fields is None and is_record and (known := known_check(hint)):
+        return known
     local_names = collections.ChainMap(*(frame.f_locals for frame in defining_frames(caller)))
     compiler = Compiler(local_names)
     is_schema = isinstance(hint, type) and not is_array_annotation(hint) and fields_of(hint, local_names)

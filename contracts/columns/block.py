@@ -41,6 +41,8 @@ class Block:
 
     def counts(self, at: Shards) -> list[list[Any]]:
         """The columns' counts, or only the first one's if all agree on some rows in each shard."""
+        if not self.columns:
+            return []
         field = at.values.__getitem__
         counts = list(map(tensor_len, chain(*map(field, self.tensors))))
         try:
@@ -53,6 +55,8 @@ class Block:
 
     def join(self, at: Shards, plan: Plan) -> list[Output]:
         """It needs no `compare` first: torch and NumPy compare shapes and devices, and raise as they like."""
+        if not self.columns:
+            return []
         field, rows, largest = at.values.__getitem__, at.rows, 0
         for index in self.tensors:
             if (size := field(index)[0].nbytes) > largest:

@@ -51,7 +51,11 @@ class ReducedColumn(Column):
             )
 
     def variants(self, at: Shards) -> Sequence[int]:
-        return at.live[self.index] if self.is_checked and self.kind is not ATOM else ()
+        return () if self.kind is ATOM else at.live[self.index]
+
+    def compare(self, at: Shards) -> None:
+        if self.is_checked:
+            super().compare(at)
 
     def traits(self, at: Shards, shard: int) -> Traits:
         value = at.values[self.index][shard]
@@ -68,6 +72,8 @@ class ReducedColumn(Column):
         if callable(self.how):
             return plan.later(lambda: [self.how(values)])
         if self.how == "collect":
+            if self.kind is ATOM:
+                return [values]
             return [[item for value in values for item in (value if isinstance(value, list) else [value])]]
         if isinstance(values[0], torch.Tensor):
             values = [value.to(values[0].device) for value in values]

@@ -69,6 +69,8 @@ def kinds_of(fields: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
 
     An array with no axis that follows one with an axis goes unseen here: it fails the count of rows.
     """
+    if fields and len(fields[0]) == 1:
+        return tuple([_ARRAYS[type(v)] if type(v) in _ARRAYS and v.ndim else kind_of(v) for (v,) in fields])
     kinds: list[Any] = []
     kind: Kind | None
     for values in fields:
@@ -76,12 +78,10 @@ def kinds_of(fields: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
         if cls in _ARRAYS and first.ndim:
             kind, dtype = _ARRAYS[cls], first.dtype
             for value in values[1:]:
-                if type(value) is not cls or value.dtype != dtype:
+                if type(value) is not cls or (value.dtype is not dtype and value.dtype != dtype):
                     kind = None
                     break
-        elif len(values) == 1 or (cls in _BUILT_IN and countOf(map(type, values), cls) == len(values)):
-            kind = kind_of(first)
         else:
-            kind = None
+            kind = _BUILT_IN.get(cls) if countOf(map(type, values), cls) == len(values) else None
         kinds.append(kind or tuple(dict.fromkeys(map(kind_of, values))))
     return tuple(kinds)

@@ -105,7 +105,7 @@ def _attributes(value: object) -> dict[str, Any]:
 def plainly_equal(values: Sequence[Any]) -> bool:
     """Whether these are equal numbers, strings or small collections of those. False proves nothing."""
     classes = set(map(type, values))
-    if classes == {torch.Tensor}:
+    if torch.Tensor in classes and len(classes) == 1:
         # Reading a number is cheaper than comparing two tensors.
         is_number = {(v.ndim, v.dtype, v.is_cpu) for v in values} == {(0, values[0].dtype, True)}
         return is_number and len(set(map(torch.Tensor.item, values))) == 1
