@@ -14,6 +14,8 @@ Output = Sequence[Any] | Callable[[], Sequence[Any]]
 
 
 class Plan:
+    gives_views = False
+
     def __init__(self) -> None:
         self.waits = False
         # What the fields of a result have in common.

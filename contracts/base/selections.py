@@ -23,7 +23,7 @@ _nbytes = operator.attrgetter("nbytes")
 class Picks:
     """One part, of the rows at these checked indices out of `rows`. With `lengths`, each starts a run."""
 
-    spans = None
+    spans, copy = None, True
 
     def __init__(self, indices: Ints, rows: int, lengths: Ints | None = None) -> None:
         self.indices = indices

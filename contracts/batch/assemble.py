@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..base.errors import ContractError
-from ..base.plan import Output, Plan, ready
+from ..base.plan import Output, Plan, ready, then
 from ..base.selections import Selection
 from ..columns.column import Column
 from ..containers.container import Builder
@@ -27,6 +27,7 @@ def join(root: Node) -> Any:
 def take(root: Node, selection: Selection) -> list[Any]:
     """One batch for each part of a selection of the one shard's rows."""
     plan = Plan()
+    plan.gives_views = not selection.copy
     return plan.finish(_take(root, selection, plan))
 
 
@@ -84,6 +85,9 @@ def assemble(node: Node, outputs: list[Any], shards: Sequence[int], sizes: list[
             output or [part.absent(node, rows) for rows in sizes]
             for part, output in zip(recipe.parts, outputs, strict=True)
         ]
+    for form in recipe.forms:
+        close = functools.partial(_closed, form, node.given[form.index], plan.gives_views)
+        outputs[form.index] = then(outputs[form.index], close)
     if len(shards) < len(node.rows):
         own = {key for shard in shards for key in recipe.container.keys(node.structures[shard])}
         kept = [part for part in recipe.parts if part.field.key in own or _holds_data(node, part)]
@@ -94,6 +98,10 @@ def assemble(node: Node, outputs: list[Any], shards: Sequence[int], sizes: list[
     if plan.waits:
         return lambda: _built(build, list(map(ready, outputs)), context, sizes)
     return _built(build, outputs, context, sizes)
+
+
+def _closed(form: Any, given: Sequence[Any], is_view: bool, results: Sequence[Any]) -> list[Any]:
+    return [form.closed(result, given, is_view) for result in results]
 
 
 def _built(build: Builder, outputs: list[Any], context: Any, sizes: list[int]) -> list[Any]:

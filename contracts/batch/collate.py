@@ -66,7 +66,7 @@ class _OneRowContainer(MappingContainer):
         return cls is _OneRow
 
     def flatten(self, batch: _OneRow) -> Flat:
-        return (tuple(batch), False), [*batch.values()], 1, _PLAIN
+        return (tuple(batch), None), [*batch.values()], 1, _PLAIN
 
 
 add_container(_ONE_ROW := _OneRowContainer())
@@ -84,7 +84,7 @@ def _lift_rows(rows: Sequence[Any], paths: Paths, place: Place) -> tuple[list[An
     named = [path.rpartition(".") for path in paths.markings if path not in paths.globs]
     unseen = [name for name, field in declared.items() if not field.resolved.is_lost]
     unseen += [name for parent, _, name in named if parent == place.path]
-    layout = layout_of(_ONE_ROW, dict, [(((*keys, *unseen), False), 0, False)])
+    layout = layout_of(_ONE_ROW, dict, [(((*keys, *unseen), None), 0, False)])
     markings = resolve_markings(layout, declared, paths, place, _ONE_ROW, getattr(schema, "__name__", ""))
     filled = sorted((key for key, marking in markings.items() if marking.fill), key=str)
     keys = [key for key in keys if not markings[key].fill] + filled
@@ -136,12 +136,13 @@ def _lift_cells(
     if is_declared_array:
         cells = _as_arrays(cells, spec, path)
     is_packed = isinstance(role, Packed)
-    return [_lifted(cell, is_packed) for cell in cells]
+    where = (*[slice(None)] * (role.row_axis if role else 0), None)
+    return [_lifted(cell, is_packed, where) for cell in cells]
 
 
-def _lifted(cell: Any, is_packed: bool) -> Any:
+def _lifted(cell: Any, is_packed: bool, where: Any) -> Any:
     if isinstance(cell, _ARRAYS):
-        return cell if is_packed else cell[None]
+        return cell if is_packed else cell[where] if cell.ndim >= len(where) - 1 else cell
     return (
         None if cell is None or cell is _MISSING else [cell]
     )  # a list beside arrays, which the join reports

@@ -16,8 +16,7 @@ from ..columns.column import Column, Shards
 from ..containers import container_for
 from ..containers.container import Container, Flat
 from ..containers.kinds import class_kind, kinds_of
-from ..markers.shared import Broadcast
-from ..values import MAX_DEPTH, is_lazy, show
+from ..values import MAX_DEPTH, is_lazy, join_path, show
 from .recipe import Layout, Place, Recipe, layout_of
 from .rules import Rules
 
@@ -46,13 +45,13 @@ class Node(Shards):
             self.kind = kind = class_kind(type(first))
         container = kind.container
         assert container is not None
-        flatten = container.flatten
-        flats = (
-            map(flatten, batches)
-            if is_one_class
-            else [_LACKING if b is None else flatten(b) for b in batches]
-        )
-        self.structures, leaves, self.claimed_rows, self.contexts = zip(*flats)
+        flatten = container.flatten_as_it_is if rules.takes_rows else container.flatten
+        flats = map(flatten if is_one_class else lambda b: _LACKING if b is None else flatten(b), batches)
+        try:
+            self.structures, leaves, self.claimed_rows, self.contexts = zip(*flats)
+        except ContractError:
+            _blame_unflattened(flatten, batches, place)
+            raise
         structure: Any = self.structures[0]
         if self.structures.count(structure) == len(batches):
             is_cached = _PLAIN_KEYS.issuperset(map(type, structure[0]))
@@ -73,6 +72,10 @@ class Node(Shards):
             )
             recipe = self._find_recipe(structure, place, is_cached, reached)
         self.recipe = recipe
+        if recipe.forms:
+            self.given = {form.index: self.values[form.index] for form in recipe.forms}
+            for form in recipe.forms:
+                self.values[form.index] = list(map(form.opened, self.given[form.index], range(len(batches))))
         self.nested: dict[int, Node] = {}
         for part in recipe.nested:
             lineage = (*outer, (recipe, batches))
@@ -122,7 +125,11 @@ class Node(Shards):
         for values, structure, rows in zip(leaves, self.structures, self.claimed_rows):
             markers = {} if rows is None else recipe.container.markers(type(self.first), structure)
             for index in recipe.to_spread:
-                if isinstance(markers.get(recipe.keys[index]), Broadcast) and not is_lazy(values[index]):
+                if (
+                    (marker := markers.get(recipe.keys[index]))
+                    and marker.is_broadcast
+                    and not is_lazy(values[index])
+                ):
                     values[index] = [values[index]] * rows
         return leaves
 
@@ -153,6 +160,17 @@ def _unless_running(method: Any) -> Any:
     """
     code = getattr(inspect.unwrap(method), "__code__", None)
     return None if any(frame.f_code is code for frame, _ in traceback.walk_stack(None)) else method
+
+
+def _blame_unflattened(flatten: Any, batches: Sequence[Any], place: Place | None) -> None:
+    """A container that refuses a batch knows neither its shard nor its path."""
+    for shard, batch in enumerate(batches):
+        try:
+            if batch is not None:
+                flatten(batch)
+        except ContractError as error:
+            error.shard, error.path = shard, join_path(place.path if place else "", error.path)
+            raise error from error.__cause__
 
 
 def _require_one_type(batches: Sequence[Any], place: Place | None) -> Any:

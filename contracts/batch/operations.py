@@ -43,7 +43,7 @@ def split(
 
     With `copy=False`, the parts' tensors and arrays are views of the batch's.
     """
-    root = parse_one(batch, Rules(schema, fields))
+    root = _parse_to_take(batch, Rules(schema, fields))
     return _take(batch, root, Ranges(part_sizes(parts, root.rows[0]), copy=copy))
 
 
@@ -52,7 +52,7 @@ def select(
     batch: Batch, indices: Indices, *, schema: type | None = None, fields: FieldMarkers | None = None
 ) -> Batch:
     """The rows at `indices`, a slice or a bool mask. A repeated row gets a fresh id."""
-    root = parse_one(batch, Rules(schema, fields))
+    root = _parse_to_take(batch, Rules(schema, fields))
     chosen = row_indices(indices, root.rows[0])
     if isinstance(indices, slice) and indices.step in (None, 1):
         return _take(batch, root, Ranges([len(chosen)], int(chosen[:1].sum())))[0]
@@ -65,7 +65,7 @@ def pad_to_multiple(
 ) -> tuple[Batch, torch.Tensor]:
     """Repeat the first rows, under fresh ids, up to a multiple of `n`. Also returns which are real."""
     n = _positive("n", n)
-    root = parse_one(batch, Rules(schema, fields))
+    root = _parse_to_take(batch, Rules(schema, fields))
     rows = root.rows[0]
     positions = np.arange(rows + -rows % n)
     selection = Picks(positions % rows, rows) if rows % n else Ranges([rows])
@@ -78,7 +78,7 @@ def unfuse(
 ) -> tuple[Batch, ...]:
     """Turn `[cond; uncond]` into `(cond, uncond)`, a tuple whose items move together in a batch."""
     copies = _positive("copies", copies)
-    root = parse_one(batch, Rules(schema, fields, ids_may_repeat=True))
+    root = _parse_to_take(batch, Rules(schema, fields, ids_may_repeat=True))
     if (rows := root.rows[0]) % copies:
         problem = f"{rows} rows are not {copies} copies of a batch"
         raise ContractError(problem, "rows", expected=f"a multiple of {copies}", found=rows)
@@ -105,6 +105,11 @@ def _concat(shards: list[Batch], rules: Rules) -> Batch:
     result = check_and_join(root)
     merged: Batch = result if root.batches is shards else result[""]
     return merged
+
+
+def _parse_to_take(batch: object, rules: Rules) -> Node:
+    rules.takes_rows = True
+    return parse_one(batch, rules)
 
 
 def _take(batch: Batch, root: Node, selection: Selection) -> list[Batch]:

@@ -12,13 +12,16 @@ from ..base.errors import ContractError
 from ..columns import column_for
 from ..columns.block import Block
 from ..columns.column import Column, Field
+from ..columns.forms import Listed, Transposed
+from ..columns.undeclared import Undeclared
 from ..containers.container import Container, short_key
-from ..containers.kinds import NOTHING, Kind
+from ..containers.kinds import ATOM, NO_ROWS, NOTHING, Kind
 from ..hints.records import Declared, declares_batch, fields_of
+from ..hints.row_axes import is_by_row, row_axes
 from ..markers import Marker, Offsets, Packed, Rows, Shared, Tracks
-from ..markers.shared import Broadcast
+from ..markers.rows import Layers
 from ..values import join_path
-from .rules import UNMARKED, Marking, Paths
+from .rules import UNMARKED, Marking, Paths, along
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -105,6 +108,12 @@ class Recipe:
         }
         for column in self.columns:
             column.link(siblings)
+        self.forms: list[Listed | Transposed] = []
+        for field in (column.field for column in self.columns if column.per_row):
+            if field.marker.row_axis:
+                self.forms.append(Transposed(field.index, field.path, field.marker.row_axis))
+            elif any(kind.is_listable for kind in field.kinds):
+                self.forms.append(Listed(field.index))
         self.block = Block(self.columns)
         in_block = set(self.block.columns)
         self.others = [part for part in self.parts if part not in in_block]
@@ -129,7 +138,9 @@ class Recipe:
         has_rows = fill or kinds == (NOTHING,) or any(kind.has_rows for kind in kinds)
         is_list = declared.is_list if declared and (declared.is_list or declared.holds_arrays) else None
         spec, record = (declared.spec, declared.record) if declared else (None, None)
-        marker = role or (Rows() if has_rows else Shared())
+        marker = role or (
+            Rows() if has_rows else Shared() if {*kinds} <= {NOTHING, ATOM, NO_ROWS} else Undeclared()
+        )
         field = Field(index, key, path, kind, kinds, marker, fill, spec, is_list, self.joins_itself)
         schema = self.place.schema if self.container.is_positional else weakly(record)
         for kind in filter(lambda kind: kind.container, kinds):
@@ -147,7 +158,7 @@ class Recipe:
 
     def _opens(self, kind: Kind, role: Marker | None, declared: Declared | None, schema: type | None) -> bool:
         """Whether a container is a nested batch here, and not one value."""
-        if isinstance(role, Tracks):
+        if isinstance(role, (Tracks, Layers)):
             return True
         if kind.container and kind.container.is_positional:
             items = declared.tuple_items if declared else []
@@ -169,7 +180,7 @@ def layout_of(container: Container, cls: type, shards: Iterable[tuple[Any, int, 
     for structure, shard, is_empty in shards:
         keys.update(dict.fromkeys(container.keys(structure)))
         for key, marker in container.markers(cls, structure).items():
-            is_broadcast |= isinstance(marker, Broadcast)
+            is_broadcast |= marker.is_broadcast
             may_hold_data |= marker.may_hold_data()
             # Shards with rows speak first, and must agree.
             if (weaker if is_empty else markers).setdefault(
@@ -191,7 +202,7 @@ def resolve_markings(
     """Each key's markers: from `fields`, else its annotation, else its container, else what encloses it."""
     role, fill = place.marking
     # Rows on a container says only that it is a batch.
-    inherited = Marking(None if type(role) in (Rows, Tracks) else role, fill)
+    inherited = Marking(None if role and type(role) in (Rows, Tracks) and not role.row_axis else role, fill)
     markings, disputed = {}, dict(layout.disputed)
     for key, default in zip(layout.keys, layout.markers, strict=True):
         path, short_path = place.paths_of(key, is_positional=container.is_positional)
@@ -210,7 +221,25 @@ def resolve_markings(
     for key, marking in markings.items():
         if short_key(key) in cutters and (marking.role is None or isinstance(marking.role, Rows)):
             markings[key] = Marking(Offsets()).over(marking)
+    _place_row_axes(markings, declared, place)
     return markings
+
+
+def _place_row_axes(markings: dict[Any, Marking], declared: Mapping[str, Declared], place: Place) -> None:
+    """Put each field's rows on the axis that its annotation gives them, unless a marker has said where."""
+    annotated = {key: declared[short_key(key)] for key in markings if short_key(key) in declared}
+    rowed = {key: field for key, field in annotated.items() if is_by_row(markings[key].role)}
+    names = [m.name for field in rowed.values() for m in field.markers if isinstance(m, Rows) and m.name]
+    axes = row_axes({key: field.spec for key, field in rowed.items() if field.spec}, names)
+    axes |= {key: m.row_axis for key, field in rowed.items() for m in field.markers if m.row_axis}
+    for key, axis in axes.items():
+        (role, fill), path = markings[key], join_path(place.path, key)
+        if axis is None and role is None:
+            problem = "by its annotation, axis 0 may not be that of the rows"
+            fix = "mark it Shared(), or Rows(dim=...) with the axis of its rows"
+            raise ContractError(problem, "declaration", path=path, found=rowed[key].resolved.text, fix=fix)
+        if axis and not (role and role.row_axis):
+            markings[key] = Marking(along(role, axis, path), fill)
 
 
 def _required(schema: type, keys: Sequence[Any]) -> list[tuple[str, str, list[int]]]:

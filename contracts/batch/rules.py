@@ -10,7 +10,8 @@ from ..base.caches import BoundedCache, weakly
 from ..base.errors import ContractError
 from ..containers import container_for
 from ..hints.records import fields_of, markers_among
-from ..markers import Fill, Marker, Rows
+from ..markers import Fill, Marker, Padded, Rows
+from ..markers.padded import PaddedAcross
 from ..values import MAX_DEPTH, join_path, show
 
 CACHE = BoundedCache()
@@ -31,8 +32,10 @@ class Marking(NamedTuple):
         fills = [marker for marker in markers if isinstance(marker, Fill)]
         roles = [marker for marker in markers if not isinstance(marker, Fill)]
         if len(roles) > 1 and all(role.per_row for role in roles):
-            # Beside another per-row marker, Rows only names the count.
+            # Beside another per-row marker, Rows only names the count and the axis.
+            axes = {role.row_axis for role in roles} - {0}
             roles = [role for role in roles if type(role) is not Rows] or roles[:1]
+            roles = [along(role, axis, path) for role in roles for axis in axes] or roles
         if len(set(roles)) > 1 or len(set(fills)) > 1 or (fills and roles and not roles[0].per_row):
             problem = f"the markers {', '.join(map(repr, markers))} exclude each other"
             raise ContractError(problem, "declaration", path=path)
@@ -45,6 +48,15 @@ class Marking(NamedTuple):
 
 
 UNMARKED = Marking()
+
+
+def along(role: Marker | None, axis: int, path: str) -> Marker:
+    """A per-row role, for rows that are on this axis."""
+    if role is None or isinstance(role, Rows):
+        return Rows(dim=axis)
+    if not isinstance(role, Padded) or role.dim == axis:
+        raise ContractError(f"{role!r} cannot go with rows on axis {axis}", "declaration", path=path)
+    return PaddedAcross(role, axis)
 
 
 class Paths:
@@ -103,6 +115,9 @@ _NO_PATHS = Paths(weakly(None), {})
 
 class Rules:
     """What the caller declared for one call."""
+
+    # Set where rows are taken from one batch, which then need not be put in the form that joins.
+    takes_rows = False
 
     def __init__(
         self,

@@ -155,7 +155,12 @@ class MarkedCheck(Check):
         self.inner.check(value, path, at if self.is_per_row else at._replace(in_batch=True, in_tree=False))
         if value is None or (at.in_tree and not self.row_names):
             return
-        if len(self.markers) == 1 and self.row_names and isinstance(value, (list, torch.Tensor)):
+        if (
+            len(self.markers) == 1
+            and self.row_names
+            and not self.markers[0].row_axis
+            and isinstance(value, (list, torch.Tensor))
+        ):
             rows = leading_size(value)
             if rows is not None:
                 self._bind(rows, path, at.scope)

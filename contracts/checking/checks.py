@@ -148,7 +148,7 @@ class ArrayCheck(Check):
             return False
         is_jagged = layout.is_jagged(value)
         stored = layout.stored_values(value) if is_jagged else value
-        if self.ragged_dim is not None and not (is_jagged and layout.tagged_dim(value) == self.ragged_dim):
+        if self.ragged_dim is not None and not (is_jagged and layout.tagged_dim(value) == self._dim(value)):
             return False
         return self.spec.allows_dtype(stored.dtype) and (
             self.spec.variadic_at is not None or getattr(stored, "ndim", 0) + is_jagged == len(self.spec.axes)
@@ -162,13 +162,16 @@ class ArrayCheck(Check):
                 raise layout.not_jagged(value, path)
             at.scope.match(Array(self.spec, value.dtype, value.shape, path), is_offsets=self.is_offsets)
         elif torch.compiler.is_compiling() or not layout.is_jagged(value):
-            shape = layout.inspect_shape(value, dim=self.ragged_dim, path=path)
+            shape = layout.inspect_shape(value, dim=self._dim(value), path=path)
             at.scope.match(Array(self.spec, layout.stored_values(value).dtype, shape, path))
         else:
             at.run.defer(layout.offsets_tensors(value), lambda: self._check_jagged(value, path, at))
 
+    def _dim(self, value: Any) -> Any:
+        return layout.counted_forward(value, self.ragged_dim)
+
     def _check_jagged(self, value: torch.Tensor, path: str, at: Context) -> None:
-        shape = Lengths.into_shape(*layout.inspect(value, dim=self.ragged_dim, path=path))
+        shape = Lengths.into_shape(*layout.inspect(value, dim=self._dim(value), path=path))
         at.scope.match(Array(self.spec, layout.stored_values(value).dtype, shape, path))
 
 

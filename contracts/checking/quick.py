@@ -20,6 +20,7 @@ from ..containers import container_for
 from ..containers.data_classes import DataclassContainer
 from ..containers.tuples import NamedTupleContainer
 from ..hints.records import Declared
+from ..hints.row_axes import is_by_row, row_axes
 from ..hints.scope import Lengths
 from ..hints.shapes import Axis, Expression
 from ..markers import Offsets, Packed, Ragged, Reduced, RowIds, Shared
@@ -48,6 +49,7 @@ def _jagged_shape(value: Any, dim: int) -> tuple[Any, ...]:
     for offsets in layout.offsets_tensors(value):  # an AttributeError, for what is not jagged
         if not is_at_hand(offsets):
             raise ValueError
+    dim = dim if dim > 0 else layout.counted_forward(value, dim)
     shape, table = layout.inspect(value, dim=dim)
     return (*shape[:dim], Lengths(table), *shape[dim + 1 :])
 
@@ -209,6 +211,9 @@ def define(name: str, parameters: str, body: Sequence[str], constants: dict[str,
 def quick_record(check: RecordCheck, cls: type) -> None:
     """Give a dataclass or NamedTuple its quick path, if all its fields and markers allow one."""
     if type(container_for(cls)) not in (DataclassContainer, NamedTupleContainer):
+        return
+    plain = {name: d.spec for name, _, d in check.fields if d.spec and all(is_by_row(m) for m in d.markers)}
+    if check.rules and row_axes(plain):
         return
     code = Code()
     code.require(f"batch.__class__ is {code.constant(cls)}")

@@ -15,6 +15,7 @@ from .reduced import ReducedColumn
 from .row_ids import RowIdsColumn
 from .rows import RowsColumn
 from .shared import DerivedColumn, SharedColumn, TracksColumn
+from .undeclared import Undeclared, UndeclaredColumn
 
 _COLUMNS: dict[type, type[Column]] = {
     markers.Offsets: OffsetsColumn,
@@ -28,6 +29,7 @@ _COLUMNS: dict[type, type[Column]] = {
     markers.Tracks: TracksColumn,
     Derived: DerivedColumn,
     Outlined: OutlinedColumn,
+    Undeclared: UndeclaredColumn,
 }
 
 

@@ -32,7 +32,11 @@ class Block:
     """It words no error. In any doubt, its columns are asked one by one."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
-        plain = [column for column in columns if type(column) is RowsColumn and not column.field.joins_itself]
+        plain = [
+            column
+            for column in columns
+            if type(column) is RowsColumn and not (column.field.joins_itself or column.field.marker.row_axis)
+        ]
         self.tensors = [column.index for column in plain if column.kind is TENSOR]
         self.arrays = [column.index for column in plain if column.kind is ARRAY]
         self.columns: list[Column] = [
@@ -63,8 +67,11 @@ class Block:
                 largest = size
         if all(rows) and largest * sum(rows) < copies.direct_bytes() * rows[0]:
             joined: list[Any] = list(map(torch.cat, map(field, self.tensors)))
-            if _are_dense(joined):
-                return list(zip(chain(joined, map(np.concatenate, map(field, self.arrays)))))
+            try:
+                if _are_dense(joined):
+                    return list(zip(chain(joined, map(np.concatenate, map(field, self.arrays)))))
+            except ValueError:  # arrays of unlike shapes, which some columns allow
+                pass
         for column in self.columns:
             column.compare(at)
         return [column.join(at, plan) for column in self.columns]

@@ -19,6 +19,7 @@ from ..base.selections import Picks, Selection
 from ..containers.kinds import LIST, NOTHING, TENSOR, Kind
 from ..hints.shapes import ArraySpec
 from ..markers import Fill, Marker
+from ..markers.rows import WideningRows
 from ..values import leading_size, show
 from .filling import fill_like
 from .traits import Outline, Traits, compare_traits
@@ -63,6 +64,8 @@ class Shards:
     # What a column worked out in one step for the next.
     notes: dict[Hashable, Any]
     rules: Leniency
+    # The values as they were given, of the fields that a form has changed.
+    given: dict[int, Sequence[Any]]
     # The ragged fields whose value in each shard is one row, with no axis for the rows, as collate has them.
     lone_rows: Container[Any] = ()
 
@@ -139,8 +142,10 @@ class Column:
     def array(self, at: Shards, shard: int) -> tuple[Any, Sequence[Any]] | None:
         """The dtype and shape that an annotation is held against, or None if the value has none."""
         value = at.values[self.index][shard]
-        shape = getattr(value, "shape", None)
-        return None if shape is None else (value.dtype, shape)
+        if (shape := getattr(value, "shape", None)) is None:
+            return None
+        axis = self.field.marker.row_axis
+        return value.dtype, (*shape[1 : axis + 1], shape[0], *shape[axis + 1 :]) if axis else shape
 
     def traits(self, at: Shards, shard: int) -> Traits:
         """What must be the same in every shard."""
@@ -220,6 +225,13 @@ class Store:
 
     def allocate(self, capacity: int) -> Any:
         return np.empty(capacity, dtype=object)
+
+    def is_outgrown(self, rows: Any) -> bool:
+        """Whether these rows, which join with the model, need a store of objects or of cells to hold them."""
+        if not (isinstance(rows, np.ndarray) and isinstance(self.column.field.marker, WideningRows)):
+            return False
+        is_reshaped = self.model.ndim > 1 and rows.shape[1:] != self.model.shape[1:]
+        return is_reshaped or bool(rows.dtype == object and self.model.dtype != object)
 
     def cut(self, at: Shards, column: Any, slots: Ints) -> Any:
         raise NotImplementedError

@@ -15,7 +15,7 @@ from ..base.plan import Output, Plan
 from ..base.selections import Picks, Selection
 from ..containers.kinds import JAGGED, TENSOR
 from ..hints.scope import Lengths
-from ..markers import Fill
+from ..markers import Fill, Ragged
 from ..ragged import layout, moves
 from ..values import dtype_name, object_array, show
 from .column import Column, Field, Shards, Store
@@ -32,7 +32,7 @@ class RaggedColumn(Column):
 
     def __init__(self, field: Field) -> None:
         super().__init__(field)
-        self.dim: int | None = getattr(field.marker, "dim", None)
+        self.dim: int | None = field.marker.dim if isinstance(field.marker, Ragged) else None
 
     def counts(self, at: Shards) -> list[Any]:
         return [1] * len(at.batches) if self.field.key in at.lone_rows else super().counts(at)
@@ -44,7 +44,7 @@ class RaggedColumn(Column):
     def check(self, at: Shards, shard: int) -> None:
         value = at.values[self.index][shard]
         if self.kind is not TENSOR and layout.is_jagged(value):
-            shape, table = layout.inspect(value, dim=self.dim, path=self.path)
+            shape, table = layout.inspect(value, dim=layout.counted_forward(value, self.dim), path=self.path)
             stored = layout.stored_values(value)
             at.notes[self, shard] = (stored.dtype, stored.device, shape[1:]), table
             return
@@ -59,7 +59,7 @@ class RaggedColumn(Column):
         # Many shards, such as the rows given to collate, have few shapes between them.
         if (known := at.notes.get(key := (self, value.dtype, value.device, value.shape))) is None:
             batch = value[None] if self.field.key in at.lone_rows else value
-            shape, table = layout.inspect_dense(batch, self.dim, self.path)
+            shape, table = layout.inspect_dense(batch, layout.counted_forward(batch, self.dim), self.path)
             known = at.notes[key] = (value.dtype, value.device, shape[1:]), table
         at.notes[self, shard] = known
 

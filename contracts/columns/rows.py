@@ -18,7 +18,7 @@ from ..containers.container import has_own_concat
 from ..containers.kinds import ARRAY, LIST, TENSOR
 from ..markers.rows import WideningRows
 from ..ragged import layout
-from ..values import is_lazy, show
+from ..values import as_cells, is_lazy, show
 from .column import Column, Shards, Store, is_empty_list
 from .filling import fill_cells
 from .stores import ArrayStore, CellStore, ShardStore, TensorStore
@@ -66,6 +66,8 @@ class RowsColumn(Column):
     def join_values(self, values: Sequence[Any], plan: Plan) -> Output:
         first = values[0]
         if isinstance(first, np.ndarray):
+            if isinstance(self.field.marker, WideningRows) and len({v.shape[1:] for v in values}) > 1:
+                values = list(map(as_cells, values))
             is_masked = self.field.kinds != (ARRAY,) and any(hasattr(value, "mask") for value in values)
             return [(np.ma.concatenate if is_masked else np.concatenate)(values)]
         if isinstance(first, torch.Tensor):
@@ -73,7 +75,12 @@ class RowsColumn(Column):
         if not is_lazy(first):
             return [(tuple if isinstance(first, tuple) else list)(itertools.chain.from_iterable(values))]
         if not has_own_concat(type(first)):
-            raise self.error(f"{type(first).__name__} has no class method concat(references)", "type", None)
+            raise self.error(
+                f"{type(first).__name__} has no class method concat(references)",
+                "type",
+                None,
+                fix="fetch it first",
+            )
         return plan.later(lambda: [type(first).concat(list(values))])
 
     def take(self, at: Shards, selection: Selection, plan: Plan) -> Output:

@@ -11,7 +11,7 @@ import torch
 from ...triton_kernels.copies import Ints
 from ..base.plan import Output, Plan, then
 from ..base.selections import Picks, Ranges
-from ..values import object_array
+from ..values import as_cells, object_array
 from ..values.copying import copied, unshared
 from .column import Column, Shards, Store
 from .traits import Widening
@@ -63,6 +63,8 @@ class CellStore(Store):
 
     def cut(self, at: Shards, column: Column, slots: Ints) -> Any:
         rows = at.values[column.index][0]
+        if isinstance(rows, np.ndarray) and rows.ndim > self.ring.ndim:
+            rows = as_cells(rows)
         cells = rows.astype(object) if isinstance(rows, np.ndarray) else object_array(rows)
         return unshared(cells, column.path)
 

@@ -24,6 +24,8 @@ _FAULTS: dict[str, tuple[ErrorKind, str | None]] = {
     "ragged axis": ("ragged", "build it with ragged.pack(rows, dim=...), or mend it with ragged.repack"),
     "marker": ("declaration", None),
 }
+# NumPy gives a column of lists a further axis if they happen to be of one length.
+_CELLS = "that of any cell"
 _array_dtype_name = functools.lru_cache(maxsize=256)(str)
 DENSE_BESIDE_JAGGED = "mark it Ragged(dim), which takes a dense tensor as rows of equal length"
 
@@ -43,7 +45,7 @@ class Outline:
 
 @dataclasses.dataclass(frozen=True)
 class Widening:
-    """The dtype of a bool, int or float column that may widen so long as no value changes."""
+    """The dtype of a column of numbers, strings or objects that may widen so long as no value changes."""
 
     dtype: str
     exact_as_float: bool
@@ -52,11 +54,14 @@ class Widening:
     def of(cls, column: np.ndarray[Any, Any]) -> Widening:
         # Only 64-bit integers can change: NumPy widens every other pair to a type that holds both.
         large = column[(column > 2**53) | (column < -(2**53))] if column.dtype.str[1:] in ("i8", "u8") else ()
-        return cls(column.dtype.name, all(int(float(number)) == int(number) for number in large))
+        name = "str" if column.dtype.kind == "U" else column.dtype.name
+        return cls(name, all(int(float(number)) == int(number) for number in large))
 
     def joins(self, other: object) -> bool:
         if not isinstance(other, Widening):
             return False
+        if {self.dtype, other.dtype} & {"object", "str"}:
+            return "object" in (self.dtype, other.dtype)
         exact = self.exact_as_float and other.exact_as_float
         return exact or np.result_type(self.dtype, other.dtype).kind != "f"
 
@@ -72,7 +77,10 @@ def traits_of(value: Any, *, free_axes: Sequence[int] | None = (), widens: bool 
     elif isinstance(value, np.ndarray):
         kind = value.dtype.kind
         dtype = {"U": "str", "S": "bytes"}.get(kind) or _array_dtype_name(value.dtype)
-        traits = {"kind": "NumPy array", "dtype": Widening.of(value) if widens and kind in "biuf" else dtype}
+        traits = {
+            "kind": "NumPy array",
+            "dtype": Widening.of(value) if widens and kind in "biufUO" else dtype,
+        }
     elif is_lazy(value):
         return {"kind": f"lazy {type(value).__name__}", "dtype": str(value.dtype).removeprefix("torch.")}
     else:
@@ -80,6 +88,8 @@ def traits_of(value: Any, *, free_axes: Sequence[int] | None = (), widens: bool 
     if free_axes is not None:
         sizes = enumerate(value.shape[1:], start=1)
         traits["row shape"] = tuple(None if axis in free_axes else size for axis, size in sizes)
+        if widens and value.dtype == object:
+            traits["row shape"] = _CELLS
     return traits
 
 
@@ -93,7 +103,10 @@ def compare_traits(path: str, shards: Iterable[tuple[int, Traits]]) -> None:
         for earlier, known in zip(known_shards, known_traits, strict=True):
             for name, expected in known.items():
                 found = traits.get(name)
-                if found != expected and not (isinstance(expected, Widening) and expected.joins(found)):
+                is_free = _CELLS in (found, expected) or (
+                    isinstance(expected, Widening) and expected.joins(found)
+                )
+                if found != expected and not is_free:
                     raise _differs(path, name, shard, found, earlier, expected)
         known_shards.append(shard)
         known_traits.append(traits)

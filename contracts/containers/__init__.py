@@ -8,21 +8,26 @@ from ..base.caches import forget_classes, per_class
 from .container import Container
 from .data_classes import DataclassContainer
 from .data_proto import DataProtoContainer
-from .hugging_face import BatchEncodingContainer
+from .hugging_face import BatchEncodingContainer, ModelOutputContainer
 from .mappings import MappingContainer
 from .openrlhf import ExperienceContainer
+from .records import RecordContainer
 from .registered import Adapter, RegisteredContainer
 from .self_joining import SelfJoiningContainer
 from .tensor_dicts import TensorClassContainer, TensorDictContainer
 from .tuples import NamedTupleContainer, TupleContainer
 from .unirl import UniRLContainer
+from .verl_handles import FutureContainer, KVBatchMetaContainer
 
 # The first to accept a class serves it, so the specific come before the general.
 _CONTAINERS: list[Container] = [
     DataProtoContainer(),
+    KVBatchMetaContainer(),
+    FutureContainer(),
     TensorClassContainer(),
     TensorDictContainer(),
     BatchEncodingContainer(),
+    ModelOutputContainer(),
     MappingContainer(),
     UniRLContainer(),
     ExperienceContainer(),
@@ -30,6 +35,7 @@ _CONTAINERS: list[Container] = [
     NamedTupleContainer(),
     TupleContainer(),
     SelfJoiningContainer(),
+    RecordContainer(),
 ]
 
 

@@ -49,6 +49,10 @@ class Container:
     def flatten(self, batch: Any) -> Flat:
         raise NotImplementedError
 
+    def flatten_as_it_is(self, batch: Any) -> Flat:
+        """For taking rows, where `flatten` has changed a value's form so that shards can join."""
+        return self.flatten(batch)
+
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         """A container of `fields` with `rows` rows. The keys in `unrowed` are not per-row."""
         raise NotImplementedError

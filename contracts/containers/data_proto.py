@@ -24,10 +24,13 @@ class DataProtoContainer(Container):
         declared = getattr(cls, "__dataclass_fields__", {})
         return tuple(declared) == _SECTIONS and hasattr(cls, "concat")
 
-    def flatten(self, batch: Any) -> Flat:
+    def flatten_as_it_is(self, batch: Any) -> Flat:
+        return self.flatten(batch, joins=False)
+
+    def flatten(self, batch: Any, joins: bool = True) -> Flat:
         tensors, columns, meta = batch.batch, batch.non_tensor_batch or {}, batch.meta_info or {}
         fields, stacked = ({}, ()) if tensors is None else entries_of(tensors)
-        if "metrics" in meta and isinstance(meta["metrics"], list):
+        if joins and "metrics" in meta and isinstance(meta["metrics"], list):
             meta = {**meta, "metrics": _by_name(meta["metrics"])}
         return (
             ((*fields, *columns, *meta), (stacked, len(fields), len(columns))),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 from collections.abc import Mapping, Sequence
 from operator import countOf
@@ -30,18 +31,29 @@ class Kind:
     # Whether the class's own concat is used: for a whole batch, and inside another.
     joins_itself: tuple[bool, ...] = (False, False)
     selects_itself: bool = False
+    # A deque or a UserList.
+    is_listable: bool = False
 
 
-NOTHING, ATOM, NO_AXIS = Kind(), Kind(), Kind()
+# NO_ROWS is for arrays with no axis, and for what else is no rows by its type.
+NOTHING, ATOM, NO_ROWS = Kind(), Kind(), Kind()
 TENSOR, ARRAY, JAGGED, LAZY = Kind(True), Kind(True), Kind(True), Kind(True)
 LIST = Kind(True, container_for(list))
 DICT = Kind(False, container_for(dict), nests=True, is_mapping=True)
-_BUILT_IN = {type(None): NOTHING, list: LIST, dict: DICT, **dict.fromkeys((bool, int, float, str), ATOM)}
+_BUILT_IN = {
+    type(None): NOTHING,
+    list: LIST,
+    dict: DICT,
+    torch.Size: NO_ROWS,
+    **dict.fromkeys((bool, int, float, str), ATOM),
+}
 _ARRAYS = {torch.Tensor: TENSOR, np.ndarray: ARRAY}
 
 
 @per_class
 def class_kind(cls: type) -> Kind:
+    if issubclass(cls, (collections.deque, collections.UserList)) and not container_for(cls):
+        return Kind(True, is_listable=True)
     container = container_for(cls)
     has_rows = issubclass(cls, (torch.Tensor, np.ndarray, list, tuple)) and not is_named_tuple(cls)
     if container is None:
@@ -56,11 +68,13 @@ def kind_of(value: Any) -> Kind:
     if kind := _BUILT_IN.get(cls := type(value)):
         return kind
     if cls in _ARRAYS:
-        return _ARRAYS[cls] if value.ndim else NO_AXIS
+        return _ARRAYS[cls] if value.ndim else NO_ROWS
     if layout.is_jagged(value):
         return JAGGED
+    if hasattr(cls, "_pass_through"):  # tensordict's UnbatchedTensor
+        return NO_ROWS
     if isinstance(value, (torch.Tensor, np.ndarray)):
-        return class_kind(cls) if value.ndim else NO_AXIS
+        return class_kind(cls) if value.ndim else NO_ROWS
     return LAZY if is_lazy(value) else class_kind(cls)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from ..base.errors import ContractError
 from ..markers import Marker, Shared
-from .container import Container, Fields, Flat, Structure
-from .patches import patch_markers
+from .container import Container, Fields, Flat
+from .patches import patch_markers, pixels_of
 
 _ATTRIBUTES = "__dict__"
 _FIX = "say how with register(cls, adapter)"
@@ -21,13 +21,13 @@ class MappingContainer(Container):
         return issubclass(cls, Mapping)
 
     def flatten(self, batch: Any) -> Flat:
+        pixels = pixels_of(batch) if "pixel_values" in batch else None
         if type(batch) is not dict and (attributes := _attributes(batch)):
-            return ((*batch, _ATTRIBUTES), True), (*batch.values(), attributes), None, batch
-        return (tuple(batch), False), tuple(batch.values()), None, batch
+            return ((*batch, _ATTRIBUTES), pixels), (*batch.values(), attributes), None, batch
+        return (tuple(batch), pixels), tuple(batch.values()), None, batch
 
-    def markers(self, cls: type, structure: Structure) -> Mapping[Any, Marker]:
-        keys, has_attributes = structure
-        return patch_markers(keys) | ({_ATTRIBUTES: Shared()} if has_attributes else {})
+    def markers(self, cls: type, structure: Any) -> Mapping[Any, Marker]:
+        return patch_markers(*structure) | ({} if cls is dict else {_ATTRIBUTES: Shared()})
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         if (cls := type(context)) is dict:

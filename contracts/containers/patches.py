@@ -1,13 +1,12 @@
-"""Pixels packed by patch, as TRL and the Qwen-VL processors have them.
+"""Pixels that are packed by image, tile or patch, as TRL and the processors of vision models have them.
 
-`num_images` counts each row's images. `image_grid_thw` has a line for each image, and `pixel_values` has
-t * h * w patches for each line. Videos follow the same scheme.
+`num_images` counts each row's images. The other keys, and the number of axes, tell the model's layout.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +14,50 @@ import torch
 from ..base.offsets import as_integer_tensor, host_ints
 from ..markers import Marker, Packed
 
+_BY_IMAGE, _BY_TILE, _BY_VIDEO = (Packed(lengths=name) for name in ("num_images", "num_tiles", "num_videos"))
+_BY_PATCH = Packed(lengths=lambda batch: _patches_per_row(batch, "image_grid_thw", "num_images"))
+_BY_VIDEO_PATCH = Packed(lengths=lambda batch: _patches_per_row(batch, "video_grid_thw", "num_videos"))
+# The first of these keys that a batch has decides, in TRL's own order.
+_LAYOUTS: dict[str, dict[str, Marker]] = {
+    "image_grid_thw": {"pixel_values": _BY_PATCH, "image_grid_thw": _BY_IMAGE},
+    "image_position_ids": {"pixel_values": _BY_IMAGE, "image_position_ids": _BY_IMAGE},
+    "spatial_shapes": dict.fromkeys(("pixel_values", "pixel_attention_mask", "spatial_shapes"), _BY_TILE),
+    "num_tiles": {"pixel_values": _BY_TILE},
+}
+
+
+class Pixels(NamedTuple):
+    """What a batch's values say of its layout. `listed` are the keys that hold a list with a cell per row."""
+
+    axes: int
+    listed: tuple[str, ...]
+
+
+def pixels_of(batch: Mapping[Any, Any]) -> Pixels | None:
+    pixels = batch.get("pixel_values") if "num_images" in batch or "num_videos" in batch else None
+    if not isinstance(pixels, (list, tuple)):
+        return None if pixels is None else Pixels(getattr(pixels, "ndim", 0), ())
+    # TRL makes a list of each row's stack of images or patches. A processor may list single ones.
+    axes = next((getattr(cell, "ndim", 0) for cell in pixels if cell is not None), 4)
+    if axes >= (2 if any(key in batch for key in _LAYOUTS) else 4):
+        return Pixels(axes, tuple(key for key, value in batch.items() if isinstance(value, (list, tuple))))
+    return Pixels(axes + 1, ())
+
+
+def patch_markers(keys: Collection[Any], pixels: Pixels | None = None) -> dict[str, Marker]:
+    markers: dict[str, Marker] = {}
+    if "num_images" in keys:
+        markers |= next((layout for key, layout in _LAYOUTS.items() if key in keys), {})
+        # More than four axes are rows of images (Idefics), unless each image has its size (LLaVA-NeXT).
+        if pixels and (markers or pixels.axes <= 4 or "image_sizes" in keys):
+            markers = {"pixel_values": _BY_IMAGE, "image_sizes": _BY_IMAGE} | markers
+    if "num_videos" in keys and "video_grid_thw" in keys:
+        markers |= {"video_grid_thw": _BY_VIDEO, "pixel_values_videos": _BY_VIDEO_PATCH}
+    return {key: marker for key, marker in markers.items() if not (pixels and key in pixels.listed)}
+
 
 def _patches_per_row(batch: Mapping[str, Any], grid: str, counts: str) -> Any:
+    """The grid has a line for each image, which stands for t * h * w patches."""
     if batch.get(grid) is None or batch.get(counts) is None:
         return None
     patches = host_ints(torch.as_tensor(batch[grid]), path=grid).reshape(-1, 3).prod(axis=1)
@@ -24,20 +65,3 @@ def _patches_per_row(batch: Mapping[str, Any], grid: str, counts: str) -> Any:
     # Counts that overrun the grid are reported by the grid's own check.
     ends = np.concatenate([[0], images.cumsum()]).clip(0, len(patches))
     return np.diff(np.concatenate([[0], patches.cumsum()])[ends])
-
-
-_IMAGES: dict[str, Marker] = {
-    "image_grid_thw": Packed(lengths="num_images"),
-    "pixel_values": Packed(lengths=lambda batch: _patches_per_row(batch, "image_grid_thw", "num_images")),
-}
-_VIDEOS: dict[str, Marker] = {
-    "video_grid_thw": Packed(lengths="num_videos"),
-    "pixel_values_videos": Packed(
-        lengths=lambda batch: _patches_per_row(batch, "video_grid_thw", "num_videos")
-    ),
-}
-
-
-def patch_markers(keys: Collection[Any]) -> dict[str, Marker]:
-    images = _IMAGES if "num_images" in keys and "image_grid_thw" in keys else {}
-    return images | _VIDEOS if "num_videos" in keys and "video_grid_thw" in keys else images

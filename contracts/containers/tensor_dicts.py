@@ -11,9 +11,11 @@ import numpy as np
 import torch
 
 from ..base.caches import per_class
+from ..base.errors import ContractError
 from ..markers import Marker, Rows
+from ..markers.reduced import BroadcastReduced
 from ..markers.shared import Broadcast
-from ..values import is_lazy
+from ..values import is_lazy, show
 from .container import Container, Fields, Flat, comes_from
 
 _PLAIN_CELLS = {type(None), bool, int, float, str, dict, list, tuple}
@@ -40,7 +42,9 @@ class TensorDictContainer(Container):
         )
 
     def markers(self, cls: type, structure: Any) -> Mapping[Any, Marker]:
-        return {key: Rows() if is_stack else Broadcast() for key, is_stack in structure[1]}
+        # verl's workers each send their own `metrics`.
+        shared = {"metrics": BroadcastReduced("collect")}
+        return {key: Rows() if is_stack else shared.get(key, Broadcast()) for key, is_stack in structure[1]}
 
     def type_name(self, batch: Any) -> str:
         # A lazy one comes out of every operation as a plain one.
@@ -65,7 +69,7 @@ class TensorDictContainer(Container):
 def entries_of(batch: Any) -> tuple[Fields, tuple[tuple[str, bool], ...]]:
     """A TensorDict's values, unwrapped, and each non-tensor key with whether it has a cell for each row."""
     if type(fields := getattr(batch, "_tensordict", None)) is not dict:  # a lazy one
-        fields = dict(batch.items())
+        fields = _stacked_entries(batch)
     if countOf(map(type, fields.values()), torch.Tensor) == len(fields):
         return fields, ()
     kinds = {key: kind for key, value in fields.items() if (kind := _non_tensor_kind(type(value)))}
@@ -73,6 +77,32 @@ def entries_of(batch: Any) -> tuple[Fields, tuple[tuple[str, bool], ...]]:
         key: _cells(fields[key]) if kind == "stack" else fields[key].data for key, kind in kinds.items()
     }
     return fields, tuple((key, kind == "stack") for key, kind in kinds.items() if fields[key] is not None)
+
+
+def _stacked_entries(batch: Any) -> Fields:
+    """A lazy stack would leave out the keys that only some of its members have."""
+    members = [dict(member.items()) for member in getattr(batch, "tensordicts", ())]
+    for key in dict.fromkeys(key for member in members for key in member):
+        has = [key in member for member in members]
+        if not all(has):
+            lacking, holder = has.index(False), has.index(True)
+            raise ContractError(
+                f"absent in member {lacking} of a lazy stack, but present in member {holder}",
+                "absent",
+                path=key,
+                row=None if batch.stack_dim else lacking,
+                expected=show(members[holder][key]),
+                found="a missing key",
+                fix="emit it in every member, or collate the members with Fill(value)",
+            )
+        tensors = [show(member[key]) for member in members if isinstance(member[key], torch.Tensor)]
+        if odd := [text for text in tensors if text != tensors[0]]:
+            problem, fix = (
+                "differs between the members of a lazy stack",
+                "collate them, with Padded or Ragged",
+            )
+            raise ContractError(problem, "shape", path=key, expected=tensors[0], found=odd[0], fix=fix)
+    return dict(batch.items())
 
 
 @functools.cache
@@ -95,6 +125,10 @@ def _cells(stack: Any) -> list[Any]:
 def _entry(value: Any, size: torch.Size, is_unrowed: bool, device: torch.device | None) -> Any:
     from tensordict import NonTensorData, NonTensorStack, is_tensor_collection
 
+    if hasattr(type(value), "_pass_through"):  # an UnbatchedTensor, which has a batch size all the same
+        value = value.copy()
+        value.batch_size = size
+        return value
     if isinstance(value, torch.Tensor) and not (is_unrowed and size):
         return value
     if is_tensor_collection(value) and not is_unrowed:

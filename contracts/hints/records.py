@@ -16,7 +16,7 @@ from typing_extensions import is_typeddict
 
 from ..base.caches import forget_classes, notes_on, per_class
 from ..markers import Fill, Marker
-from ..values import is_named_tuple
+from ..values import is_named_tuple, record_names
 from .resolve import Missing, Resolved, is_union, own_annotations, resolve
 from .shapes import ArraySpec, is_array_annotation
 
@@ -96,9 +96,11 @@ def _mentions_arrays(hint: Any) -> bool:
 
 
 def as_record(hint: Any) -> type | None:
-    """The dataclass, NamedTuple or TypedDict that a hint names, if it names one."""
+    """The dataclass, NamedTuple, TypedDict, attrs class or pydantic model that a hint names, if any."""
     cls = get_origin(hint) or hint
-    if isinstance(cls, type) and (dataclasses.is_dataclass(cls) or is_typeddict(cls) or is_named_tuple(cls)):
+    if isinstance(cls, type) and (
+        dataclasses.is_dataclass(cls) or is_typeddict(cls) or is_named_tuple(cls) or record_names(cls)
+    ):
         return cls
     return None
 
@@ -168,6 +170,8 @@ def _resolve_class(cls: type, local_names: Mapping[str, Any]) -> dict[str, Resol
 def _is_field(cls: type, name: str, annotation: Any) -> bool:
     if dataclasses.is_dataclass(cls):
         return any(field.name == name for field in dataclasses.fields(cls))
+    if (names := record_names(cls)) is not None:
+        return name in names
     return not (get_origin(annotation) is typing.ClassVar or "ClassVar[" in str(annotation)[:20])
 
 

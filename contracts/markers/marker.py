@@ -25,9 +25,15 @@ class Marker(Validator):
     __slots__ = ("__dict__",)  # beartype would give a subclass no attributes
 
     per_row: ClassVar[bool] = True
+    # Whether a container holds this one value for all its rows. Marked per-row, it is repeated for each.
+    is_broadcast: ClassVar[bool] = False
 
     def __init__(self) -> None:
         """The validator is set up only if beartype asks for it: see `__getattr__`."""
+
+    @property
+    def row_axis(self) -> int:
+        return 0
 
     def reaches_into_mappings(self) -> bool:
         """Whether, on a mapping, this marker is meant for each of its values."""
@@ -90,7 +96,7 @@ def _is_weightless(argument: Any) -> bool:
     return type(argument) in (bool, *_CONSTANTS) or (type(argument) in (list, tuple, dict) and not argument)
 
 
-def require_axis(marker: str, dim: int) -> int:
-    if isinstance(dim, bool) or not isinstance(dim, int) or dim < 1:
+def require_axis(marker: str, dim: int, *, may_count_back: bool = False) -> int:
+    if isinstance(dim, bool) or not isinstance(dim, int) or not (dim >= 1 or (may_count_back and dim < 0)):
         raise ValueError(f"{marker}({dim!r}): the axis must be 1 or more, since axis 0 holds the rows")
     return dim

@@ -12,3 +12,15 @@ class Padded(Marker):
         self.dim = require_axis("Padded", dim)
         self.value = value
         self.side = side
+
+
+class PaddedAcross(Padded):
+    """`Padded` beside `Rows(dim=)`. Here `dim` counts with the rows' axis moved to the front."""
+
+    def __init__(self, padded: Padded, rows_at: int) -> None:
+        super().__init__(padded.dim + (padded.dim < rows_at), padded.value, padded.side)
+        self.rows_at = rows_at
+
+    @property
+    def row_axis(self) -> int:
+        return self.rows_at

@@ -20,3 +20,7 @@ class Reduced(Marker):
 
     def reaches_into_mappings(self) -> bool:
         return not callable(self.how)
+
+
+class BroadcastReduced(Reduced):
+    is_broadcast = True

@@ -11,7 +11,7 @@ class Shared(Marker):
 
 
 class Broadcast(Shared):
-    """One value that a container holds for all its rows. Marked per-row, it is repeated for each."""
+    is_broadcast = True
 
 
 class Derived(Shared):

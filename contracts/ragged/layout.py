@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -143,6 +143,13 @@ def is_dense(value: object) -> bool:
         and not value.is_nested
         and value.layout is torch.strided
     )
+
+
+def counted_forward(value: Any, dim: Any) -> Any:
+    """A marker's axis, where -1 is the last one of this tensor."""
+    if dim is None or dim > 0:
+        return dim
+    return dim + (stored_values(value).ndim + 1 if is_jagged(value) else getattr(value, "ndim", 0))
 
 
 def plain_dim(dim: D) -> D:

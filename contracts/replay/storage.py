@@ -20,6 +20,7 @@ from ..batch.tree import check_each, parse_one
 from ..columns.column import Column, Store
 from ..columns.row_ids import RowIdsColumn
 from ..columns.shared import DerivedColumn
+from ..columns.undeclared import UndeclaredColumn
 from ..containers.derived import RECOMPUTE
 from ..markers import Reduced
 from ..values import object_array
@@ -41,7 +42,9 @@ def _parse(shards: Sequence[Any], rules: Rules, *, from_buffer: bool) -> Node:
     # A schema may require the Reduced fields that a buffer's own batches lack.
     check_each(root, annotations=not from_buffer or len(kept) == len(columns))
     for node, column in kept:
-        column.compare(node)
+        # A checkpoint opens even if it holds an object that must now be declared.
+        if not (from_buffer and isinstance(column, UndeclaredColumn)):
+            column.compare(node)
     return root
 
 
@@ -128,6 +131,12 @@ class Storage:
         shared = {c.path: "shared" for _, c in self.model.live_columns() if not (c.per_row or _is_reduced(c))}
         return shared | {part.path: store.kind for part, store in self._by_part.items()}
 
+    def can_hold(self, parts: dict[Keys, tuple[Node, Column | None]]) -> bool:
+        return parts.keys() == self.stores.keys() and not any(
+            column and self.stores[keys].is_outgrown(node.values[column.index][0])
+            for keys, (node, column) in parts.items()
+        )
+
     def check(self, batch: Any, *, from_buffer: bool) -> Node:
         """The batch as shard 0, with the model beside it to fill what it may lack."""
         try:
@@ -188,7 +197,9 @@ class Addition:
         self._storage, self._start = storage, start
         self._cuts: list[tuple[Store, Any]] = []
         if storage is None:
-            root = _parse([batch], rules, from_buffer=True) if from_buffer else parse_one(batch, rules)
+            if not from_buffer:
+                parse_one(batch, rules)  # its errors name no shard
+            root = _parse([batch], rules, from_buffer=from_buffer)
         else:
             root = storage.check(batch, from_buffer=from_buffer)
         self.rows = root.rows[0]
@@ -199,7 +210,7 @@ class Addition:
             problem, fix = "the batch has more rows than the buffer has slots", "add a part of it"
             raise ContractError(problem, "rows", expected=f"at most {capacity}", found=self.rows, fix=fix)
         parts = dict(_stored_parts(root))
-        if storage is None or parts.keys() != storage.stores.keys():
+        if storage is None or not storage.can_hold(parts):
             self._storage = storage = _storage_for(root, storage, capacity)
             parts = dict(_stored_parts(storage.check(batch, from_buffer=from_buffer)))
         slots = np.arange(start, start + self.rows) % capacity
@@ -228,7 +239,7 @@ def _refuse_a_lone_row(root: Node) -> None:
 
 
 def _storage_for(root: Node, old: Storage | None, capacity: int) -> Storage:
-    """Storage for the first batch, or for the first with a Fill field, which the old rows then get too."""
+    """Storage for the first batch, or for one that the old storage cannot hold, which gets the old rows."""
     if old is None:
         return Storage(root, capacity)
     new = Storage(_parse([join(root)], old.rules, from_buffer=True), capacity)

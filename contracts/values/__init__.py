@@ -23,7 +23,7 @@ def is_lazy(value: Any) -> bool:
     """Whether this is a reference to a tensor that lives elsewhere."""
     cls = type(value)
     return (
-        (hasattr(cls, "concat") or hasattr(cls, "select"))
+        (hasattr(cls, "concat") or hasattr(cls, "select") or hasattr(cls, "to_local"))
         and not isinstance(value, (torch.Tensor, Mapping))
         and not hasattr(cls, "_is_tensorclass")
         and hasattr(value, "shape")
@@ -33,6 +33,17 @@ def is_lazy(value: Any) -> bool:
 
 def is_named_tuple(cls: type) -> bool:
     return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def record_names(cls: Any) -> list[str] | None:
+    """The fields of an attrs class or a pydantic model. None for any other class."""
+    if hasattr(cls, "__attrs_attrs__"):
+        return [attribute.name for attribute in cls.__attrs_attrs__]
+    return (
+        list(cls.model_fields)
+        if hasattr(cls, "__pydantic_core_schema__") and hasattr(cls, "model_fields")
+        else None
+    )
 
 
 def leading_size(value: Any) -> int | None:
@@ -99,3 +110,8 @@ def join_path(parent: str, key: object) -> str:
 def object_array(cells: list[Any]) -> np.ndarray[Any, Any]:
     """One cell a row, where `np.array` would turn cells of equal length into another axis."""
     return np.fromiter(cells, dtype=object, count=len(cells))
+
+
+def as_cells(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """One object a row: where the array has further axes, a list."""
+    return object_array(array.tolist())

@@ -5,10 +5,11 @@ import pytest
 import torch
 from jaxtyping import Float
 from rollouts import refused
-from tensordict import NonTensorData, NonTensorStack, TensorDict, lazy_stack, tensorclass
+from tensordict import NonTensorData, NonTensorStack, TensorDict, UnbatchedTensor, lazy_stack, tensorclass
 from torch import Tensor, ones, tensor
 
 from batchpact.contracts import (
+    ContractError,
     Padded,
     Ragged,
     Reduced,
@@ -159,3 +160,26 @@ def test_schema_holds_an_argument_to_a_contract():
     ]:
         with refused(match, path):
             f(data, ones(2))
+
+
+def test_an_unbatched_tensor_is_no_rows():
+    def shard(*table):
+        return TensorDict({"x": ones(2), "table": UnbatchedTensor(tensor(table))}, [2])
+
+    for result, rows in ((select(shard(1, 2), [0]), 1), (concat([shard(1, 2)] * 2), 4)):
+        table = result.get("table")
+        assert (type(table), table.batch_size, result["table"].tolist()) == (UnbatchedTensor, (rows,), [1, 2])
+    check_shards([describe(check(shard(1, 2, 3))), shard(1, 2, 3)])
+    with pytest.raises(ContractError, match="2 != 3"):
+        concat([shard(1, 2), shard(1, 3)])
+
+
+def test_a_lazy_stack_whose_members_differ():
+    full, bare = TensorDict({"x": ones(2), "image": ones(1)}), TensorDict({"x": ones(2)})
+    with refused("absent in member 1", "inner.image", 1) as caught:
+        concat([{"inner": lazy_stack([full, full])}, {"inner": lazy_stack([full, bare])}])
+    assert (caught.value.kind, caught.value.row) == ("absent", 1)
+    with refused("absent in member 0", "inner.image"):
+        select(lazy_stack([TensorDict({"inner": member}) for member in (bare, full)]), [0])
+    with refused("differs between the members", "x"):
+        select(lazy_stack([bare, TensorDict({"x": ones(3)})]), [0])

@@ -3,10 +3,11 @@
 # ruff: noqa: RUF009
 import enum
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import pytest
 import torch
+from jaxtyping import Float
 from rollouts import plain, refused
 from torch import ones, tensor
 from transformers import AutoTokenizer, BatchEncoding, BatchFeature
@@ -245,3 +246,29 @@ def test_model_outputs():
     assert len(forward(ones(2, device="meta").long()).hidden_states) == 7
     assert merges([Marked(["a"], [0]), Marked(["b"], [0])]) == Marked(["a", "b"], [0])
     rejects([Marked(["a"], [0]), Marked(["b"], [1])], "0 != 1", "stops[0]", 1)
+
+
+@dataclass
+class RTensor:
+    """AReaL's reference: it can be fetched, but not joined or cut."""
+
+    shard: str
+    data: torch.Tensor
+    shape = property(lambda self: self.data.shape)
+    dtype = property(lambda self: self.data.dtype)
+
+    def to_local(self):
+        raise AssertionError("a lazy reference was fetched")
+
+
+def test_a_reference_that_can_only_be_fetched():
+    class Trajectory(TypedDict):
+        input_ids: Float[torch.Tensor, "b t"]
+
+    batch = {"input_ids": RTensor("node 0", ones(2, 3, device="meta")), "rewards": ones(2)}
+    check(batch, Trajectory)
+    with refused("has 3 rows", "rewards"):
+        check(batch | {"rewards": ones(3)})
+    for call in (lambda: select(batch, [0]), lambda: concat([batch, batch])):
+        with refused("fetch it first", "input_ids"):
+            call()

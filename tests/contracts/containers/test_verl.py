@@ -9,8 +9,10 @@ import torch
 from jaxtyping import Float, Int
 from rollouts import plain, refused
 from torch import Tensor
+from transfer_queue import KVBatchMeta
 from verdicts import merges, rejects
 from verl import DataProto
+from verl.protocol import DataProtoFuture
 from verl.utils import tensordict_utils
 
 from batchpact.contracts import (
@@ -27,6 +29,7 @@ from batchpact.contracts import (
     select,
     split,
 )
+from batchpact.contracts.replay import PrioritizedBuffer
 from batchpact.contracts.values import object_array
 
 
@@ -181,3 +184,77 @@ def test_a_per_row_list_in_meta_info_stays_there():
     merged = merges(shards, fields={"global_token_num": Rows()})
     assert merged.meta_info["global_token_num"] == [0, 5, 1, 6]
     assert "global_token_num" not in merged.non_tensor_batch
+
+
+def test_the_metrics_of_workers_tensordicts_are_collected():
+    outputs = [
+        tensordict_utils.get_tensordict({"x": torch.ones(2)}, {"metrics": {"mfu": mfu, "loss": [mfu]}})
+        for mfu in (0.25, 0.5)
+    ]
+    merged = merges(outputs)
+    assert merged["metrics"] == {"mfu": [0.25, 0.5], "loss": [0.25, 0.5]}
+    assert concat(split(merged, 2))["metrics"] == select(merged, [0])["metrics"] == merged["metrics"]
+    without_rows = [tensordict_utils.get_tensordict({}, {"metrics": {"mfu": mfu}}) for mfu in (0.25, 0.5)]
+    assert merges(without_rows)["metrics"] == {"mfu": [0.25, 0.5]}
+
+
+def test_a_list_of_metrics_stays_a_list_until_it_is_merged():
+    data = worker_shard(0, 4, meta={"metrics": [{"seconds": n} for n in range(4)]})
+    assert plain(select(data, [3, 0])) == plain(data.select_idxs([3, 0]))
+    parts = split(data, 2)
+    assert [part.meta_info["metrics"] for part in parts] == [data.meta_info["metrics"], []]
+    assert merges(parts).meta_info == DataProto.concat([data]).meta_info
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (np.array([0.5, 1.0]), np.array([0.5, None])),
+        (np.array([2**53 + 1, 0]), np.array([0.5, None])),
+        (np.array(["a", "bc"]), np.array(["a", None])),
+        (np.array([[1], [2]], dtype=object), np.array([[1], [2, 3]], dtype=object)),
+        (np.array([[1], [2]], dtype=object), np.array([[1, 2], [3, 4]], dtype=object)),
+        (np.array([[1], [2]]), np.array([[1], [2, 3]], dtype=object)),
+    ],
+)
+def test_a_column_whose_form_numpy_chose_from_its_values(first, second, flipped):
+    columns = [second, first] if flipped else [first, second]
+    shards = [DataProto(non_tensor_batch={"reward": column}) for column in columns]
+    expected = plain(object_array([*columns[0].tolist(), *columns[1].tolist()]))
+    assert plain(merges(shards).non_tensor_batch["reward"]) == expected
+    buffer = PrioritizedBuffer(4)
+    for shard in shards:
+        buffer.add(shard)
+    buffer.load_state_dict(buffer.state_dict())
+    assert plain(buffer.sample(4)[0].non_tensor_batch["reward"]) == expected
+
+
+def test_numbers_of_unlike_shapes_are_still_refused():
+    shards = [DataProto(non_tensor_batch={"a": np.ones((2, width))}) for width in (1, 2)]
+    rejects(shards, "row shape", "non_tensor_batch.a", 1)
+
+
+def test_a_future_has_no_rows():
+    @checked
+    def dispatch(data: DataProtoFuture) -> DataProtoFuture:
+        return data
+
+    future = check(dispatch(DataProtoFuture.concat(["from worker 0", "from worker 1"])))
+    assert select({"x": torch.ones(2), "pending": future}, [0])["pending"] is future
+    with refused("no rows until it is fetched", ""):
+        split(future, 2)
+
+
+@pytest.mark.parametrize("columns", [["a", "b"], ["b", "c", "a"]])
+def test_the_column_names_of_a_queue_handle_are_no_rows(columns):
+    def handle(*keys, fields=columns):
+        return KVBatchMeta(list(keys), [{"of": key} for key in keys], "train", fields, {"stops": [1, 2]})
+
+    whole = check(handle("x", "y"))
+    assert split(whole, 2) == whole.chunk(2)
+    assert select(whole, [1]) == whole.select_keys(["y"])
+    shards = [whole, handle("z", fields=columns[::-1])]
+    assert (merges(shards), len(merges(shards))) == (KVBatchMeta.concat(shards), 3)
+    with refused("two rows", "keys"):
+        select(whole, [0, 0])

@@ -1,0 +1,37 @@
+"""attrs classes, pydantic models and namespaces. As with dataclasses, no constructor or validator runs."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Collection
+from typing import Any
+
+from ..hints.records import as_record, declares_batch
+from ..values import record_names
+from .container import Container, Fields, Flat, has_own_concat
+
+
+class RecordContainer(Container):
+    def accepts(self, cls: type) -> bool:
+        return record_names(cls) is not None or cls is types.SimpleNamespace
+
+    def flatten(self, batch: Any) -> Flat:
+        fields = {name: getattr(batch, name, None) for name in record_names(type(batch)) or ()}
+        for others in ("__dict__", "__pydantic_extra__"):
+            fields |= getattr(batch, others, None) or {}
+        return (tuple(fields), None), tuple(fields.values()), None, batch
+
+    def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
+        if hasattr(context, "__pydantic_fields_set__"):
+            return context.model_copy(update=fields)
+        cls: Any = type(context)
+        batch = cls.__new__(cls)
+        for name, value in fields.items():
+            object.__setattr__(batch, name, value)
+        return batch
+
+    def nests(self, cls: type) -> bool:
+        return declares_batch(cls) or has_own_concat(cls)
+
+    def schema(self, cls: type) -> type | None:
+        return as_record(cls)
