@@ -13,13 +13,13 @@ from ..columns import column_for
 from ..columns.block import Block
 from ..columns.column import Column, Field
 from ..columns.forms import Listed, Transposed
-from ..columns.undeclared import Undeclared
 from ..containers.container import Container, short_key
 from ..containers.kinds import ATOM, NO_ROWS, NOTHING, Kind
 from ..hints.records import Declared, declares_batch, fields_of
 from ..hints.row_axes import is_by_row, row_axes
 from ..markers import Marker, Offsets, Packed, Rows, Shared, Tracks
 from ..markers.rows import Layers
+from ..markers.shared import Undeclared
 from ..values import join_path
 from .rules import UNMARKED, Marking, Paths, along
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import markers
 from ..containers.kinds import JAGGED
-from ..markers.shared import Derived
+from ..markers.shared import Derived, Undeclared
 from .column import Column, Field
 from .offsets import OffsetsColumn
 from .outlined import Outlined, OutlinedColumn
@@ -14,8 +14,8 @@ from .ragged import RaggedColumn
 from .reduced import ReducedColumn
 from .row_ids import RowIdsColumn
 from .rows import RowsColumn
-from .shared import DerivedColumn, SharedColumn, TracksColumn
-from .undeclared import Undeclared, UndeclaredColumn
+from .shared import SharedColumn, TracksColumn
+from .undeclared import DerivedColumn, UndeclaredColumn
 
 _COLUMNS: dict[type, type[Column]] = {
     markers.Offsets: OffsetsColumn,

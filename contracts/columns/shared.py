@@ -1,4 +1,4 @@
-"""Shared: the same in every shard. Derived: shared, unless constructing the batch works it out."""
+"""Shared: the same in every shard."""
 
 from __future__ import annotations
 
@@ -9,13 +9,12 @@ from typing import Any
 from ..base.errors import ContractError, Sentence
 from ..base.plan import Output, Plan
 from ..base.selections import Selection
-from ..containers import derived
 from ..containers.kinds import ATOM
 from ..markers import Marker, Shared
 from ..values import MAX_DEPTH, show
 from ..values.digests import snapshot
 from ..values.equality import TooDeepError, first_difference, plainly_equal
-from .column import Column, Field, Shards, is_empty_list
+from .column import Column, Shards, is_empty_list
 
 
 class SharedColumn(Column):
@@ -67,48 +66,6 @@ class SharedColumn(Column):
         except (pickle.PickleError, TypeError, AttributeError) as cause:
             problem = f"{show(value)} cannot be compared across processes: {cause}"
             raise self.error(problem, "shared", None, fix="leave it out of the batch") from cause
-
-
-class DerivedColumn(SharedColumn):
-    def __init__(self, field: Field) -> None:
-        super().__init__(field)
-        self.has_gaps = True
-
-    def settle(self, at: Shards) -> Sequence[int]:
-        # None, too, may be what was derived.
-        present = [shard for shard, batch in enumerate(at.batches) if batch is not None]
-        return [shard for shard in present if at.rows[shard]] or present
-
-    def is_derived(self, at: Shards) -> bool:
-        """Decided only when an operation needs it, so that a mere check constructs nothing."""
-        if self not in at.notes:
-            at.notes[self] = all(
-                self._reproduces(at, shard) for shard in at.live[self.index] if at.rows[shard]
-            )
-        return bool(at.notes[self])
-
-    def _reproduces(self, at: Shards, shard: int) -> bool:
-        batch, name = at.batches[shard], str(self.field.key)
-        if not derived.may_be_derived(batch, name):
-            return derived.may_be_cache(type(batch), name)  # only a cache may be missing
-        if (DerivedColumn, shard) not in at.notes:
-            at.notes[DerivedColumn, shard] = derived.constructed_again(batch, self.path)
-        return derived.reproduces(batch, at.notes[DerivedColumn, shard], name, self.path)
-
-    def compare(self, at: Shards) -> None:
-        if not self.is_derived(at):
-            super().compare(at)
-
-    def join(self, at: Shards, plan: Plan) -> Output:
-        return [derived.RECOMPUTE] if self.is_derived(at) else super().join(at, plan)
-
-    def take(self, at: Shards, selection: Selection, plan: Plan) -> Output:
-        if self.is_derived(at):
-            return [derived.RECOMPUTE] * len(selection.sizes)
-        return super().take(at, selection, plan)
-
-    def describe(self, at: Shards) -> tuple[Any, Marker | None]:
-        return (None, Shared()) if self.is_derived(at) else super().describe(at)
 
 
 class TracksColumn(SharedColumn):

@@ -4,24 +4,20 @@ from __future__ import annotations
 
 import array
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..base.plan import Output, Plan
 from ..base.selections import Selection
-from ..containers import container_for
+from ..containers import container_for, derived
 from ..markers import Marker, Shared
 from ..values import leading_size, show
-from .column import Shards
+from .column import Field, Shards
 from .shared import SharedColumn
 
 # A search ends after this many objects, and looks at this many items of a collection.
 _MAX_OBJECTS, _MAX_ITEMS = 2000, 64
 _ATOMS = {type(None), bool, int, float, str, bytes}
-
-
-class Undeclared(Shared):
-    pass
 
 
 class UndeclaredColumn(SharedColumn):
@@ -54,6 +50,50 @@ class UndeclaredColumn(SharedColumn):
     def describe(self, at: Shards) -> tuple[Any, Marker | None]:
         self._refuse_rows(at)
         return super().describe(at)
+
+
+class DerivedColumn(UndeclaredColumn):
+    """An attribute that constructing the batch may work out."""
+
+    def __init__(self, field: Field) -> None:
+        super().__init__(field)
+        self.has_gaps = True
+
+    def settle(self, at: Shards) -> Sequence[int]:
+        # None, too, may be what was derived.
+        present = [shard for shard, batch in enumerate(at.batches) if batch is not None]
+        return [shard for shard in present if at.rows[shard]] or present
+
+    def is_derived(self, at: Shards) -> bool:
+        """Decided only when an operation needs it, so that a mere check constructs nothing."""
+        if self not in at.notes:
+            at.notes[self] = all(
+                self._reproduces(at, shard) for shard in at.live[self.index] if at.rows[shard]
+            )
+        return bool(at.notes[self])
+
+    def _reproduces(self, at: Shards, shard: int) -> bool:
+        batch, name = at.batches[shard], str(self.field.key)
+        if not derived.may_be_derived(batch, name):
+            return derived.may_be_cache(type(batch), name)  # only a cache may be missing
+        if (DerivedColumn, shard) not in at.notes:
+            at.notes[DerivedColumn, shard] = derived.constructed_again(batch, self.path)
+        return derived.reproduces(batch, at.notes[DerivedColumn, shard], name, self.path)
+
+    def compare(self, at: Shards) -> None:
+        if not self.is_derived(at):
+            super().compare(at)
+
+    def join(self, at: Shards, plan: Plan) -> Output:
+        return [derived.RECOMPUTE] if self.is_derived(at) else super().join(at, plan)
+
+    def take(self, at: Shards, selection: Selection, plan: Plan) -> Output:
+        if self.is_derived(at):
+            return [derived.RECOMPUTE] * len(selection.sizes)
+        return super().take(at, selection, plan)
+
+    def describe(self, at: Shards) -> tuple[Any, Marker | None]:
+        return (None, Shared()) if self.is_derived(at) else super().describe(at)
 
 
 def _array_inside(root: Any) -> Any:

@@ -6,6 +6,7 @@ assigned it, and it is shared. A private one that construction leaves unset is a
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import enum
 import inspect
@@ -43,7 +44,11 @@ def may_be_derived(batch: Any, name: str) -> bool:
     if isinstance(value, Mapping):
         has_rows = any(leading_size(item) is not None for item in value.values())
     else:
-        has_rows = is_lazy(value) or (not isinstance(value, tuple) and leading_size(value) is not None)
+        has_rows = (
+            is_lazy(value)
+            or isinstance(value, (collections.deque, collections.UserList))
+            or (not isinstance(value, tuple) and leading_size(value) is not None)
+        )
     return not has_rows and (hasattr(cls, "__post_init__") or may_be_cache(cls, name))
 
 

@@ -40,7 +40,7 @@ NOTHING, ATOM, NO_ROWS = Kind(), Kind(), Kind()
 TENSOR, ARRAY, JAGGED, LAZY = Kind(True), Kind(True), Kind(True), Kind(True)
 LIST = Kind(True, container_for(list))
 DICT = Kind(False, container_for(dict), nests=True, is_mapping=True)
-_BUILT_IN = {
+_BUILT_IN: dict[type, Kind] = {
     type(None): NOTHING,
     list: LIST,
     dict: DICT,

@@ -8,7 +8,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..base.errors import ContractError
-from ..markers import Marker, Shared
+from ..markers import Marker
+from ..markers.shared import Undeclared
 from .container import Container, Fields, Flat
 from .patches import patch_markers, pixels_of
 
@@ -27,7 +28,7 @@ class MappingContainer(Container):
         return (tuple(batch), pixels), tuple(batch.values()), None, batch
 
     def markers(self, cls: type, structure: Any) -> Mapping[Any, Marker]:
-        return patch_markers(*structure) | ({} if cls is dict else {_ATTRIBUTES: Shared()})
+        return patch_markers(*structure) | ({} if cls is dict else {_ATTRIBUTES: Undeclared()})
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         if (cls := type(context)) is dict:

@@ -13,6 +13,7 @@ import torch
 
 from ..base.offsets import as_integer_tensor, host_ints
 from ..markers import Marker, Packed
+from ..values import leading_size
 
 _BY_IMAGE, _BY_TILE, _BY_VIDEO = (Packed(lengths=name) for name in ("num_images", "num_tiles", "num_videos"))
 _BY_PATCH = Packed(lengths=lambda batch: _patches_per_row(batch, "image_grid_thw", "num_images"))
@@ -34,7 +35,8 @@ class Pixels(NamedTuple):
 
 
 def pixels_of(batch: Mapping[Any, Any]) -> Pixels | None:
-    pixels = batch.get("pixel_values") if "num_images" in batch or "num_videos" in batch else None
+    # A single number called `num_images` is a setting.
+    pixels = None if leading_size(batch.get("num_images")) is None else batch.get("pixel_values")
     if not isinstance(pixels, (list, tuple)):
         return None if pixels is None else Pixels(getattr(pixels, "ndim", 0), ())
     # TRL makes a list of each row's stack of images or patches. A processor may list single ones.
@@ -48,6 +50,8 @@ def patch_markers(keys: Collection[Any], pixels: Pixels | None = None) -> dict[s
     markers: dict[str, Marker] = {}
     if "num_images" in keys:
         markers |= next((layout for key, layout in _LAYOUTS.items() if key in keys), {})
+        if "num_tiles" not in keys:
+            markers = {key: _BY_IMAGE if marker is _BY_TILE else marker for key, marker in markers.items()}
         # More than four axes are rows of images (Idefics), unless each image has its size (LLaVA-NeXT).
         if pixels and (markers or pixels.axes <= 4 or "image_sizes" in keys):
             markers = {"pixel_values": _BY_IMAGE, "image_sizes": _BY_IMAGE} | markers

@@ -14,5 +14,9 @@ class Broadcast(Shared):
     is_broadcast = True
 
 
+class Undeclared(Shared):
+    """Shared only because nothing says otherwise."""
+
+
 class Derived(Shared):
     """An attribute outside a dataclass's `__init__`, which `__post_init__` may work out."""

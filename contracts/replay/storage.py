@@ -19,8 +19,7 @@ from ..batch.rules import Rules
 from ..batch.tree import check_each, parse_one
 from ..columns.column import Column, Store
 from ..columns.row_ids import RowIdsColumn
-from ..columns.shared import DerivedColumn
-from ..columns.undeclared import UndeclaredColumn
+from ..columns.undeclared import DerivedColumn, UndeclaredColumn
 from ..containers.derived import RECOMPUTE
 from ..markers import Reduced
 from ..values import object_array

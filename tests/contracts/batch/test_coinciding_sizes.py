@@ -260,6 +260,26 @@ def test_an_object_that_holds_no_rows_is_shared(value):
     assert select({"x": ones(2), "extra": value}, [0])["extra"] is value
 
 
+def test_attributes_beside_a_containers_fields_do_not_stay_put():
+    @dataclasses.dataclass
+    class Batch:
+        x: Tensor
+
+        def __post_init__(self):
+            self.recent = self.extra = None
+
+    class Tagged(dict):
+        pass
+
+    batch, tagged = Batch(ones(2)), Tagged(x=ones(2))
+    batch.recent, tagged.weights = collections.deque("ab"), ones(2)
+    assert select(batch, [1]).recent == collections.deque("b")
+    batch.extra = Holder(ones(2))
+    for value, path in ((batch, "extra"), (tagged, "__dict__")):
+        with refused("may hold rows", path):
+            select(value, [1])
+
+
 def test_attrs_and_pydantic_batches_are_checked():
     rejects([Slotted(ones(1)), Slotted(ones(1), "other")], "!=", "name", 1)
     with refused("is not Int", "x"):

@@ -84,3 +84,8 @@ def test_a_lost_image_is_refused_though_as_many_are_left_as_there_are_rows():
     batch = grpo_batch("gemma3", [2, 1]) | {"pixel_values": numbered(2, 3, 2, 2)}
     with refused("add up to 3", "pixel_values"):
         select(batch, [0])
+
+
+def test_a_single_number_of_images_is_a_setting():
+    batch = {"pixel_values": numbered(2, 3, 2, 2), "num_images": 4}
+    assert plain(select(batch, [1])) == plain(batch | {"pixel_values": batch["pixel_values"][1:]})
