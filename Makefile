@@ -46,7 +46,7 @@ $(VENV)/.demo: $(VENV)/.package requirements/demo.txt requirements/demo-no-deps.
 
 $(VENV)/.dev: $(VENV)/.demo requirements/dev.txt requirements/dev-no-deps.txt
 	$(PINNED) --requirement requirements/dev.txt
-	$(PINNED) --no-deps --requirement requirements/dev-no-deps.txt
+	$(PINNED) --no-deps --ignore-requires-python --requirement requirements/dev-no-deps.txt
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.dev requirements/bench.txt requirements/bench-no-deps.txt
