@@ -2,7 +2,6 @@
 
 They use one thread: a batch takes less time than waking a pool, and there is no pool to break in a fork.
 The whole batch moves one level at a time, so that its cache misses overlap.
-numba's cache watches this file alone: touch it after editing `arithmetic`.
 """
 
 from __future__ import annotations
