@@ -98,6 +98,7 @@ class PrioritizedBuffer(Generic[Batch]):
         """
         return self._state(plain.Encoder(self.device))
 
+    @eager
     def _state(self, encoder: plain.Encoder) -> dict[str, Any]:
         storage = self._storage
         contents = {
@@ -111,6 +112,7 @@ class PrioritizedBuffer(Generic[Batch]):
         """Continue from the state of a buffer with the same settings, schema and fields."""
         self._load(state, [self._rules.schema] if self._rules.schema else [])
 
+    @eager
     def _load(self, state: Mapping[str, Any], classes: Iterable[type]) -> None:
         checkpoint.check_header(state, _FORMAT, ["sampler", "kinds", "batches", "checksum"])
         sampler = copy.copy(self._sampler)
