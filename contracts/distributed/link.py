@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from ..base.errors import ContractError
 
 _CPU = torch.device("cpu")
 # Gloo matches a receive to a send by tag. This one keeps our messages apart from the trainer's own.
@@ -25,6 +28,7 @@ class Link:
         if not (dist.is_available() and dist.is_initialized()):
             raise RuntimeError("there is no process group: call torch.distributed.init_process_group first")
         self.rank = dist.get_rank()
+        group = _unwrapped(group)
         outsider: object = dist.GroupMember.NON_GROUP_MEMBER
         if group == outsider:
             raise ValueError(f"rank {self.rank} is not in this group: call it on the group's own ranks only")
@@ -32,8 +36,11 @@ class Link:
         if not isinstance(group, dist.ProcessGroup):
             raise TypeError(f"group must be a ProcessGroup or None, not a {type(group).__name__}")
         self.group = group
-        self.ranks = dist.get_process_group_ranks(group)
-        self.host_wire, self.device_wire = wire_devices(dist.get_backend_config(group), group.bound_device_id)
+        try:
+            self.ranks, config = dist.get_process_group_ranks(group), dist.get_backend_config(group)
+        except (KeyError, ValueError) as cause:
+            raise _unusable(group, "is not a group that torch.distributed knows") from cause
+        self.host_wire, self.device_wire = wire_devices(config, group.bound_device_id)
 
     def all_gather(self, own: np.ndarray[tuple[int, ...], np.dtype[np.generic]]) -> Tensor:
         """Each rank's array, stacked on the host in the group's order."""
@@ -65,6 +72,20 @@ class Link:
         ]
         for request in dist.batch_isend_irecv(operations) if operations else ():
             request.wait()
+
+
+def _unwrapped(group: Any) -> Any:
+    """The group inside a wrapper such as slime's, which swaps it between calls, and torch does not know."""
+    if "group" not in getattr(group, "__dict__", ()) or group in list(dist.distributed_c10d._world.pg_map):
+        return group
+    if group.group is None:  # which must not be taken for the default group
+        raise _unusable(group, "holds no group at present")
+    return _unwrapped(group.group)
+
+
+def _unusable(group: object, problem: str) -> ContractError:
+    fix = "pass a group that has not been destroyed; reload a wrapper first, or pass the group inside it"
+    return ContractError(f"this {type(group).__name__} {problem}", "argument", path="group", fix=fix)
 
 
 def wire_devices(backend_config: str, bound: torch.device | None) -> tuple[torch.device, torch.device]:
