@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -112,6 +113,26 @@ class ContractError(ValueError):
 
 class ContractWarning(UserWarning):
     """A violation found by a checker in warn mode."""
+
+
+# Trainers catch running out of memory by its type, and retry.
+PASSED_ON = (ContractError, MemoryError, torch.OutOfMemoryError)
+
+
+def call_theirs(name: str, kind: ErrorKind, path: str, function: Callable[..., T], *arguments: Any) -> T:
+    """Call the user's code, and word its failure as a ContractError."""
+    try:
+        return function(*arguments)
+    except PASSED_ON:
+        raise
+    except Exception as cause:
+        summary = "".join(traceback.format_exception_only(cause)).strip()
+        raise ContractError(f"{name} failed", kind, path=path, found=summary) from cause
+
+
+def not_local(use: str, path: str) -> ContractError:
+    fix = "use .full_tensor(), or .to_local() for this rank's share"
+    return ContractError(f"is a DTensor, which cannot {use}", "type", path=path, found="DTensor", fix=fix)
 
 
 def check_all(check: Callable[[T], object], items: Iterable[T]) -> None:

@@ -1,7 +1,9 @@
-"""Read small integer tensors on the host, without waiting for a GPU twice for the same numbers.
+"""Read small integer tensors on the host, waiting for a GPU once in a call.
 
-A copy of a device tensor is trusted while the tensor's version counter stands. A copy of a CPU tensor is
-compared with the tensor's memory, since writes through NumPy or `.data` leave the counter alone.
+A collective, a custom kernel and a write through NumPy or `.data` all leave a tensor's version counter alone.
+So a copy of a CPU tensor is compared with the tensor's memory, and a copy of a device tensor lasts for one
+`prefetch` block. The counter is believed only where nothing can be read: on the meta device, and while a CUDA
+graph is being captured.
 """
 
 from __future__ import annotations
@@ -10,14 +12,16 @@ import contextlib
 import contextvars
 import ctypes
 import sys
+import types
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...triton_kernels.copies import Ints
+from ...triton_kernels.backend import capturing
+from ...triton_kernels.copies import Ints, mesh_of
 
 INTEGER_DTYPES = frozenset(
     getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -49,8 +53,8 @@ class HostCopy:
 
 # By id(tensor). Single dict operations are atomic, and a lost race only repeats a read.
 _copies: dict[int, HostCopy] = {}
-_prefetched: contextvars.ContextVar[dict[int, HostCopy] | None] = contextvars.ContextVar(
-    "batchpact_prefetched", default=None
+_prefetched: contextvars.ContextVar[Mapping[int, HostCopy]] = contextvars.ContextVar(
+    "batchpact_prefetched", default=types.MappingProxyType({})
 )
 
 
@@ -68,6 +72,11 @@ def _to_host(tensors: Sequence[Tensor]) -> list[Ints]:
 
 
 def current_copy(tensor: Tensor) -> HostCopy | None:
+    if not _on_host(tensor):
+        if copy := _prefetched.get().get(id(tensor)):
+            return copy
+        if not (tensor.is_meta or capturing(tensor.device)):
+            return None
     copy = _copies.get(id(tensor))
     if copy is None or tensor.data_ptr() != copy.address:
         return None
@@ -108,8 +117,6 @@ def host_copy(tensor: Tensor) -> HostCopy:
         return copy
     if _on_host(tensor):
         return remember(tensor, tensor.to(torch.int64, copy=True).numpy())
-    if (prefetched := _prefetched.get()) and (copy := prefetched.get(id(tensor))):
-        return copy
     return remember(tensor, _to_host([tensor])[0])
 
 
@@ -117,16 +124,14 @@ def host_copy(tensor: Tensor) -> HostCopy:
 def prefetch(tensors: Iterable[Tensor]) -> Iterator[None]:
     """Fetch in one transfer every device integer tensor that has no current copy.
 
-    Inference tensors have no version counter, so their copies last only for the block, which must not
-    write to them.
+    The copies last for the block, which must not write to these tensors.
     """
-    outer = _prefetched.get() or {}
     missing = {
         id(tensor): tensor
         for tensor in tensors
-        if not (_on_host(tensor) or tensor.is_meta or id(tensor) in outer)
+        if not (is_at_hand(tensor) or tensor.is_meta)
         and tensor.dtype in INTEGER_DTYPES
-        and not current_copy(tensor)
+        and mesh_of(tensor) is None
     }
     if not missing:
         yield
@@ -136,7 +141,7 @@ def prefetch(tensors: Iterable[Tensor]) -> Iterator[None]:
         key: remember(tensor, array) for (key, tensor), array in zip(missing.items(), arrays, strict=True)
     }
     # `missing` keeps the tensors alive, and so their ids taken, until the block ends.
-    token = _prefetched.set(outer | {key: copy for key, copy in copies.items() if copy.owner is None})
+    token = _prefetched.set({**_prefetched.get(), **copies})
     try:
         yield
     finally:

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...triton_kernels.copies import Ints, upload
-from .errors import ContractError
+from ...triton_kernels.copies import Ints, mesh_of, upload
+from .errors import ContractError, not_local
 from .host_copies import INTEGER_DTYPES, current_copy, host_copy, prefetch, remember
 
 __all__ = ["OffsetTable", "as_integer_tensor", "host_ints", "prefetch", "read_offsets"]
@@ -21,14 +21,18 @@ _Placement = tuple[torch.device, torch.dtype]
 
 
 class OffsetTable:
-    """`rows + 1` offsets that start at 0 and never fall. `host` and `lengths` are read-only arrays."""
+    """`rows + 1` offsets that start at 0 and never fall. `host` and `lengths` are read-only arrays.
 
-    __slots__ = ("_tensor", "host", "lengths", "rows", "total")
+    For a tensor with holes, `starts` says where each row lies in its values.
+    """
+
+    __slots__ = ("_tensor", "host", "lengths", "rows", "starts", "total")
 
     def __init__(self, host: Ints, lengths: Ints, tensor: Tensor | _Placement) -> None:
         self.host = host
         self.lengths = lengths
         self._tensor = tensor
+        self.starts: Ints | None = None
         self.rows = len(lengths)
         self.total: int = host.item(-1)
 
@@ -87,7 +91,7 @@ class OffsetTable:
             device, dtype = self._tensor
             array = self.host if dtype is torch.int64 else self.host.astype(str(dtype).removeprefix("torch."))
             if torch.is_inference_mode_enabled():
-                # An inference tensor would have no version counter, and be fetched again by every check.
+                # An inference tensor would have no version counter, which a CUDA graph's capture goes by.
                 with torch.inference_mode(False):
                     self._tensor = upload(array, device)
             else:
@@ -142,8 +146,8 @@ def host_ints(tensor: Tensor, *, path: str = "") -> Ints:
 
 
 def read_offsets(tensor: Tensor, *, path: str = "") -> OffsetTable:
-    """Check offsets. Those checked before and unchanged since are not read from their device again."""
-    if (copy := current_copy(tensor)) is None or copy.lengths is None:
+    """Check offsets. Those with a current copy that was checked before are not checked again."""
+    if (copy := current_copy(tensor) if isinstance(tensor, Tensor) else None) is None or copy.lengths is None:
         _require_readable(tensor, path)
         if tensor.ndim != 1 or not len(tensor):
             raise ContractError(
@@ -170,6 +174,8 @@ def _require_readable(tensor: Tensor, path: str) -> None:
             expected="an integer tensor",
             found=found,
         )
+    if mesh_of(tensor) is not None:
+        raise not_local("serve as offsets or lengths", path)
     if tensor.is_meta and current_copy(tensor) is None:
         raise ContractError(
             "offsets and lengths on the meta device hold no numbers to check", "offsets", path=path

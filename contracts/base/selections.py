@@ -38,6 +38,11 @@ class Picks:
     def positions(self) -> list[Ints]:
         return [self.indices if self.lengths is None else copies.run_positions(self.indices, self.lengths)]
 
+    def runs(self) -> list[tuple[int, int]]:
+        """The start and stop of each run that is not empty, if it takes runs."""
+        starts, lengths = self.indices.tolist(), [] if self.lengths is None else self.lengths.tolist()
+        return [(start, start + length) for start, length in zip(starts, lengths) if length]
+
     def within(self, table: OffsetTable) -> Selection:
         """The same rows, on the axis where `table` lays them end to end."""
         if len(self.indices) == 1:
@@ -72,6 +77,9 @@ class Ranges:
 
     def positions(self) -> list[Ints]:
         return [np.arange(start, stop) for start, stop in self.spans]
+
+    def runs(self) -> list[tuple[int, int]]:
+        return []
 
     def within(self, table: OffsetTable) -> Selection:
         bounds = table.host[self.bounds].tolist()

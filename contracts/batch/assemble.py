@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..base.errors import ContractError
+from ..base.errors import ContractError, call_theirs
 from ..base.plan import Output, Plan, ready, then
 from ..base.selections import Selection
 from ..columns.column import Column
@@ -41,7 +41,9 @@ def _join(node: Node, plan: Plan) -> Output:
         shards = shards or present
     if node.own_concat is not None:
         batches = [node.batches[shard] for shard in shards]
-        return plan.later(lambda: [_reopened(node.own_concat(batches), node, sum(node.rows), "concat").first])
+        return plan.later(
+            lambda: [_own_result(node, sum(node.rows), "concat", node.own_concat, batches).first]
+        )
     outputs = node.recipe.block.join(node, plan)
     for part in node.recipe.others:
         inner = node.nested.get(part.index)
@@ -137,7 +139,7 @@ def _take_by_own_method(node: Node, select: Callable[..., Any], selection: Selec
     columns = [(at, column) for at, column in node.live_columns() if at.rows == node.rows]
     taken = functools.cache(lambda at, column: plan.finish(column.take(at, selection, plan)))
     for part, indices in enumerate(selection.positions()):
-        result = _reopened(select(node.first, torch.from_numpy(indices)), node, len(indices), "select")
+        result = _own_result(node, len(indices), "select", select, node.first, torch.from_numpy(indices))
         ours = {
             column.path: taken(at, column)[part] for at, column in columns if column.amends(selection, part)
         }
@@ -150,9 +152,10 @@ def _amended(ours: dict[str, Any], at: Node, column: Column | None) -> Output | 
     return [ours.get(column.path, at.values[column.index][0])] if column else None
 
 
-def _reopened(result: Any, node: Node, rows: int, method: str) -> Node:
-    """What a class's own method returned, held to the type that went in and to the row count."""
+def _own_result(node: Node, rows: int, method: str, function: Callable[..., Any], *arguments: Any) -> Node:
+    """What a class's own method returns, held to the type that went in and to the row count."""
     name, place = f"{type(node.first).__name__}.{method}", node.recipe.place
+    result = call_theirs(name, "container", node.path, function, *arguments)
     if not isinstance(result, type(node.first)):
         raise ContractError(f"{name} returned a {type(result).__name__}", "container", path=node.path)
     reopened = Node([result], node.rules, place if place.depth else None)

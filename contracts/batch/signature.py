@@ -6,8 +6,6 @@ import dataclasses
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-import torch
-
 from ..base.eager import eager
 from ..base.errors import ContractError
 from ..base.modes import report_to_caller
@@ -92,8 +90,13 @@ def signature_of(node: Node) -> Signature:
 
 def _portable(value: Any) -> Any:
     """Each worker has its own GPU, so only the type of a device is compared."""
-    if isinstance(value, Outline) and isinstance(device := value.traits.get("device"), torch.device):
-        return dataclasses.replace(value, traits=value.traits | {"device": device.type})
+    if isinstance(value, Outline) and (device := value.traits.get("device")) is not None:
+        kind = (
+            f"{device.device_type} mesh"
+            if hasattr(device, "device_type")
+            else getattr(device, "type", device)
+        )
+        return dataclasses.replace(value, traits=value.traits | {"device": kind})
     return value
 
 

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from ..base.errors import ContractError, check_all, faults_of
+from ...triton_kernels.copies import mesh_of
+from ..base.errors import ContractError, check_all, faults_of, not_local
 from ..base.offsets import prefetch
 from ..columns.column import Column, absence_error
 from ..columns.offsets import OffsetsColumn
@@ -79,6 +80,13 @@ def as_shard_list(shards: Iterable[T]) -> list[T]:
             "there are no shards", "argument", expected="at least one, which may have zero rows", found=0
         )
     return shards
+
+
+def require_local(root: Node, use: str) -> None:
+    """Refuse rows that are DTensors, for uses that one rank makes by itself."""
+    for at, column in root.live_columns():
+        if column.per_row and mesh_of(at.values[column.index][0]) is not None:
+            raise not_local(use, column.path)
 
 
 def device_offsets(nodes: list[Node]) -> list[torch.Tensor]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...triton_kernels.copies import beside
 from ..base.errors import ContractError
 from ..markers import Fill
 from ..values import dtype_name, object_array, show
@@ -31,7 +32,11 @@ def fill_like(fill: Fill, template: Any, rows: int, path: str, shard: int) -> An
         return object_array(fill_cells(fill, rows))
     row = exact_scalar(fill.value, template, path, shard)
     try:
-        return row.expand(shape) if isinstance(row, torch.Tensor) else np.broadcast_to(row, shape)
+        return (
+            beside(template, row).expand(shape)
+            if isinstance(row, torch.Tensor)
+            else np.broadcast_to(row, shape)
+        )
     except (RuntimeError, ValueError):
         problem = f"the fill {show(row)} does not fit rows of shape {shape[1:]}"
         raise ContractError(problem, "shape", path=path, shard=shard) from None

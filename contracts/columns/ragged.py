@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ...triton_kernels.copies import Ints
+from ...triton_kernels.copies import Ints, home_of
 from ..base.errors import Sentence
 from ..base.offsets import OffsetTable
 from ..base.plan import Output, Plan
@@ -46,7 +46,7 @@ class RaggedColumn(Column):
         if self.kind is not TENSOR and layout.is_jagged(value):
             shape, table = layout.inspect(value, dim=layout.counted_forward(value, self.dim), path=self.path)
             stored = layout.stored_values(value)
-            at.notes[self, shard] = (stored.dtype, stored.device, shape[1:]), table
+            at.notes[self, shard] = (stored.dtype, home_of(stored), shape[1:]), table
             return
         if not isinstance(value, torch.Tensor):
             raise self.error("is not a tensor", "type", shard, expected="a jagged tensor", found=show(value))
@@ -57,10 +57,10 @@ class RaggedColumn(Column):
         if not at.rules.dense_may_be_ragged or value.is_nested or value.layout is not torch.strided:
             raise layout.not_jagged(value, self.path)
         # Many shards, such as the rows given to collate, have few shapes between them.
-        if (known := at.notes.get(key := (self, value.dtype, value.device, value.shape))) is None:
+        if (known := at.notes.get(key := (self, value.dtype, home_of(value), value.shape))) is None:
             batch = value[None] if self.field.key in at.lone_rows else value
             shape, table = layout.inspect_dense(batch, layout.counted_forward(batch, self.dim), self.path)
-            known = at.notes[key] = (value.dtype, value.device, shape[1:]), table
+            known = at.notes[key] = (value.dtype, home_of(value), shape[1:]), table
         at.notes[self, shard] = known
 
     def array(self, at: Shards, shard: int) -> tuple[Any, Sequence[Any]]:
@@ -87,8 +87,9 @@ class RaggedColumn(Column):
                 "use Fill(None), for rows of length zero",
             )
             raise self.error(problem, "declaration", shard, fix=fix)
-        dtype, device, row_shape = at.notes[self, at.live[self.index][0]][0]
-        dense = torch.empty([at.rows[shard], *(size or 0 for size in row_shape)], dtype=dtype, device=device)
+        model, row_shape = self.live_values(at)[0], at.notes[self, at.live[self.index][0]][0][2]
+        model = layout.stored_values(model) if layout.is_jagged(model) else model
+        dense = model.new_empty([at.rows[shard], *(size or 0 for size in row_shape)])
         return layout.from_dense(dense, row_shape.index(None) + 1)
 
     def read(self, at: Shards, shard: int) -> layout.Jagged:

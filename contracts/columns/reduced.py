@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..base.errors import call_theirs
 from ..base.plan import Output, Plan
 from ..base.selections import Selection
 from ..containers.kinds import ATOM
@@ -70,7 +71,9 @@ class ReducedColumn(Column):
     def join(self, at: Shards, plan: Plan) -> Output:
         values = list(self.live_values(at))
         if callable(self.how):
-            return plan.later(lambda: [self.how(values)])
+            return plan.later(
+                lambda: [call_theirs("its Reduced function", "value", self.path, self.how, values)]
+            )
         if self.how == "collect":
             if self.kind is ATOM:
                 return [values]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..base.errors import PASSED_ON, call_theirs
 from ..base.plan import Output, Plan
 from ..base.selections import Selection
 from ..containers.container import has_own_concat
@@ -81,7 +82,8 @@ class RowsColumn(Column):
                 None,
                 fix="fetch it first",
             )
-        return plan.later(lambda: [type(first).concat(list(values))])
+        name = f"{type(first).__name__}.concat"
+        return plan.later(lambda: [call_theirs(name, "type", self.path, type(first).concat, list(values))])
 
     def take(self, at: Shards, selection: Selection, plan: Plan) -> Output:
         value = at.values[self.index][0]
@@ -96,15 +98,20 @@ class RowsColumn(Column):
         return self._take_by_reference(value, selection)
 
     def _take_by_reference(self, reference: Any, selection: Selection) -> list[Any]:
-        parts, can_slice = selection.positions(), hasattr(reference, "slice")
+        can_slice = hasattr(reference, "slice")
         try:
-            if can_slice and (selection.spans or not len(parts[0])):
+            if can_slice and has_own_concat(type(reference)) and (runs := selection.runs()):
+                # Packed pixels have millions of positions in a few runs.
+                return [type(reference).concat([reference.slice(a, b) for a, b in runs])]
+            if can_slice and (selection.spans or not len(selection.positions()[0])):
                 return [
                     reference.slice(a, b) if a < b else reference.slice(0, 0)
                     for a, b in selection.spans or [(0, 0)]
                 ]
-            return [reference.select(torch.from_numpy(positions)) for positions in parts]
-        except (NotImplementedError, AttributeError, TypeError, RuntimeError) as cause:
+            return [reference.select(torch.from_numpy(positions)) for positions in selection.positions()]
+        except PASSED_ON:
+            raise
+        except Exception as cause:
             problem = f"{type(reference).__name__} cannot select rows: {cause}"
             raise self.error(
                 problem, "type", None, fix="fetch it first, or take a contiguous range"

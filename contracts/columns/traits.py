@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...triton_kernels.copies import home_of
 from ..base.errors import ContractError, ErrorKind, Sentence
 from ..values import dtype_name, is_lazy
 
@@ -73,7 +74,7 @@ def traits_of(value: Any, *, free_axes: Sequence[int] | None = (), widens: bool 
     """The traits of a per-row value. `free_axes` may differ between shards; None frees them all."""
     traits: Traits
     if isinstance(value, torch.Tensor):
-        traits = {"kind": "tensor", "dtype": dtype_name(value.dtype), "device": value.device}
+        traits = {"kind": "tensor", "dtype": dtype_name(value.dtype), "device": home_of(value)}
     elif isinstance(value, np.ndarray):
         kind = value.dtype.kind
         dtype = {"U": "str", "S": "bytes"}.get(kind) or _array_dtype_name(value.dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any, Protocol, TypeVar
 
+from ..base.errors import call_theirs
 from ..hints.records import as_record
 from ..markers import Marker
 from ..values import show
@@ -32,16 +33,20 @@ class RegisteredContainer(Container):
     def accepts(self, cls: type) -> bool:
         return issubclass(cls, self.cls)
 
+    def _call(self, method: str, *arguments: Any) -> Any:
+        name = f"{method} for {self.cls.__name__}"
+        return call_theirs(name, "container", "", getattr(self.adapter, method), *arguments)
+
     def flatten(self, batch: Any) -> Flat:
-        flat = self.adapter.flatten(batch)
+        flat = self._call("flatten", batch)
         if not (isinstance(flat, tuple) and len(flat) == 2 and isinstance(flat[0], Mapping)):
             raise TypeError(f"flatten for {self.cls.__name__} must return (dict, context), not {show(flat)}")
         rows, markers = getattr(self.adapter, "rows", None), getattr(self.adapter, "markers", None)
-        markers = (markers(batch) if callable(markers) else markers) or {}
+        markers = (self._call("markers", batch) if callable(markers) else markers) or {}
         return (
             (tuple(flat[0]), tuple(markers.items())),
             tuple(flat[0].values()),
-            rows and rows(batch),
+            rows and self._call("rows", batch),
             flat[1],
         )
 
@@ -52,7 +57,7 @@ class RegisteredContainer(Container):
         return False
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
-        return self.adapter.unflatten(fields, context)
+        return self._call("unflatten", fields, context)
 
     def schema(self, cls: type) -> type | None:
         return as_record(cls)

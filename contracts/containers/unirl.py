@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..base.caches import per_class
+from ..base.errors import call_theirs
 from ..markers import Marker, Offsets, Packed, Reduced, Rows, Shared, Tracks
 from ..values import is_lazy
 from .container import Fields, Flat
@@ -43,14 +44,18 @@ def overrides(cls: type, name: str) -> bool:
     return len(owners) > 1 or any(vars(owner).get("__dataclass_fields__") for owner in owners)
 
 
+def _batch_size(batch: Any) -> int:
+    return call_theirs(f"{type(batch).__name__}.batch_size", "container", "", lambda: int(batch.batch_size))
+
+
 def _counts_items(batch: Any, name: str) -> bool:
     """Whether `batch_size` is the length of a list, which then holds a cell per row, and not tracks."""
     items = getattr(batch, name)
-    if isinstance(items, Mapping) or batch.batch_size != len(items):
+    if isinstance(items, Mapping) or _batch_size(batch) != len(items):
         return False
     longer = copy.copy(batch)
     object.__setattr__(longer, name, [*items, items[-1]])
-    return bool(longer.batch_size == len(items) + 1)
+    return _batch_size(longer) == len(items) + 1
 
 
 class UniRLContainer(DataclassContainer):
@@ -62,7 +67,7 @@ class UniRLContainer(DataclassContainer):
         if _OFFSETS in markers:
             fields[_OFFSETS] = getattr(batch, _OFFSETS, None)
         # The base class only counts its first field, and ours is the stricter count.
-        rows = int(batch.batch_size) if overrides(type(batch), "batch_size") else None
+        rows = _batch_size(batch) if overrides(type(batch), "batch_size") else None
         # A class whose only rows are those of the batches it holds counts them its own way: they are tracks.
         per_row = [name for name, marker in markers.items() if rows is not None and marker.per_row]
         if len(per_row) == 1 and self._holds_batches(fields.get(per_row[0])):

@@ -76,7 +76,9 @@ class Call:
         try:
             yield step
         except Exception as error:
-            cause, message = error, pickle.dumps(self._portable(error))
+            # A ContractError is raised again as a copy, so what lies behind it says more.
+            cause = error.__cause__ if isinstance(error, ContractError) and error.__cause__ else error
+            message = pickle.dumps(self._portable(error))
         words = [_OPERATIONS.index(self.operation), self.root, len(message), *step.note]
         words += [0] * (_NOTE_WORDS - len(step.note))
         rows = self.link.all_gather(np.array(words, np.int64)).tolist()

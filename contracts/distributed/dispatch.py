@@ -13,7 +13,7 @@ from ..base.errors import ContractError
 from ..batch.operations import concat, split
 from ..batch.rules import FieldMarkers, Rules
 from ..batch.signature import fingerprint, require_joinable, signature_of
-from ..batch.tree import parse_one
+from ..batch.tree import parse_one, require_local
 from ..values import show
 from .blame import Blamed, blame_the_odd_rank
 from .call import Call
@@ -53,6 +53,8 @@ def scatter(
                 raise ContractError(
                     "sizes has one entry per rank", "argument", expected=len(link.ranks), found=len(sizes)
                 )
+            # Cutting a DTensor is a collective, which the other ranks would never join.
+            require_local(parse_one(batch, rules), "be sent")
             parts = split(batch, len(link.ranks) if sizes is None else sizes, schema=schema, fields=fields)
             # Each part is let go once it is packed.
             parcels = {rank: _pack(parts.pop(0), rules, link) for rank in link.ranks}
@@ -78,7 +80,7 @@ def gather(
     own = {"": batch} if isinstance(batch, (torch.Tensor, np.ndarray)) else batch
     with call.step():
         is_dst, rules = call.choose_root(dst), Rules(schema, fields)
-        parse_one(own, rules)
+        require_local(parse_one(own, rules), "be sent")
         parcels = {call.root: _pack(own, rules, link)}
     parcels = _deliver(call, parcels, senders=link.ranks if is_dst else [])
     with call.step():

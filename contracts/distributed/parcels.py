@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...triton_kernels.copies.memory import allocate
+from ...triton_kernels.copies.memory import allocate, is_spread
 from .. import ragged
 from ..containers import container_for
 from ..containers.container import comes_from
@@ -119,6 +119,8 @@ class _Packer(pickle.Pickler):
     def _reduce_tensor(self, tensor: Tensor) -> Any:
         if layout.is_jagged(tensor):
             return ragged.from_parts, ragged.to_parts(tensor)
+        if is_spread(tensor):
+            raise TypeError("it holds one rank's share of a DTensor: use .full_tensor() or .to_local()")
         cls = type(tensor)
         wraps_others = cls.__torch_dispatch__ is not Tensor.__torch_dispatch__
         if wraps_others or not layout.is_dense(tensor) or tensor.is_quantized or tensor.is_meta:

@@ -105,11 +105,10 @@ def inspect_dense(
 def end_to_end(tensor: Tensor, table: OffsetTable, dim: int) -> Tensor:
     """The rows of an inspected tensor, laid on axis `dim - 1` with no holes. A view where they lie so."""
     if is_jagged(tensor):
-        _, offsets, lengths, _ = stored_parts(tensor)
         values = connected_values(tensor)
-        if lengths is None:
+        if table.starts is None:
             return values
-        return run([Take(values, host_ints(offsets)[:-1], table.lengths, dim - 1)])[0]
+        return run([Take(values, table.starts, table.lengths, dim - 1)])[0]
     if tensor.is_contiguous() and (table.rows == 1 or all(size == 1 for size in tensor.shape[1:dim])):
         return tensor.view(*tensor.shape[1:dim], table.total, *tensor.shape[dim + 1 :])
     every = np.arange(table.rows, dtype=np.int64)
@@ -133,6 +132,7 @@ def read_holes(offsets: Tensor, lengths: Tensor, path: str) -> tuple[OffsetTable
     except ContractError as error:
         error.path = path
         raise
+    table.starts = starts
     return table, int((starts.view(np.uint64) + counts.view(np.uint64)).max(initial=0))
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...triton_kernels.copies import Ints
-from ..base.errors import ContractError
+from ...triton_kernels.copies import Ints, mesh_of
+from ..base.errors import ContractError, not_local
 
 # The mask is scanned this many entries at a time, which bounds the scratch memory and keeps it in cache.
 BLOCK = 1 << 18
@@ -15,6 +15,8 @@ BLOCK = 1 << 18
 
 def kept_runs(mask: Tensor) -> tuple[Ints, Ints, Ints]:
     """The row, start and length of each run of non-zero entries in a 2-D mask, in order."""
+    if mesh_of(mask) is not None:
+        raise not_local("serve as a mask", "mask")
     mask = mask.detach()
     # A blank column after each row ends its last run.
     stride = mask.shape[1] + 1

@@ -208,7 +208,8 @@ def _not_dense(value: object, path: str) -> ContractError:
 def _first_mismatch(tensors: Sequence[Tensor], dim: int, first: str) -> ContractError | None:
     """The error for the first tensor that can't join tensor 0, called `first`, on axis `dim - 1`."""
     model = tensors[0]
-    dtype, device, ndim, row_shape = model.dtype, model.device, model.ndim, row_shape_at(model.shape, dim)
+    dtype, ndim, row_shape = model.dtype, model.ndim, row_shape_at(model.shape, dim)
+    device = copies.home_of(model)
 
     def differs(what: str, kind: ErrorKind, expected: object, found: object) -> ContractError:
         return ContractError(
@@ -218,8 +219,8 @@ def _first_mismatch(tensors: Sequence[Tensor], dim: int, first: str) -> Contract
     for index, tensor in enumerate(tensors):  # noqa: B007
         if tensor.dtype is not dtype:
             return differs("dtype", "dtype", dtype, tensor.dtype)
-        if tensor.device != device:
-            return differs("device", "device", device, tensor.device)
+        if (home := copies.home_of(tensor)) != device:
+            return differs("device", "device", device, home)
         if len(sizes := tuple(tensor.shape)) != ndim:
             return differs("number of axes", "shape", ndim, len(sizes))
         if (found := row_shape_at(sizes, dim)) != row_shape:

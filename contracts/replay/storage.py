@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -10,13 +11,13 @@ import numpy as np
 import torch
 
 from ...triton_kernels.copies import Ints
-from ..base.errors import ContractError
+from ..base.errors import ContractError, call_theirs
 from ..base.plan import Output, Plan, then
 from ..base.selections import Picks, Ranges
 from ..batch.assemble import join, rebuilt, take
 from ..batch.node import Node, open_root
 from ..batch.rules import Rules
-from ..batch.tree import check_each, parse_one
+from ..batch.tree import check_each, parse_one, require_local
 from ..columns.column import Column, Store
 from ..columns.row_ids import RowIdsColumn
 from ..columns.undeclared import DerivedColumn, UndeclaredColumn
@@ -102,7 +103,8 @@ class _BatchStore(Store):
     kind = "batches"
 
     def __init__(self, node: Node, capacity: int) -> None:
-        self.concat, self.ring = node.own_concat, self.allocate(capacity)
+        name, self.ring = f"{type(node.first).__name__}.concat", self.allocate(capacity)
+        self.concat = functools.partial(call_theirs, name, "container", node.path, node.own_concat)
 
     def cut(self, at: Any, column: None, slots: Ints) -> Any:
         return unshared(object_array(take(at, Ranges([1] * len(slots)))), at.path)
@@ -118,6 +120,7 @@ class Storage:
     """`model` is a row of the first batch. It shows the layout and shared values, and is never sampled."""
 
     def __init__(self, first: Node, capacity: int) -> None:
+        require_local(first, "be stored")
         self.capacity, self.rules, self.count = capacity, first.rules, 0
         self.model = _parse([_select(first, np.zeros(1, dtype=np.int64))], self.rules, from_buffer=True)
         self.stores: dict[Keys, Store] = {}

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...triton_kernels.copies import is_spread
 from . import MAX_DEPTH
 from .equality import SCALARS, Elements, Parts, Text, TooDeepError, comparable, take_apart
 
@@ -25,6 +26,8 @@ def snapshot(value: Any, ancestors: tuple[int, ...] = ()) -> Any:
     if len(ancestors) > MAX_DEPTH:
         raise TooDeepError
     ancestors = (*ancestors, id(value))
+    if is_spread(value):  # reading it is a collective, which a rank that has failed would never join
+        raise TypeError("each rank holds a share of this DTensor: use .full_tensor()")
     parts = take_apart(value)
     if isinstance(parts, Elements):
         return Elements(parts.kind, _snapshot_elements(parts.flat, ancestors))

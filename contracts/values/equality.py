@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ...triton_kernels.copies import mesh_of
 from ..ragged import layout
 from . import MAX_DEPTH, dtype_name, is_lazy, show, show_array
 
@@ -69,6 +70,8 @@ def take_apart(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         if value.is_meta:
             return Text(f"meta {show(value)}")
+        if mesh_of(value) is not None:
+            value = value.full_tensor()  # type: ignore[attr-defined]
         return Elements(show(value), (value.to_dense() if value.is_sparse else value).detach().reshape(-1))
     if isinstance(value, np.ndarray):
         return Elements(show(value), value.reshape(-1))

@@ -8,10 +8,7 @@ from batchpact.contracts.base import host_copies
 
 @contextlib.contextmanager
 def counted_syncs():
-    """Treat CPU tensors as a device's, and yield a list that gains each transfer's tensor count.
-
-    The block starts with an empty cache: offsets made before it, by us too, are fetched once.
-    """
+    """Treat CPU tensors as a device's, and yield a list that gains each transfer's tensor count."""
     transfers = []
     to_host = host_copies._to_host
 

@@ -3,7 +3,7 @@
 from .concat import Concat, ConcatPadded
 from .job import Job, Side, check_side
 from .launch import direct_bytes, run
-from .memory import upload
+from .memory import beside, home_of, is_spread, mesh_of, upload
 from .padding import Pad, Unpad
 from .segments import Ints, check_fill, run_positions, run_starts
 from .take import RUN_ELEMENTS, Take, gather_all
@@ -18,10 +18,14 @@ __all__ = [
     "Side",
     "Take",
     "Unpad",
+    "beside",
     "check_fill",
     "check_side",
     "direct_bytes",
     "gather_all",
+    "home_of",
+    "is_spread",
+    "mesh_of",
     "run",
     "run_positions",
     "run_starts",

@@ -55,6 +55,31 @@ def upload(array: NDArray[Any], device: torch.device) -> Tensor:
     return staged.to(device, non_blocking=True)
 
 
+def mesh_of(value: object) -> Any:
+    """A DTensor's device mesh, else None. Importing DTensor to ask would take a second."""
+    return (
+        getattr(value, "device_mesh", None)
+        if type(value) is not Tensor and isinstance(value, Tensor)
+        else None
+    )
+
+
+def home_of(tensor: Tensor) -> Any:
+    """What tensors must have in common to be joined: a device, or a DTensor's mesh."""
+    return tensor.device if type(tensor) is Tensor or (mesh := mesh_of(tensor)) is None else mesh
+
+
+def is_spread(tensor: Any) -> bool:
+    """Whether this is a DTensor of which each rank holds only a share."""
+    return mesh_of(tensor) is not None and not all(place.is_replicate() for place in tensor.placements)
+
+
+def beside(model: object, tensor: Tensor) -> Tensor:
+    """A tensor that every rank made alike, as one that torch will combine with `model`."""
+    mesh = mesh_of(model)
+    return tensor if mesh is None else type(model).from_local(tensor, mesh)  # type: ignore[attr-defined]
+
+
 def addressable(tensors: Sequence[Tensor]) -> bool:
     """Whether copying these tensors' bytes copies all there is to them, backward gradients apart."""
     if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():

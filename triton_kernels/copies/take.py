@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .job import Backward, Job, check_axis, resized
-from .memory import GPU_BYTES_PER_TENSOR, HUGE_BYTES, upload
+from .memory import GPU_BYTES_PER_TENSOR, HUGE_BYTES, beside, upload
 from .segments import Ints, Table, check_runs, run_positions, run_starts
 
 # From this size on, torch copies a run on its OpenMP pool, which stalls for milliseconds on a busy machine.
@@ -100,6 +100,8 @@ def gather_all(tensors: Sequence[Tensor], dim: int, positions: Ints) -> list[Ten
     for tensor in tensors:
         if (index := indices.get(device := tensor.device)) is None:
             index = indices[device] = upload(positions, device)
+        if type(tensor) is not Tensor:
+            index = beside(tensor, index)
         if (dtype := tensor.dtype) in _SIGNED:
             gathered.append(tensor.view(_SIGNED[dtype]).index_select(dim, index).view(dtype))
         else:

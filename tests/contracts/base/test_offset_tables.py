@@ -1,4 +1,5 @@
 import concurrent.futures
+import contextlib
 import pickle
 import weakref
 
@@ -96,28 +97,35 @@ def test_repeated_rows_never_wrap(length, dtype):
     ],
     ids=["plain", "strided", "ours"],
 )
-def test_no_write_on_the_cpu_fools_the_cache(make, write):
-    offsets = make()
-    before = read_offsets(offsets)
-    write(offsets)
-    with pytest.raises(ContractError, match="fall"):
-        read_offsets(offsets)
+@pytest.mark.parametrize("place", [contextlib.nullcontext, counted_syncs], ids=["cpu", "device"])
+def test_no_write_fools_the_cache(make, write, place):
+    with place():
+        offsets = make()
+        before = read_offsets(offsets)
+        write(offsets)
+        with pytest.raises(ContractError, match="fall"):
+            read_offsets(offsets)
     assert before.host.tolist() == [0, 2, 5]
 
 
-def test_device_offsets_are_fetched_once_until_they_change():
+def test_device_offsets_are_fetched_once_for_a_block():
     offsets = torch.tensor([0, 2, 5])
     with counted_syncs() as syncs:
-        assert [read_offsets(offsets).total, host_ints(offsets)[-1], len(syncs)] == [5, 5, 1]
-        offsets[1:].add_(1)
-        assert [read_offsets(offsets).total, len(syncs)] == [6, 2]
+        with prefetch([offsets]):
+            assert [read_offsets(offsets).total, host_ints(offsets)[-1], len(syncs)] == [5, 5, 1]
+        assert [read_offsets(offsets).total, len(syncs)] == [5, 2]
 
 
 @pytest.mark.parametrize("inference", [False, True])
-def test_offsets_that_we_build_are_never_fetched(inference):
+def test_a_graph_capture_goes_by_the_last_read_and_fetches_nothing(inference, monkeypatch):
+    read = torch.tensor([0, 2, 5])
     with counted_syncs() as syncs, torch.inference_mode(inference):
-        assert read_offsets(OffsetTable.from_lengths([2, 3], "cpu").tensor).total == 5
-    assert not syncs
+        read_offsets(read)
+        built = OffsetTable.from_lengths([2, 3], "cpu").tensor
+        monkeypatch.setattr(host_copies, "capturing", lambda device: True)
+        assert [read_offsets(read).total, read_offsets(built).total, syncs] == [5, 5, [1]]
+        read[1:].add_(1)
+        assert host_copies.current_copy(read) is None
 
 
 @pytest.mark.parametrize("inference", [False, True])

@@ -259,7 +259,7 @@ def test_a_schema_may_be_a_plain_annotated_class():
         check({"x": ones(2, 4)}, Columns)
 
 
-def test_offsets_cost_one_transfer_a_call_and_none_once_checked():
+def test_offsets_cost_one_transfer_for_the_arguments_and_one_for_the_result():
     @checked
     def f(
         a: Rollout, others: list[Rollout], x: Annotated[Int[Tensor, "b seq"], Ragged(1)], dense: Vector
@@ -269,12 +269,11 @@ def test_offsets_cost_one_transfer_a_call_and_none_once_checked():
     arguments = rollout(range(3)), [rollout([4]), rollout([5, 6])], rollout(range(3)).input_ids, ones(3)
     with counted_syncs() as transfers:
         f(*arguments)
-        assert transfers == [10]
-        f(*arguments)
-        assert transfers == [10]
-        arguments[0].cu_seqlens[1] = 2
-        f(*arguments)
-        assert transfers == [10, 1]
+        assert transfers == [10, 3]
+        arguments[0].cu_seqlens.data[1] = 99
+        with refused("fall", "a.cu_seqlens"):
+            f(*arguments)
+        assert transfers == [10, 3, 10]
 
 
 def test_shapes_and_dtypes_cost_no_transfer_and_read_no_data():
@@ -299,17 +298,21 @@ def test_inference_tensors_are_checked_in_one_transfer():
 def test_concat_reads_all_offsets_in_one_transfer():
     shards = [rollout([0, 1]), rollout([2]), rollout([3])]
     with counted_syncs() as transfers:
-        check(concat(shards))
-    assert transfers == [9]
+        merged = concat(shards)
+        assert transfers == [9]
+        check(merged)
+    assert transfers == [9, 2]
 
 
 @pytest.mark.gpu
-def test_checked_offsets_do_not_synchronise_a_gpu():
+def test_offsets_synchronise_a_gpu_once_a_call():
     batch, values = check(rollout(range(3), "cuda")), ones(3, device="cuda")
-    torch.cuda.set_sync_debug_mode("error")
+    torch.cuda.set_sync_debug_mode("warn")
     try:
-        assert advantages(batch, values).is_cuda
-        assert ragged.lengths(batch.input_ids).is_cuda
+        for call in (lambda: advantages(batch, values), lambda: ragged.lengths(batch.input_ids)):
+            with pytest.warns(UserWarning, match="synchroniz") as waits:
+                assert call().is_cuda
+            assert len(waits) == 1
     finally:
         torch.cuda.set_sync_debug_mode("default")
 

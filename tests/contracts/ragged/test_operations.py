@@ -8,7 +8,7 @@ from launches import triton_launches
 from syncs import counted_syncs
 from tensor_bits import DTYPES, assert_rows, bits, noise
 
-from batchpact.contracts import ContractError, ragged
+from batchpact.contracts import ContractError, concat, ragged, select
 from batchpact.contracts.ragged import layout, masks
 
 ROW_SHAPES = [(None,), (None, 3), (4, None), (2, None, 3), (2, 3, None)]
@@ -167,23 +167,38 @@ def test_inference_mode(monkeypatch, made_inside, used_inside):
             assert_rows(result, rows, 2)
 
 
-def test_a_call_costs_one_transfer_and_checked_offsets_none():
+def test_a_call_costs_one_transfer():
     shards = [torch.nested.as_nested_tensor(make_rows([2, 3]), layout=torch.jagged), with_holes()[0]]
     with counted_syncs() as syncs:
         joined = ragged.concat(shards)
         assert len(syncs) == 1
-        ragged.validate(shards[1])
-        ragged.to_padded(ragged.select(ragged.repack(joined, dim=2), [1]))
-        ragged.concat([*ragged.split(joined, 2), *shards])
-        assert len(syncs) == 1
+        for tensor in (joined, shards[1]):
+            for call in (
+                ragged.validate,
+                ragged.to_padded,
+                ragged.lengths,
+                ragged.to_parts,
+                lambda t: ragged.repack(t, dim=2),
+                lambda t: ragged.select(t, [1]),
+                lambda t: ragged.split(t, 2),
+                lambda t: ragged.concat([t, *shards]),
+                lambda t: concat([{"x": t}, {"x": shards[1]}]),
+                lambda t: select({"x": t}, [1]),
+            ):
+                syncs.clear()
+                call(tensor)
+                assert len(syncs) == 1
 
 
-def test_kernels_stay_in_bounds_when_a_write_slips_past_the_cache(backend):
+def test_writes_that_leave_the_version_alone_are_seen(backend):
     rows = make_rows([2, 3])
     with counted_syncs():
         packed = ragged.pack(rows, dim=2)
         packed.offsets().data[1:] = 1 << 40
-        assert_rows(ragged.select(packed, [1]), rows[1:], 2)
+        with pytest.raises(ContractError, match=f"sum to {1 << 40}"):
+            ragged.select(packed, [1])
+        packed.offsets().data[1:] = torch.tensor([1, 5])
+        assert_rows(ragged.select(packed, [1]), [torch.cat(rows, 1)[:, 1:]], 2)
         packed._values.data = packed._values[:, :3]
         with pytest.raises(ContractError, match="sum to 5"):
             ragged.select(packed, [1])

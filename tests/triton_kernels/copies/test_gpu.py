@@ -66,18 +66,20 @@ def test_a_device_other_than_the_current_one():
     assert torch.equal(out.values(), torch.cat([rows[3], rows[0]], 1))
 
 
-def test_operations_on_checked_offsets_never_wait_for_the_gpu():
+def test_each_operation_waits_for_the_gpu_once():
     def work():
         joined = ragged.concat(ragged.split(ragged.select(packed, [3, 0]), 2))
         return ragged.to_padded(ragged.repack(joined, dim=2))
 
     rows, packed = packed_on("cuda")
     work()
-    torch.cuda.set_sync_debug_mode("error")
+    torch.cuda.set_sync_debug_mode("warn")
     try:
-        out = work()
+        with pytest.warns(UserWarning, match="synchroniz") as waits:
+            out = work()
     finally:
         torch.cuda.set_sync_debug_mode("default")
+    assert len(waits) == 5
     assert torch.equal(out[0], rows[3])
 
 
