@@ -18,8 +18,15 @@ from .errors import ContractError, ContractWarning, ErrorKind, faults_of
 
 Mode = Literal["raise", "warn", "off"]
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_warned: dict[tuple[Hashable, str], object] = {}
+# A warning points past these. torch's decorators wrap some of our methods.
+_PACKAGES = (
+    os.path.dirname(os.path.dirname(__file__)),
+    os.path.join(os.path.dirname(torch.__file__), "utils", "_contextlib.py"),
+)
+_warned: dict[Hashable, dict[str, object]] = {}
+# What varies between calls that have the same fault: values, sizes, and the numbers of rows and shards.
+_VALUES = re.compile(r"""'[^']*'|"[^"]*"|\[[^\]]*\]| ?\([^)]*\)|(?<!axis )-?\b\d[\d.e+-]*""")
+_MAX_WORDINGS = 8
 
 
 def current_mode(chosen: Mode | None = None) -> Mode:
@@ -30,12 +37,26 @@ def current_mode(chosen: Mode | None = None) -> Mode:
     return cast(Mode, mode)
 
 
-def _warn_once(error: ContractError, place: Hashable) -> None:
-    """Warn the first time that a field fails at a place. The items of one list count as one field."""
-    token = object()
+def warn_once(message: str, topic: Hashable, wording: str = "") -> None:
+    """Warn the first time that a topic is worded so. There is a limit, since a wording may quote data."""
+    wordings, token = _warned.setdefault(topic, {}), object()
     # setdefault is atomic, so only one thread finds its own token.
-    if _warned.setdefault((place, re.sub(r"\[\d+\]", "", error.path)), token) is token:
-        warnings.warn(str(error), ContractWarning, stacklevel=_stack_level())
+    if len(wordings) < _MAX_WORDINGS and wordings.setdefault(wording, token) is token:
+        warnings.warn(message, ContractWarning, stacklevel=_stack_level())
+
+
+def _warn_of(fault: ContractError, place: Hashable) -> None:
+    """Warn once of each fault of a field at a place. The items of one list count as one field."""
+    field = re.sub(r"\[\d+\]", "", fault.path)
+    warn_once(str(fault), (place, field, fault.kind), _VALUES.sub("", fault.problem))
+
+
+def _without_tracebacks(error: ContractError) -> list[ContractError]:
+    """The faults of an error that goes no further. Its frames form cycles, which hold the caller's values."""
+    faults = faults_of(error)
+    for fault in faults:
+        fault.__traceback__ = fault.__context__ = fault.__cause__ = None
+    return faults
 
 
 def report_to_caller(checks: Callable[[], object]) -> None:
@@ -49,14 +70,14 @@ def report_to_caller(checks: Callable[[], object]) -> None:
         if mode == "raise":
             raise
         caller = sys._getframe(2)
-        for fault in faults_of(error):
-            _warn_once(fault, (caller.f_code.co_filename, caller.f_lineno))
+        for fault in _without_tracebacks(error):
+            _warn_of(fault, (caller.f_code.co_filename, caller.f_lineno))
 
 
 def _stack_level() -> int:
     """The level of the nearest frame outside this package, as `warnings.warn` counts from our caller."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    outside = (not frame.f_code.co_filename.startswith(_PACKAGE) for frame in frames)
+    outside = (not frame.f_code.co_filename.startswith(_PACKAGES) for frame in frames)
     return next((level for level, is_outside in enumerate(outside, start=1) if is_outside), 1)
 
 
@@ -90,7 +111,7 @@ class Checker:
 
     def report(self, error: ContractError) -> None:
         """Raise or warn. The checker is the place."""
-        for fault in faults_of(error):
+        for fault in faults_of(error) if torch.compiler.is_compiling() else _without_tracebacks(error):
             details = {name: getattr(fault, name) for name in ("path", "row", "expected", "found", "fix")}
             _report(f"{self.key}", fault.problem, fault.kind, **details)
 
@@ -113,4 +134,4 @@ def _report(key: str, problem: str, kind: ErrorKind, **details: Any) -> None:
     if mode == "raise":
         raise error from None
     if mode == "warn":
-        _warn_once(error, key)
+        _warn_of(error, key)

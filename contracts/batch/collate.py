@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,12 +49,23 @@ def collate(
         lifted, lone_rows = _lift_rows(rows, rules.paths, Place(schema=rules.paths.schema))
         root = Node(lifted, rules)
         root.lone_rows = lone_rows
+        if rules.paths.has_new_keys:
+            # By the rows' own keys, since a misspelt path with a Fill has become a field by now.
+            given = dict.fromkeys(pair for row in rows for pair in _paths_in(row, ""))
+            rules.paths.warn_of_near_misses(given, fields_of(schema) if schema else ())
         batch: dict[Any, Any] = check_and_join(root)
     except ContractError as error:
         for fault in faults_of(error):
             fault.row = fault.shard
         raise
     return batch
+
+
+def _paths_in(row: Mapping[Any, Any], parent: str, depth: int = 0) -> Iterator[tuple[str, str]]:
+    for key, cell in row.items():
+        yield (path := join_path(parent, key)), path
+        if isinstance(cell, Mapping) and depth < 3:  # a cell may be any structure, a cycle too
+            yield from _paths_in(cell, path, depth + 1)
 
 
 class _OneRow(dict[Any, Any]):
@@ -80,6 +91,8 @@ def _lift_rows(rows: Sequence[Any], paths: Paths, place: Place) -> tuple[list[An
         )
     schema = place.schema()
     declared, keys = fields_of(schema) if schema else {}, _ordered_keys(rows)
+    if paths.annotations:
+        declared = paths.annotate(declared, {key: place.paths_of(key) for key in keys})
     # A field that is declared with a fill is there even if no row of this batch has it.
     named = [path.rpartition(".") for path in paths.markings if path not in paths.globs]
     unseen = [name for name, field in declared.items() if not field.resolved.is_lost]

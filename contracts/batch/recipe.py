@@ -92,6 +92,11 @@ class Recipe:
         declared: dict[str, Declared] = {}
         for source in (container.schema(cls), None if container.is_positional else schema):
             declared.update(fields_of(source) if source else {})
+        both_paths = {
+            short_key(k): place.paths_of(k, is_positional=container.is_positional) for k in self.keys
+        }
+        declared = paths.annotate(declared, {} if container.is_positional else both_paths)
+        paths.has_new_keys = bool(paths.markings)
         markings = resolve_markings(layout, declared, paths, place, container, (schema or cls).__name__)
         self.parts = [
             self._column(index, kind, markings[key], declared.get(short_key(key)), paths, index in reached)
@@ -125,6 +130,12 @@ class Recipe:
         self.with_offsets = [column for column in self.columns if column.reads_offsets]
         self.checked = [column for column in self.columns if column.is_checked]
         self.annotated = [(column, spec) for column in self.columns if (spec := column.field.spec)]
+        self.ragged_items = [
+            (part, *found)
+            for part in self.parts
+            if (annotation := declared.get(short_key(part.field.key)))
+            for found in annotation.ragged_items
+        ]
         self.required = _required(schema, self.keys) if schema and declared and not place.depth else []
         self.unrowed = frozenset(part.field.key for part in self.parts if not part.per_row)
         self.build = container.builder(self.keys, self.unrowed)

@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple, get_args, get_origin
 
 from ..base.caches import BoundedCache, weakly
 from ..base.errors import ContractError
+from ..base.modes import warn_once
 from ..containers import container_for
-from ..hints.records import fields_of, markers_among
+from ..hints.records import Declared, fields_of, markers_among, placed
+from ..hints.resolve import Resolved, resolve
+from ..hints.shapes import is_array_annotation
 from ..markers import Fill, Marker, Padded, Rows
 from ..markers.padded import PaddedAcross
 from ..values import MAX_DEPTH, join_path, show
+from .near_misses import glob_regex, near_misses
 
 CACHE = BoundedCache()
 """Parsed declarations, and the recipes compiled under them."""
 
-FieldMarkers = Mapping[str, Marker | Sequence[Marker]]
+FieldMarkers = Mapping[str, Any]
+"""For each path a marker, a list of markers, or an annotation."""
+
+_LIBRARIES = {"builtins", "collections", "jaxtyping", "numpy", "torch", "types", "typing"}
 
 
 class Marking(NamedTuple):
@@ -62,18 +72,24 @@ def along(role: Marker | None, axis: int, path: str) -> Marker:
 class Paths:
     """`fields`, parsed. With the schema, it is one third of a recipe's key."""
 
-    def __init__(self, schema: Callable[[], type | None], markings: dict[str, Marking]) -> None:
+    # Whether a recipe was compiled since the keys were last searched for near misses.
+    has_new_keys = False
+
+    def __init__(
+        self, schema: Callable[[], type | None], markings: dict[str, Marking], hints: Mapping[str, Resolved]
+    ) -> None:
         self.schema = schema
         self.markings = markings
+        self.annotations = {path: Declared(hint, defaults_to_none=True) for path, hint in hints.items()}
         # Stands for this object in its own cache, where itself would make a cycle.
         self.token = object()
         # The most specific pattern comes first.
         globs = sorted((path for path in markings if "*" in path or "?" in path), key=len, reverse=True)
-        # Not fnmatch, to which the brackets of `parts[0]` would be a set of characters.
-        self.globs = {g: re.compile(re.escape(g).replace(r"\*", ".*").replace(r"\?", ".")) for g in globs}
+        self.globs = {glob: glob_regex(glob) for glob in globs}
         self._parents = {path[:end] for path in markings for end, char in enumerate(path) if char == "."}
         # Recipes hold their markers, so with such a marker they must die with this object.
         holds_data = any(marker and marker.may_hold_data() for pair in markings.values() for marker in pair)
+        holds_data |= any(_hint_key(hint.hint) is None for hint in hints.values())
         self.recipes = BoundedCache() if holds_data else CACHE
 
     def _matching(self, path: str, short_path: str) -> list[str]:
@@ -86,6 +102,29 @@ class Paths:
         for glob in self._matching(path, short_path):
             found = found.over(self.markings[glob])
         return found
+
+    def annotate(
+        self, declared: Mapping[str, Declared], keys: Mapping[Any, tuple[str, str]]
+    ) -> dict[str, Declared]:
+        """A class's annotations, with those of `fields` in their place. `keys` has each name's two paths."""
+        result = dict(declared)
+        for name, both in keys.items() if self.annotations else ():
+            found = [self.annotations[p] for p in (*both, *self._matching(*both)) if p in self.annotations]
+            if found and not (name in declared and declared[name].resolved.is_lost):
+                result[name] = copy.copy(found[0])
+                # Its markers are among the markings already. Here only a name for the rows is still needed.
+                weaker = declared[name].markers if name in declared else ()
+                named = [Rows(m.name) for m in found[0].markers if isinstance(m, Rows) and m.name]
+                result[name].markers = (*named, *(m for m in weaker if m.per_row or not named))
+        return result
+
+    def warn_of_near_misses(self, keys: Iterable[tuple[str, str]], optional: Iterable[str] = ()) -> None:
+        """`keys` has both paths of each field of a batch, and `optional` those that a schema has."""
+        self.has_new_keys = False
+        patterns = tuple(self.markings)
+        for pattern, path in near_misses(patterns, tuple(keys), frozenset(optional)):
+            problem = f"{pattern}: this path in `fields` matches nothing, but the batch has {path!r}"
+            warn_once(f"{problem}\n  fix:      correct the path, or declare both", (patterns, pattern, path))
 
     def name_inside(self, path: str, short_path: str) -> bool:
         """Whether a path or glob starts with this one and a dot."""
@@ -110,7 +149,7 @@ class Paths:
         return False
 
 
-_NO_PATHS = Paths(weakly(None), {})
+_NO_PATHS = Paths(weakly(None), {}, {})
 
 
 class Rules:
@@ -133,18 +172,20 @@ class Rules:
         self.dense_may_be_ragged = dense_may_be_ragged
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**vars(self), "markings": self.paths.markings}
+        hints = {path: declared.resolved for path, declared in self.paths.annotations.items()}
+        state = {**vars(self), "markings": self.paths.markings, "hints": hints}
         del state["paths"]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({name: state[name] for name in ("schema", "ids_may_repeat", "dense_may_be_ragged")})
-        self.paths = Paths(weakly(self.schema), state["markings"])
+        self.paths = Paths(weakly(self.schema), state["markings"], state.get("hints", {}))
 
     def summary(self) -> frozenset[str]:
         """What was declared, in a form that is the same in every process."""
         markings = self.paths.markings.items()
         named = {f"{path}: {type(marker).__name__}" for path, pair in markings for marker in pair if marker}
+        named |= {f"{path}: an annotation" for path in self.paths.annotations}
         return frozenset(named | ({f"schema {self.schema.__name__}"} if self.schema else set()))
 
 
@@ -165,17 +206,58 @@ def _parsed(schema: Any, fields: Any) -> Paths:
         paths: Paths | None = CACHE.get(key)
     except TypeError:  # what cannot be hashed is no marker, as parsing will say
         paths = None
-    if paths is None:
-        paths = Paths(reference, {path: _marking(path, markers) for path, markers in fields.items()})
-        if paths.recipes is CACHE:
-            CACHE.put(key, paths, len(fields))
-    return paths
+    if paths is not None:
+        return paths
+    # Equal jaxtyping annotations are distinct objects, so annotations go by what they say.
+    hints = {path: given for path, given in fields.items() if _is_annotation(given)}
+    if hints:
+        key = (
+            *key[:2],
+            *(_hint_key(g) if p in hints else k for (p, g), k in zip(fields.items(), key[2:], strict=True)),
+        )
+        with contextlib.suppress(KeyError, TypeError):
+            return CACHE[key]  # type: ignore[no-any-return]
+    hints = {path: placed(resolve(hint, {})) for path, hint in hints.items()}
+    paths = Paths(reference, {p: _marking(p, hints.get(p, given)) for p, given in fields.items()}, hints)
+    if None in key[2:]:  # an alias, say, which has no key where what it stands for has
+        paths.recipes = BoundedCache()
+    return CACHE.put(key, paths, len(fields)) if paths.recipes is CACHE else paths
+
+
+def _is_annotation(given: Any) -> bool:
+    if get_origin(given) is not None or given is Any or type(given).__name__ in ("TypeAliasType", "NewType"):
+        return True
+    return isinstance(given, type) and not issubclass(given, Marker)
+
+
+def _hint_key(hint: Any) -> Hashable:
+    """Stands for an annotation in the cache. None if it may refer to data, or to a class of the user's."""
+    if isinstance(hint, Marker):
+        return None if hint.may_hold_data() else hint
+    if hint is type(None) or hint is ... or type(hint) in (str, int):
+        return repr(hint)
+    if is_array_annotation(hint):
+        parts = hint.dtype, hint.array_type, hint.dim_str
+    elif get_origin(hint) is not None:
+        parts = get_origin(hint), *get_args(hint)
+    else:
+        module, name = getattr(hint, "__module__", ""), getattr(hint, "__name__", "")
+        is_importable = getattr(sys.modules.get(module), name, None) is hint
+        return hint if is_importable and module.partition(".")[0] in _LIBRARIES else None
+    keys = tuple(map(_hint_key, parts))
+    return None if None in keys else ("hint", *keys)
 
 
 def _marking(path: object, given: object) -> Marking:
+    if isinstance(given, Resolved) and isinstance(path, str):
+        declared = Declared(given)
+        if declared.resolved.problem:
+            raise declared.resolved.error(path, "fields")
+        return Marking.of(declared.markers, path)
     items = list(given) if isinstance(given, (list, tuple)) else [given]
     if not isinstance(path, str) or not items or len(markers_among(items)) != len(items):
         raise TypeError(
-            f"fields must map paths to markers, as in {{'sigmas': Shared()}}, not {path!r} to {show(given)}"
+            "fields must map paths to markers or annotations, as in {'sigmas': Shared()}, "
+            f"not {path!r} to {show(given)}"
         )
     return Marking.of(markers_among(items), path)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -17,8 +17,9 @@ from ..columns.row_ids import RowIdsColumn
 from ..containers import container_for
 from ..containers.container import short_key
 from ..containers.tuples import Unfused
+from ..hints.records import Steps, fields_of
 from ..hints.scope import Array, Scope
-from ..values import is_lazy, show
+from ..values import is_lazy, join_path, show
 from .assemble import join
 from .counting import count_rows
 from .node import Node, open_root
@@ -96,6 +97,8 @@ def device_offsets(nodes: list[Node]) -> list[torch.Tensor]:
 def check_each(root: Node, *, annotations: bool = True) -> None:
     """Check every shard by itself, with at most one transfer from a device."""
     nodes = root.nodes()
+    if root.rules.paths.has_new_keys:
+        _warn_of_near_misses(root)
     if root.nested or root.recipe.checked:
         offsets = device_offsets(nodes)
         with prefetch(offsets) if offsets else contextlib.nullcontext():
@@ -105,11 +108,21 @@ def check_each(root: Node, *, annotations: bool = True) -> None:
         count_rows(root)
     for node in nodes:
         recipe = node.recipe
-        if annotations and (recipe.annotated or recipe.required):
+        if annotations and (recipe.annotated or recipe.required or recipe.ragged_items):
             _require_schema_keys(node)
             _check_annotations(node)
+            _check_ragged_items(node)
         if recipe.container.is_positional and not (recipe.holds_tracks or isinstance(node.first, Unfused)):
             _require_same_ids(node)
+
+
+def _warn_of_near_misses(root: Node) -> None:
+    keys, optional = [], []
+    for recipe in (node.recipe for node in root.nodes()):
+        place, schema = recipe.place, recipe.place.schema()
+        keys += [place.paths_of(key, is_positional=recipe.container.is_positional) for key in recipe.keys]
+        optional += [path for name in (fields_of(schema) if schema else ()) for path in place.paths_of(name)]
+    root.rules.paths.warn_of_near_misses(keys, optional)
 
 
 def _check_column(where: tuple[Node, Column]) -> None:
@@ -161,6 +174,26 @@ def _check_annotations(node: Node) -> None:
             error.shard = shard
             raise
         passed.add(layouts)
+
+
+def _check_ragged_items(node: Node) -> None:
+    for part, steps, marker in node.recipe.ragged_items:
+        for shard, value in enumerate(node.values[part.index]):
+            for path, item in _items_at(steps, part.path, value):
+                if not (marker.holds_for(item) or is_lazy(item)):
+                    problem = "is not a sound jagged tensor, ragged at the annotated axis"
+                    raise ContractError(
+                        problem, "ragged", path=path, shard=shard, expected=repr(marker), found=show(item)
+                    )
+
+
+def _items_at(steps: Steps, path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if not steps:
+        yield path, value
+    elif isinstance(value, (Mapping, Sequence)):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            if steps[0] in (None, key):
+                yield from _items_at(steps[1:], join_path(path, key), item)
 
 
 def _require_schema_keys(node: Node) -> None:

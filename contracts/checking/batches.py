@@ -74,9 +74,18 @@ class RecordCheck(Check):
         # Set after construction, since a field may lead back to this check.
         self.fields: list[tuple[str, Check, Declared]] = []
         self.own_names: frozenset[str] = frozenset()
+        self.bindable: frozenset[str] = frozenset()
+        # Whether a value with these fields is one sample, which has no rows.
+        self.is_sample: Callable[[Mapping[Any, Any]], bool] | None = None
         self.quick: Callable[[Any], tuple[Any, ...] | None] | None = None
         self.quick_names: tuple[str, ...] = ()
         self.of_subclass: Callable[[type], Check] | None = None
+
+    def uses(self, seen: set[Check]) -> Iterator[tuple[str, bool]]:
+        if self not in seen:
+            seen.add(self)
+            for _, check, _ in self.fields:
+                yield from check.uses(seen)
 
     def fits(self, value: Any) -> bool:
         if self.instance_of is not None:
@@ -97,15 +106,18 @@ class RecordCheck(Check):
             if self._passes_quickly(value, path, at):
                 return
         fields = self._read(value)
-        scope = Scope(self.own_names, {"self": value, **fields}, at.scope, at.linkable)
+        scope = Scope(self.bindable, {"self": value, **fields}, at.scope, at.linkable)
         at.run.scopes.append(scope)
         is_cell = at.in_batch and not any(declared.markers for _, _, declared in self.fields)
-        rules = None if at.in_tree or is_cell else self.rules
+        is_sample = not torch.compiler.is_compiling() and self.is_sample and self.is_sample(fields)
+        rules = None if at.in_tree or is_cell or is_sample else self.rules
         in_batch, in_tree = at.in_batch or rules is not None, at.in_tree or rules is not None
         inside = Context(at.run, scope, self.own_names | at.linkable, in_batch, in_tree, at.depth + 1)
         check_all(lambda field: self._check_field(*field, fields, path, inside), self.fields)
         if rules is not None:
-            check_rows(value, rules, path, inside, annotations=len(self.fields) == 0)
+            check_rows(
+                value, rules, path, inside, annotations=not self.fields or bool(rules.paths.annotations)
+            )
 
     def _check_field(
         self, name: str, check: Check, declared: Declared, fields: Mapping[Any, Any], path: str, at: Context
@@ -147,6 +159,10 @@ class MarkedCheck(Check):
         self.row_names = [marker.name for marker in markers if isinstance(marker, Rows) and marker.name]
         self.packed = next((marker for marker in markers if isinstance(marker, Packed)), None)
         self.offsets_arguments = offsets_arguments
+
+    def uses(self, seen: set[Check]) -> Iterator[tuple[str, bool]]:
+        yield from ((name, True) for name in self.row_names)
+        yield from self.inner.uses(seen)
 
     def fits(self, value: Any) -> bool:
         return self.inner.fits(value)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
+import collections
 import itertools
+import types
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, get_origin
 
 import torch
 
@@ -39,6 +40,11 @@ class Check:
         """Whether the value is of the right kind, at a glance. A union picks its options by this."""
         return isinstance(value, self.classes)
 
+    def uses(self, seen: set[Check]) -> Iterator[tuple[str, bool]]:
+        """Each use of a name, and whether it can bind the name. A batch in `seen` is passed over."""
+        for part in self.parts:
+            yield from part.uses(seen)
+
     def accepts(self, value: Any) -> bool:
         """The whole verdict of a plain check."""
         return self.fits(value)
@@ -55,6 +61,13 @@ class Check:
 
 
 ANYTHING = Check()
+
+
+def bindable_names(checks: Iterable[Check]) -> frozenset[str]:
+    """The names that something may bind. One that only a single expression uses constrains nothing."""
+    uses = [use for check in checks for use in check.uses(set())]
+    counts = collections.Counter(name for name, _ in uses)
+    return frozenset(name for name, binds in uses if binds and counts[name] > 1)
 
 
 class InstanceCheck(Check):
@@ -79,8 +92,9 @@ class BeartypeCheck(Check):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", BeartypeDecorHintPep585DeprecationWarning)
             # beartype compiles a hint on first use, and one that it does not support should fail now.
-            with contextlib.suppress(TypeError, AttributeError):  # from a validator that was given None
-                self._is_bearable(None, hint, conf=self._conf)
+            # A validator is tried inside a list, which None is not, so that it is never called.
+            probe: Any = types.GenericAlias(list, hint) if get_origin(hint) is Annotated else hint
+            self._is_bearable(None, probe, conf=self._conf)
 
     def fits(self, value: Any) -> bool:
         return torch.compiler.is_compiling() or bool(self._is_bearable(value, self.hint, conf=self._conf))
@@ -142,6 +156,13 @@ class ArrayCheck(Check):
         self.ragged_dim = ragged_dim
         self.is_offsets = is_offsets
         self.names = spec.names
+
+    def uses(self, seen: set[Check]) -> Iterator[tuple[str, bool]]:
+        # A plain name needs no second use, and nor does the one that counts the rows of offsets.
+        yield from (
+            (name, True) for name in 2 * [*(self.names if self.is_offsets else self.spec.plain_names)]
+        )
+        yield from ((name, bool(each.slope)) for each in self.spec.expressions for name in each.names)
 
     def fits(self, value: Any) -> bool:
         if not self.spec.allows_type(value):
@@ -258,19 +279,32 @@ class MappingCheck(Check):
 
 
 class TupleCheck(Check):
+    """The part at `repeated`, if any, stands for any number of items."""
+
+    repeated: int | None = None
+
+    def _checks(self, value: Any) -> Sequence[Check]:
+        if (at := self.repeated) is None:
+            return self.parts
+        return [
+            *self.parts[:at],
+            *[self.parts[at]] * (len(value) - len(self.parts) + 1),
+            *self.parts[at + 1 :],
+        ]
+
     def fits(self, value: Any) -> bool:
-        return isinstance(value, tuple) and len(value) == len(self.parts)
+        return isinstance(value, tuple) and len(value) == len(self._checks(value))
 
     def accepts(self, value: Any) -> bool:
         return self.fits(value) and all(
-            check.accepts(item) for check, item in zip(self.parts, value, strict=True)
+            check.accepts(item) for check, item in zip(self._checks(value), value, strict=True)
         )
 
     def check(self, value: Any, path: str, at: Context) -> None:
         super().check(value, path, at)
-        inside = at.inside()
+        inside, checks = at.inside(), self._checks(value)
         for index, item in enumerate(value):
-            self.parts[index].check(item, f"{path}[{index}]", inside)
+            checks[index].check(item, f"{path}[{index}]", inside)
 
 
 class AllCheck(Check):

@@ -18,8 +18,8 @@ from ..batch.rules import Rules
 from ..containers import container_for
 from ..containers.container import comes_from
 from ..containers.kinds import class_kind
-from ..hints.records import as_record, declares_batch, fields_of, markers_among
-from ..hints.resolve import Recursive, Resolved, is_union, resolve
+from ..hints.records import Declared, as_record, declares_batch, fields_of, markers_among
+from ..hints.resolve import Recursive, Resolved, is_union, resolve, tuple_items
 from ..hints.shapes import ArraySpec, is_array_annotation
 from ..markers import Marker, Offsets, Ragged
 from ..markers.marker import Validator
@@ -38,8 +38,10 @@ from .checks import (
     SelfCheck,
     TupleCheck,
     UnionCheck,
+    bindable_names,
 )
 from .quick import quick_record
+from .samples import has_rows, sample_test
 from .schema import Schema
 
 IS_CHECKED = "__batchpact_checked__"
@@ -53,7 +55,7 @@ class Compiler:
     def __init__(
         self, local_names: Mapping[str, Any] | None = None, offsets_arguments: list[str] | None = None
     ) -> None:
-        self.local_names = local_names or {}
+        self.local_names = {} if local_names is None else local_names
         self.offsets_arguments = offsets_arguments or []
         self.is_complete = True
         self._records: dict[type, RecordCheck] = {}
@@ -91,7 +93,7 @@ class Compiler:
         if (
             isinstance(origin, type)
             and arguments
-            and (collection := self._collection(origin, arguments, text))
+            and (collection := self._collection(hint, origin, arguments, text))
         ):
             return collection
         if type(hint) is type(torch.LongTensor):
@@ -101,9 +103,12 @@ class Compiler:
             return InstanceCheck(text, _NUMBERS.get(hint, (hint,)))
         return BeartypeCheck(hint, text)
 
-    def _collection(self, origin: type, arguments: tuple[Any, ...], text: str) -> Check | None:
+    def _collection(self, hint: Any, origin: type, arguments: tuple[Any, ...], text: str) -> Check | None:
         if origin is tuple and arguments[-1] is not ...:
-            return TupleCheck(text, (tuple,), [self.hint(item) for item in arguments if item != ()])
+            items = tuple_items(hint)
+            check = TupleCheck(text, (tuple,), [self.hint(item) for item, _ in items])
+            check.repeated = next((index for index, (_, repeats) in enumerate(items) if repeats), None)
+            return check
         if origin.__module__ not in ("builtins", "collections", "collections.abc"):
             return None
         if issubclass(origin, collections.abc.Mapping) and len(arguments) == 2:
@@ -161,9 +166,10 @@ class Compiler:
     def record(self, cls: type) -> RecordCheck:
         if cls not in self._records:
             instance_of = None if typing_extensions.is_typeddict(cls) else cls
-            rules = Rules(None if instance_of else cls) if self._is_batch(cls) and _has_rows(cls) else None
+            rules = Rules(None if instance_of else cls) if self._is_batch(cls) and has_rows(cls) else None
             check = self._records[cls] = RecordCheck(cls.__name__, instance_of, rules)
-            self._add_fields(check, cls)
+            self._add_fields(check, fields_of(cls, self.local_names))
+            check.is_sample = sample_test(cls) if rules else None
             quick_record(check, cls)
             check.of_subclass = record_check if instance_of else None
         return self._records[cls]
@@ -171,18 +177,25 @@ class Compiler:
     def schema(self, schema: Schema, container: Check = ANYTHING) -> RecordCheck:
         """`container` is what the hint says besides the Schema."""
         cls = schema.cls
-        if cls is not None:
-            fields_of(cls, self.local_names)
+        fields = fields_of(cls, self.local_names) if cls else {}
         rules = Rules(cls, schema.fields, dense_may_be_ragged=False)
         check = RecordCheck(cls.__name__ if cls else "a batch", None, rules, container)
-        if cls is not None:
-            self._add_fields(check, cls)
+        # The tree holds a glob or a nested path to its dtype and shape, as in the operations.
+        paths = rules.paths
+        self._add_fields(check, fields | {p: d for p, d in paths.annotations.items() if p not in paths.globs})
         return check
 
-    def _add_fields(self, check: RecordCheck, cls: type) -> None:
-        for name, declared in fields_of(cls, self.local_names).items():
-            check.fields.append((name, self.annotation(declared.resolved, cls.__name__), declared))
+    def keywords(self, cls: type) -> RecordCheck:
+        """The check of `**kwargs: Unpack[cls]`. Arguments are no batch."""
+        check = RecordCheck(cls.__name__, None, None)
+        self._add_fields(check, fields_of(cls, self.local_names))
+        return check
+
+    def _add_fields(self, check: RecordCheck, fields: Mapping[str, Declared]) -> None:
+        for name, declared in fields.items():
+            check.fields.append((name, self.annotation(declared.resolved, check.text), declared))
         check.own_names = frozenset().union(*(field.names for _, field, _ in check.fields))
+        check.bindable = bindable_names([check])
 
 
 def record_check(cls: type, local_names: Mapping[str, Any] | None = None) -> Check:
@@ -199,14 +212,6 @@ def known_check(cls: type) -> Check | None:
     # A class gets a new kind when `register` has changed what classes mean.
     kind, check = notes_on(cls).get("check", (None, None))
     return check if kind is class_kind(cls) else None
-
-
-def _has_rows(cls: type) -> bool:
-    """Weights of shapes "i o" and "o" are no batch of rows, where those annotations are all that is said."""
-    fields = fields_of(cls).values()
-    first_axes = {field.spec.axes[0][:2] for field in fields if field.spec and field.spec.axes}
-    has_unshaped_rows = any(field.is_list or (field.holds_arrays and not field.spec) for field in fields)
-    return len(first_axes) <= 1 or has_unshaped_rows or any(field.markers for field in fields)
 
 
 def _union(options: list[Check]) -> Check:

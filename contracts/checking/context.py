@@ -33,6 +33,8 @@ class Run:
     def finish(self) -> None:
         self.flush()
         for scope in self.scopes:
+            scope.solve()
+        for scope in self.scopes:
             scope.finish()
 
 

@@ -17,7 +17,8 @@ from ..hints.resolve import own_annotations
 from ..values import is_named_tuple
 from .compiler import IS_CHECKED
 from .functions import Bound, Contract
-from .values import InstanceContract, defining_frames
+from .local_names import defining_frames
+from .values import InstanceContract
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 Frames = Sequence[types.FrameType]

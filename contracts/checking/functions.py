@@ -14,14 +14,15 @@ import torch
 
 from ..base.errors import ContractError
 from ..base.modes import Checker, Mode
-from ..hints.records import Declared
-from ..hints.resolve import Resolved, own_annotations, resolve
+from ..hints.records import Declared, as_record, placed
+from ..hints.resolve import Resolved, own_annotations, resolve, unpacked
 from ..hints.scope import Binding, Scope
 from ..markers import Offsets
 from ..values.equality import Text
-from .checks import ANYTHING, BrokenCheck, Check, InstanceCheck, ItemsCheck, MappingCheck
+from .checks import ANYTHING, BrokenCheck, Check, InstanceCheck, ItemsCheck, MappingCheck, bindable_names
 from .compiler import Compiler
 from .context import Context, Run
+from .local_names import LocalNames
 from .quick import Code, NotQuickError, define
 
 Bound = tuple[Any, ...] | Scope
@@ -50,24 +51,22 @@ class _Compiled:
         local_names: Mapping[str, Any],
     ) -> None:
         signature = inspect.signature(function)
-        offsets = [n for n, hint in hints.items() if n != "return" and not hint.problem and _is_offsets(hint)]
+        offsets = [n for n, hint in hints.items() if n != "return" and Offsets() in Declared(hint).markers]
         compiler = Compiler(local_names, offsets)
         # Each parameter's name, check and default. A default is not checked.
         self.parameters: list[tuple[str, Check, Any]] = []
         for parameter in signature.parameters.values():
-            check = compiler.annotation(hints[parameter.name], name) if parameter.name in hints else ANYTHING
-            if check is not ANYTHING:
-                if parameter.kind is _Parameter.VAR_POSITIONAL and not isinstance(check, BrokenCheck):
-                    check = ItemsCheck(check.text, (tuple,), [check])
-                elif parameter.kind is _Parameter.VAR_KEYWORD and not isinstance(check, BrokenCheck):
-                    check = MappingCheck(check.text, (dict,), [ANYTHING, check])
+            hint = placed(hints.get(parameter.name, Resolved(Any)), parameter.default, is_field=False)
+            if (check := _parameter_check(compiler, parameter, hint, name)) is not ANYTHING:
                 self.parameters.append((parameter.name, check, parameter.default))
         # By "return" and "yield".
         self.results = {
-            kind: compiler.annotation(h, name) for kind, h in _result_hints(function, hints).items()
+            kind: compiler.annotation(placed(h, is_field=False), name)
+            for kind, h in _result_hints(function, hints).items()
         }
         checks = [*(check for _, check, _ in self.parameters), *self.results.values()]
         self.names = frozenset().union(*(check.names for check in checks))
+        self.bindable = bindable_names(checks)
         self.is_complete = compiler.is_complete
 
         code = Code()
@@ -94,6 +93,9 @@ class _Compiled:
                 ):
                     code.value(check, parameter)
             first_users = dict.fromkeys(code.variables, parameter) | first_users
+        code.solve(self.bindable)
+        for parameter, check, _ in self.parameters:
+            first_users = dict.fromkeys(check.names, parameter) | first_users
         results = {kind: code.result_function(check, name) for kind, check in self.results.items()}
         self.quick_paths = code.function(header, name), results.get("return", lambda result, bound: ())
         self.quick_names = tuple((size, first_users[size]) for size in code.variables)
@@ -111,7 +113,7 @@ class Contract(Checker):
     ) -> None:
         name = getattr(function, "__qualname__", repr(function))
         self.__setstate__({"function": function, "name": name, "mode": mode, "hints": {}})
-        self.frames, self.owner = frames, owner
+        self.local_names, self.owner = LocalNames(frames), owner
         self.accept_arguments, self.accept_result = self.compile().quick_paths
 
     def __getstate__(self) -> dict[str, Any]:
@@ -123,7 +125,7 @@ class Contract(Checker):
         super().__init__(state["name"], state["mode"])
         self.function: Callable[..., Any] = state["function"]
         self.hints: dict[str, Resolved] = state["hints"]
-        self.frames, self.owner = (), {}
+        self.local_names, self.owner = LocalNames(), {}
         self.compiled: _Compiled | None = None
         self.accept_arguments = self.accept_result = _undecided
 
@@ -131,7 +133,7 @@ class Contract(Checker):
         """Compile, unless that is done. A name that was not defined last time may be by now."""
         if self.compiled is not None and self.compiled.is_complete:
             return self.compiled
-        local_names = collections.ChainMap(self.owner, *(frame.f_locals for frame in self.frames))
+        local_names = collections.ChainMap(self.owner, self.local_names)  # type: ignore[arg-type]
         origin = inspect.unwrap(self.function)
         type_parameters = {
             parameter.__name__: parameter for parameter in getattr(origin, "__type_params__", ())
@@ -144,8 +146,7 @@ class Contract(Checker):
             for name, annotation in own_annotations(self.function).items()
         }
         self.compiled = _Compiled(self.function, self.name, self.hints, local_names)
-        if self.compiled.is_complete:
-            self.frames = ()
+        self.local_names.release(will_retry=not self.compiled.is_complete)
         return self.compiled
 
     def check_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Scope:
@@ -155,7 +156,7 @@ class Contract(Checker):
         if not torch.compiler.is_compiling():  # a trace has read them already, and guards on them
             self.accept_arguments, self.accept_result = compiled.quick_paths
         arguments = compiled.bind(*args, **kwargs)
-        scope = Scope(compiled.names, arguments)
+        scope = Scope(compiled.bindable, arguments)
         run = Run(scope)
         at = Context(run, scope, compiled.names)
         for name, check, default in compiled.parameters:
@@ -173,7 +174,7 @@ class Contract(Checker):
         assert compiled is not None
         if (check := compiled.results.get(kind)) is None or value is NotImplemented:
             return
-        scope = Scope(compiled.names, bound.arguments if isinstance(bound, Scope) else {})
+        scope = Scope(compiled.bindable, bound.arguments if isinstance(bound, Scope) else {})
         if isinstance(bound, Scope):
             scope.bound = dict(bound.bound)
         else:
@@ -191,11 +192,19 @@ class Contract(Checker):
             self.report(error)
 
 
-def _is_offsets(hint: Resolved) -> bool:
-    try:
-        return Offsets() in Declared(hint).markers
-    except TypeError:  # a malformed marker, which the compiler reports
-        return False
+def _parameter_check(compiler: Compiler, parameter: _Parameter, hint: Resolved, owner: str) -> Check:
+    inner = None if hint.problem else unpacked(hint.hint)
+    if parameter.kind is _Parameter.VAR_KEYWORD and (record := as_record(inner)):
+        return compiler.keywords(record)
+    check = compiler.annotation(
+        hint._replace(hint=types.GenericAlias(tuple, hint.hint)) if inner else hint, owner
+    )
+    if inner or check is ANYTHING or isinstance(check, BrokenCheck):
+        return check
+    if parameter.kind is _Parameter.VAR_POSITIONAL:
+        return ItemsCheck(check.text, (tuple,), [check])
+    is_keywords = parameter.kind is _Parameter.VAR_KEYWORD
+    return MappingCheck(check.text, (dict,), [ANYTHING, check]) if is_keywords else check
 
 
 def _header(signature: inspect.Signature, code: Code) -> str:

@@ -123,7 +123,7 @@ class Code:
             self.require(f"{value}.__class__ is {self.constant(check.classes[0])}")
             with self.block(f"for {item} in {value}:"):
                 self.value(check.parts[0], item)
-        elif isinstance(check, TupleCheck):
+        elif isinstance(check, TupleCheck) and check.repeated is None:
             items = [self.temporary() for _ in check.parts]
             self.require(f"{value}.__class__ is {self.constant(tuple)}")
             self.line(f"[{', '.join(items)}] = {value}")
@@ -171,6 +171,13 @@ class Code:
             if self._depth or axis.value.uses_arguments:
                 raise NotQuickError
             self.expressions.append((size, axis.value))
+
+    def solve(self, bindable: frozenset[str]) -> None:
+        """Let an expression such as `t-1` bind a name that no plain axis has."""
+        for size, expression in self.expressions:
+            if expression.slope == 1 and (name := expression.names[0]) in bindable - self.variables.keys():
+                self.require(f"{size} >= {expression.offset}")
+                self.bind(name, f"{size} - {expression.offset}")
 
     def function(self, parameters: str, name: str) -> Callable[..., Any]:
         """A function that returns the sizes bound to `self.variables`, or None."""

@@ -12,14 +12,15 @@ from ..base.errors import ContractError
 from ..base.modes import Checker, Mode, report_to_caller
 from ..batch.rules import FieldMarkers
 from ..containers import container_for
-from ..hints.records import as_record, fields_of
+from ..hints.records import as_record, fields_of, placed
 from ..hints.resolve import resolve
 from ..hints.scope import Scope
 from ..hints.shapes import is_array_annotation
 from .batches import RecordCheck
-from .checks import Check
+from .checks import Check, bindable_names
 from .compiler import Compiler, known_check, record_check
 from .context import Context, Run
+from .local_names import LocalNames, defining_frames
 from .schema import Schema
 
 T = TypeVar("T")
@@ -38,10 +39,19 @@ def check(value: T, hint: Any = None, *, fields: FieldMarkers | None = None) -> 
 def _check_for(value: Any, hint: Any, fields: FieldMarkers | None, caller: types.FrameType) -> Check:
     if hint is None and (container := container_for(type(value))):
         hint = container.schema(type(value))
-    is_record = isinstance(hint, type) and as_record(hint) is not None
-    if fields is None and is_record and (known := known_check(hint)):
+    if fields is None and isinstance(hint, type) and as_record(hint) and (known := known_check(hint)):
         return known
-    local_names = collections.ChainMap(*(frame.f_locals for frame in defining_frames(caller)))
+    local_names = LocalNames(defining_frames(caller))
+    try:
+        return _compile(value, hint, fields, local_names, caller.f_globals)
+    finally:
+        local_names.release()  # what is kept on a class may refer to them
+
+
+def _compile(
+    value: Any, hint: Any, fields: FieldMarkers | None, local_names: Any, global_names: dict[str, Any]
+) -> Check:
+    is_record = isinstance(hint, type) and as_record(hint) is not None
     compiler = Compiler(local_names)
     is_schema = isinstance(hint, type) and not is_array_annotation(hint) and fields_of(hint, local_names)
     if hint is None or (fields is not None and is_schema):
@@ -50,27 +60,16 @@ def _check_for(value: Any, hint: Any, fields: FieldMarkers | None, caller: types
         return compiler.schema(Schema(hint))
     if is_record:
         return record_check(hint, local_names)
-    resolved = resolve(hint, collections.ChainMap(local_names, caller.f_globals))
+    resolved = placed(resolve(hint, collections.ChainMap(local_names, global_names)), is_field=False)
     result = compiler.annotation(resolved, "the call to check")
     return result if fields is None else compiler.schema(Schema(None, fields), result)
 
 
 def check_value(compiled: Check, value: Any) -> None:
-    scope = Scope(compiled.names, {})
+    scope = Scope(compiled.names and bindable_names([compiled]), {})
     run = Run(scope)
     compiled.check(value, "", Context(run, scope))
     run.finish()
-
-
-def defining_frames(frame: types.FrameType | None) -> list[types.FrameType]:
-    """The class bodies and functions whose local names a postponed annotation may use."""
-    frames: list[types.FrameType] = []
-    while frame is not None and frame.f_locals is not frame.f_globals:
-        frames.append(frame)
-        inner, frame = frame.f_code, frame.f_back
-        if frame is not None and inner not in frame.f_code.co_consts:
-            break
-    return frames
 
 
 class InstanceContract(Checker):
@@ -78,7 +77,7 @@ class InstanceContract(Checker):
 
     def __init__(self, cls: type, mode: Mode | None, frames: Sequence[types.FrameType]) -> None:
         self.__setstate__((cls, mode))
-        self.frames = frames
+        self.local_names = LocalNames(frames)
         self.compile()
 
     def __getstate__(self) -> tuple[type, Mode | None]:
@@ -87,15 +86,15 @@ class InstanceContract(Checker):
     def __setstate__(self, state: tuple[type, Mode | None]) -> None:
         self.cls, mode = state
         super().__init__(self.cls.__name__, mode)
-        self.frames = ()
+        self.local_names = LocalNames()
         self.is_complete = False
 
     def compile(self) -> None:
         if not self.is_complete:
-            compiler = Compiler(collections.ChainMap(*(frame.f_locals for frame in self.frames)))
+            compiler = Compiler(self.local_names)
             self.record: RecordCheck = compiler.record(self.cls)
-            if compiler.is_complete:
-                self.is_complete, self.frames = True, ()
+            self.is_complete = compiler.is_complete
+            self.local_names.release(will_retry=not self.is_complete)
 
     def check(self, instance: Any) -> None:
         quick = self.record.quick if self.is_complete else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import collections.abc
 import dataclasses
+import inspect
 import sys
 import typing
 from collections.abc import Iterator, Mapping
@@ -15,14 +16,26 @@ import torch
 from typing_extensions import is_typeddict
 
 from ..base.caches import forget_classes, notes_on, per_class
-from ..markers import Fill, Marker
+from ..markers import Fill, Marker, Ragged, Rows
 from ..values import is_named_tuple, record_names
-from .resolve import Missing, Resolved, is_union, own_annotations, resolve
+from .resolve import Missing, Resolved, is_union, own_annotations, resolve, tuple_items, unpacked
 from .shapes import ArraySpec, is_array_annotation
 
 # A class that is pickled by value, as Ray does with those of a script, arrives where its annotations'
 # names are not defined. Such a class carries its resolved hints in this attribute.
 _CARRIED = "__batchpact_hints__"
+
+
+# The way from a field down to some of its items: a position in a tuple, or None for every item.
+Steps = tuple[int | None, ...]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SchemaHint:
+    """What an annotation can tell of a `Schema`."""
+
+    cls: type | None = None
+    fields: Mapping[str, Any] | None = None
 
 
 class Declared:
@@ -31,8 +44,23 @@ class Declared:
     def __init__(
         self, resolved: Resolved, *, may_be_missing: bool = False, defaults_to_none: bool = False
     ) -> None:
-        markers: list[Marker] = []
-        options = list(_options(resolved.hint, markers))
+        metadata: list[Any] = []
+        options = list(_options(resolved.hint, metadata))
+        markers = [item for item in metadata if isinstance(item, Marker)]
+        schemas = [item for item in metadata if isinstance(item, SchemaHint)]
+        on_items = [found for found in _marked_items(resolved.hint) if found[1] not in markers]
+        # What only asserts something of an item can hold there. No operation acts on an item by itself.
+        self.ragged_items = [(steps, m) for steps, m in on_items if isinstance(m, Ragged) and steps]
+        for _, marker in on_items:
+            name = isinstance(marker, Rows) and marker.name
+            if not (isinstance(marker, Ragged) or (name and marker == Rows(name))):
+                fix = (
+                    f"mark the whole field, as in Annotated[list[...], {marker!r}], or make each item a field"
+                )
+                resolved = _refused(resolved, f"{marker!r} stands on the items of a collection", fix)
+        if any(schema.fields for schema in schemas):
+            fix = "put the markers in the Schema's class, or give the whole batch `fields` with dotted paths"
+            resolved = _refused(resolved, "a Schema inside a batch takes no `fields`", fix)
         try:
             specs = [ArraySpec(option) for option in options if is_array_annotation(option)]
         except ValueError as cause:
@@ -45,34 +73,102 @@ class Declared:
         options = [option for option in options if option is not type(None)]
         only = options[0] if len(options) == 1 else None
         self.spec = specs[0] if specs and only else None
-        self.record = as_record(only)
+        self.record = next((schema.cls for schema in schemas), None) or as_record(only)
         self.is_list = (get_origin(only) or only) in (list, collections.abc.Sequence)
         self.holds_arrays = any(map(_is_array, options))
-        items = get_args(only) if get_origin(only) is tuple else ()
-        self.tuple_items = [] if ... in items else [Declared(Resolved(item)) for item in items]
+        self.is_scalar = bool(options) and all(option in (bool, int, float, str) for option in options)
+        items = tuple_items(only)
+        is_fixed = not any(repeats for _, repeats in items)
+        self.tuple_items = [Declared(Resolved(item)) for item, _ in items] if is_fixed else []
         self.mentions_arrays = _mentions_arrays(resolved.hint)
 
     def is_contract(self, seen: tuple[type, ...] = ()) -> bool:
         """Whether this field makes its class a batch."""
-        if self.markers or self.mentions_arrays:
+        if self.markers or self.mentions_arrays or self.resolved.fix:
             return True
         return self.record is not None and declares_batch(self.record, seen)
 
 
-def _options(hint: Any, markers: list[Marker]) -> Iterator[Any]:
+def _options(hint: Any, metadata: list[Any]) -> Iterator[Any]:
     if get_origin(hint) is Annotated:
-        inner, *metadata = get_args(hint)
-        markers += markers_among(metadata)
-        yield from _options(inner, markers)
+        metadata += get_args(hint)[1:]
+        yield from _options(get_args(hint)[0], metadata)
     elif is_union(hint):
         for option in get_args(hint):
-            yield from _options(option, markers)
+            yield from _options(option, metadata)
+    elif isinstance(hint, typing.NewType):
+        yield from _options(hint.__supertype__, metadata)
     else:
-        origin, arguments = get_origin(hint), get_args(hint)
-        if isinstance(origin, type) and issubclass(origin, Mapping) and len(arguments) == 2:
+        if _is_mapping(hint):
             # A marker on a mapping reaches its values, so one on the values may as well be on the mapping.
-            list(_options(arguments[1], markers))
+            list(_options(get_args(hint)[1], inner := []))  # type: ignore[var-annotated]
+            metadata += [item for item in inner if isinstance(item, Marker)]
         yield hint
+
+
+def _is_mapping(hint: Any) -> bool:
+    origin = get_origin(hint)
+    return isinstance(origin, type) and issubclass(origin, Mapping) and len(get_args(hint)) == 2
+
+
+def _marked_items(hint: Any) -> Iterator[tuple[Steps, Marker]]:
+    """The markers below the top of a hint. The steps are empty where the hint leaves the way open."""
+    options = [option for option in _options(hint, []) if option is not type(None)]
+    for option in options:
+        origin, arguments = get_origin(option), get_args(option)
+        is_fixed = origin is tuple and not any(a is ... or unpacked(a) for a in arguments)
+        for index, item in enumerate(() if origin is collections.abc.Callable else arguments):
+            metadata: list[Any] = []
+            kinds = [kind for kind in _options(item, metadata) if kind is not type(None)]
+            is_sure = len(options) == len(kinds) == 1 and (is_fixed or not unpacked(arguments[-1]))
+            step = index if is_fixed else None
+            yield from (((step,) * is_sure, m) for m in metadata if isinstance(m, Marker))
+            yield from (((step, *steps) if is_sure and steps else (), m) for steps, m in _marked_items(item))
+
+
+def placed(resolved: Resolved, default: Any = None, *, is_field: bool = True) -> Resolved:
+    """The annotation, refused if a marker stands where it would declare nothing."""
+    as_types: list[Any] = []
+    metadata: list[Any] = []
+    for hint in (pending := [resolved.hint]):
+        is_annotated = get_origin(hint) is Annotated
+        pending += get_args(hint)[: 1 if is_annotated else None]
+        metadata += get_args(hint)[1:] if is_annotated else ()
+        as_types += [hint] * _is_marker(hint)
+    # A marker may be a value like any other, as for `pad: Padded = Padded(1)`.
+    classes = tuple(hint for hint in as_types if isinstance(hint, type))
+    is_value = isinstance(default, classes) or not is_field
+    strays = [
+        *(
+            (hint, "is the type")
+            for hint in as_types
+            if not ((hint in classes and is_value) or hint is Marker)
+        ),
+        *((item, "is the default") for item in _unwrapped(default) if not classes),
+        *((m, "is in a list") for item in metadata if not _is_marker(item) for m in _unwrapped(item)),
+        *((item, "is a class") for item in metadata if isinstance(item, type)),
+    ]
+    for stray, where in strays:
+        if _is_marker(stray):
+            text = f"{stray.__name__}()" if isinstance(stray, type) else repr(stray)
+            problem = f"the marker {getattr(stray, '__name__', text)} {where}"
+            return _refused(
+                resolved, problem, f"write {text} after the type, as in Annotated[Tensor, {text}]"
+            )
+    return resolved
+
+
+def _is_marker(item: Any) -> bool:
+    cls = item if isinstance(item, type) and get_origin(item) is None else type(item)
+    return Marker in cls.__mro__ or SchemaHint in cls.__mro__
+
+
+def _unwrapped(item: Any) -> collections.abc.Sequence[Any]:
+    return item if type(item) in (list, tuple) else [item]
+
+
+def _refused(resolved: Resolved, problem: str, fix: str) -> Resolved:
+    return resolved if resolved.is_lost else resolved._replace(problem=problem, is_lost=True, fix=fix)
 
 
 def markers_among(metadata: list[Any]) -> list[Marker]:
@@ -120,12 +216,14 @@ def fields_of(cls: type, local_names: Mapping[str, Any] | None = None) -> dict[s
     optional = getattr(cls, "__optional_keys__", ())
     fields = notes_on(cls)["fields"] = {
         name: Declared(
-            resolved,
+            placed(resolved, _default(cls, name)),
             may_be_missing="NotRequired[" in resolved.text
             or (name in optional and "Required[" not in resolved.text),
-            defaults_to_none=_defaults_to_none(cls, name),
+            defaults_to_none=as_record(cls) is not None
+            and not is_typeddict(cls)
+            and _default(cls, name) is None,
         )
-        for name, resolved in _resolve_class(cls, local_names or {}).items()
+        for name, resolved in _resolve_class(cls, {} if local_names is None else local_names).items()
     }
     if known is not None and _problems(known) != _problems(fields):
         forget_classes()
@@ -175,7 +273,13 @@ def _is_field(cls: type, name: str, annotation: Any) -> bool:
     return not (get_origin(annotation) is typing.ClassVar or "ClassVar[" in str(annotation)[:20])
 
 
-def _defaults_to_none(cls: type, name: str) -> bool:
+def _default(cls: type, name: str) -> Any:
     if dataclasses.is_dataclass(cls):
-        return cls.__dataclass_fields__[name].default is None
-    return getattr(cls, "_field_defaults", {}).get(name, ...) is None
+        field = cls.__dataclass_fields__[name]
+        return field.default_factory if field.default is dataclasses.MISSING else field.default
+    if record_names(cls) is not None:
+        fields = getattr(cls, "model_fields", None) or {
+            a.name: a for a in getattr(cls, "__attrs_attrs__", ())
+        }
+        return getattr(fields.get(name), "default", ...)
+    return getattr(cls, "_field_defaults", {}).get(name, inspect.getattr_static(cls, name, ...))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import builtins
+import collections
 import inspect
+import re
 import sys
 import types
 import typing
@@ -11,6 +13,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 import typing_extensions
+from typing_extensions import Unpack
 
 from ..base.errors import ContractError
 
@@ -29,14 +32,16 @@ class Resolved(NamedTuple):
     text: str = ""
     problem: str | None = None
     is_lost: bool = False
+    # What to write instead, where the fault is a marker in the wrong place.
+    fix: str | None = None
 
     def error(self, path: str, owner: str) -> ContractError:
         return ContractError(
-            f"its annotation in {owner} cannot be resolved: {self.problem}",
+            f"its annotation in {owner} cannot be {'obeyed' if self.fix else 'resolved'}: {self.problem}",
             "declaration",
             path=path,
             found=self.text,
-            fix="make the name available when the program runs, not only under TYPE_CHECKING",
+            fix=self.fix or "make the name available when the program runs, not only under TYPE_CHECKING",
         )
 
 
@@ -69,14 +74,31 @@ def resolve(annotation: Any, namespace: Mapping[str, Any]) -> Resolved:
         hint, lost = _evaluate(annotation, names, ()), None
     except Exception as cause:  # an annotation is arbitrary code
         hint, lost = Any, f"{type(cause).__name__}: {cause}"
+        for name in re.findall(r"\w+", text):
+            namespace.get(name)  # a later try may need the locals that this one did not reach
     missing = f"{', '.join(map(repr, names.missing))} is not defined" if names.missing else None
     return Resolved(hint, text, missing or lost, lost is not None)
 
 
 class _Names(dict[str, Any]):
+    """`parameters` has the arguments of the generic alias that is being expanded."""
+
     def __init__(self, namespace: Mapping[str, Any]) -> None:
         self.namespace = namespace
         self.missing: dict[str, None] = {}
+        self.parameters: dict[Any, Any] = {}
+
+    def inside(self, alias: Any, arguments: tuple[Any, ...]) -> _Names:
+        parameters = alias.__type_params__
+        for at, parameter in enumerate(parameters):
+            if type(parameter).__name__ == "TypeVarTuple" and arguments:
+                end = len(arguments) - len(parameters[at + 1 :])
+                arguments = (*arguments[:at], types.GenericAlias(tuple, arguments[at:end]), *arguments[end:])
+        own = {parameter.__name__: parameter for parameter in parameters}
+        module = getattr(sys.modules.get(alias.__module__), "__dict__", {})
+        names = _Names(collections.ChainMap(own, {alias.__name__: alias}, self.namespace, module))  # type: ignore[arg-type]
+        names.missing, names.parameters = self.missing, dict(zip(parameters, arguments, strict=False))
+        return names
 
     def __missing__(self, name: str) -> Any:
         if name in self.namespace:
@@ -91,16 +113,22 @@ def _evaluate(hint: Any, names: _Names, expanding: tuple[Any, ...]) -> Any:
     """typing's own evaluation caches forward references across modules, and stops at the first failure."""
     if isinstance(hint, typing.ForwardRef):
         hint = hint.__forward_arg__
-    is_alias = type(hint).__name__ == "TypeAliasType"
-    if isinstance(hint, str) or is_alias:
-        if hint in expanding:
-            return Recursive(
-                hint if is_alias else names[hint] if hint.isidentifier() else hint, names.namespace
-            )
-        return _evaluate(hint.__value__ if is_alias else eval(hint, {}, names), names, (*expanding, hint))
+    if isinstance(hint, str):
+        if (hint, names.parameters) in expanding:
+            return Recursive(names[hint] if hint.isidentifier() else hint, names.namespace)
+        # In a tuple, since `*Ts` is no expression by itself.
+        value = eval(f"({hint},)[0]" if hint.startswith("*") else hint, {}, names)
+        return _evaluate(value, names, (*expanding, (hint, names.parameters)))
+    if type(hint).__name__ in ("TypeVar", "TypeVarTuple"):
+        return names.parameters.get(hint, hint)
     origin, arguments = get_origin(hint), get_args(hint)
-    if type(origin).__name__ == "TypeAliasType":
-        return _evaluate(origin.__value__[arguments], names, expanding)
+    if type(alias := origin or hint).__name__ == "TypeAliasType":
+        arguments = tuple(_evaluate(argument, names, expanding) for argument in arguments)
+        if alias in expanding:
+            return Recursive(alias[arguments] if arguments else alias, names.namespace)
+        return _evaluate(alias.__value__, names.inside(alias, arguments), (*expanding, alias))
+    if origin is tuple and getattr(hint, "__unpacked__", False):
+        return Unpack[_evaluate(types.GenericAlias(tuple, arguments), names, expanding)]
     if origin in _TRANSPARENT:
         return _evaluate(arguments[0], names, expanding)
     if origin is Annotated:
@@ -110,6 +138,8 @@ def _evaluate(hint: Any, names: _Names, expanding: tuple[Any, ...]) -> Any:
     evaluated = tuple(_evaluate(argument, names, expanding) for argument in arguments)
     if all(new is old for new, old in zip(evaluated, arguments, strict=True)):
         return hint
+    if unpacked(hint):
+        return Unpack[evaluated[0]]
     return Union[evaluated] if is_union(hint) else origin[evaluated]  # noqa: UP007
 
 
@@ -126,6 +156,20 @@ class Recursive:
 
 def is_union(hint: Any) -> bool:
     return get_origin(hint) in (Union, types.UnionType)
+
+
+def unpacked(hint: Any) -> Any:
+    """What a resolved `*hint` or `Unpack[hint]` unpacks, and None for any other hint."""
+    return get_args(hint)[0] if get_origin(hint) in (Unpack, getattr(typing, "Unpack", Unpack)) else None
+
+
+def tuple_items(hint: Any) -> list[tuple[Any, bool]]:
+    """The hints of a tuple's items, each with whether it stands for any number of them."""
+    arguments = get_args(hint) if get_origin(hint) is tuple else (Any, ...)
+    if arguments[-1:] == (...,):
+        return [(arguments[0], True)]
+    parts = [tuple_items(inner) if (inner := unpacked(a)) else [(a, False)] for a in arguments if a != ()]
+    return [item for part in parts for item in part]
 
 
 def own_annotations(owner: Any) -> dict[str, Any]:

@@ -62,7 +62,10 @@ class Array(NamedTuple):
 
 
 class Scope:
-    """The names of one call or one batch. Those in `linked` belong to the parent scope."""
+    """The names of one call or one batch. Those in `linked` belong to the parent scope.
+
+    `names` are those that something may bind. Any other in an expression is a slip of the pen.
+    """
 
     def __init__(
         self,
@@ -145,13 +148,21 @@ class Scope:
             sizes = common
         home[axis.value] = Binding(sizes, array.path, axis.broadcasts)
 
+    def solve(self) -> None:
+        """Now that every plain name is bound, let expressions such as `t-1` bind those that are left."""
+        for array, position, expression in self.expressions:
+            if self._can_solve(expression):
+                name = expression.names[0]
+                self.home(name)[name] = Binding(self._solution(array, position, expression), array.path)
+
     def finish(self) -> None:
-        """Evaluate the expressions, now that every plain name is bound."""
+        """Evaluate the expressions."""
+        self.solve()
         expressions, self.expressions = self.expressions, []
         for array, position, expression in expressions:
             unbound = [name for name in expression.names if name not in self.home(name)]
             for name in unbound:
-                if name not in self.names and name not in self.linked:
+                if not self._knows(name):
                     raise self._error(
                         array, f"the axis {expression.text} uses {name}, which nothing binds", "declaration"
                     )
@@ -159,10 +170,32 @@ class Scope:
                 self._evaluate(array, position, expression)
 
     def evaluate_ready(self, after: int) -> None:
-        """Evaluate early those of the latest expressions whose names are bound, to choose within a union."""
+        """Evaluate early what can be of the latest expressions, to choose within a union."""
         for array, position, expression in self.expressions[after:]:
             if all(name in self.home(name) for name in expression.names):
                 self._evaluate(array, position, expression)
+            elif self._can_solve(expression):
+                self._solution(array, position, expression)
+
+    def _knows(self, name: str) -> bool:
+        return name in self.names or (
+            self.parent is not None and name in self.linked and self.parent._knows(name)
+        )
+
+    def _can_solve(self, expression: Expression) -> bool:
+        name = expression.names[0] if expression.slope else ""
+        return name not in self.home(name) and self._knows(name)
+
+    def _solution(self, array: Array, position: int, expression: Expression) -> Any:
+        size = array.shape[position]
+        scaled = _as_numbers(size) - expression.offset
+        misfits = (scaled % expression.slope != 0) | (scaled // expression.slope < 0)
+        if misfits.any() if isinstance(size, Lengths) else misfits:
+            raise self._error(
+                array, f"axis {position} is {_show_size(size)}, which {expression.text} cannot be"
+            )
+        solved = scaled // expression.slope
+        return Lengths(OffsetTable.from_lengths(solved, "cpu")) if isinstance(size, Lengths) else solved
 
     def _evaluate(self, array: Array, position: int, expression: Expression) -> None:
         sizes = {name: _as_numbers(self.home(name)[name].size) for name in expression.names}

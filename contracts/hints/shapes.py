@@ -25,13 +25,26 @@ class Expression:
             tree = ast.parse(text, mode="eval")
         except SyntaxError:
             raise ValueError(f"the axis {text!r} is not an expression") from None
-        rewriter = _NamesToLookups()
+        rewriter, is_linear = _NamesToLookups(), _is_linear(tree.body)
         body = ast.unparse(rewriter.visit(tree))
         self.names = tuple(rewriter.sizes)
         self.uses_arguments = rewriter.uses_arguments
         # A function, since torch.compile cannot trace eval.
         self.evaluate: Callable[[Mapping[str, Any], Mapping[str, Any]], Any]
         self.evaluate = eval(f"lambda sizes, arguments: {body}", {})
+        # Where it is `slope * name + offset`, its size binds the name. The slope is 0 for any other.
+        self.slope = self.offset = 0
+        if len(self.names) == 1 and not self.uses_arguments and is_linear:
+            self.offset = self.evaluate({self.names[0]: 0}, {})
+            self.slope = self.evaluate({self.names[0]: 1}, {}) - self.offset
+
+
+def _is_linear(node: ast.expr) -> bool:
+    if not isinstance(node, ast.BinOp):
+        return isinstance(node, ast.Name) or (isinstance(node, ast.Constant) and type(node.value) is int)
+    sides = node.left, node.right
+    is_scaled = isinstance(node.op, ast.Mult) and any(isinstance(side, ast.Constant) for side in sides)
+    return (is_scaled or isinstance(node.op, (ast.Add, ast.Sub))) and all(map(_is_linear, sides))
 
 
 class _NamesToLookups(ast.NodeTransformer):
@@ -80,7 +93,9 @@ class ArraySpec:
         parsed = [_parse_axis(token) for token in annotation.dim_str.split()]
         self.axes = tuple(axis for axis, _ in parsed)
         self.variadic_at = next((index for index, (_, many) in enumerate(parsed) if many), None)
-        self.names = frozenset(axis.value for axis in self.axes if axis.kind == "named")
+        self.expressions: list[Expression] = [axis.value for axis in self.axes if axis.kind == "expression"]
+        self.plain_names = frozenset(axis.value for axis in self.axes if axis.kind == "named")
+        self.names = self.plain_names.union(*(expression.names for expression in self.expressions))
 
     def _allows_name(self, name: str) -> bool:
         return self.dtypes is None or any(

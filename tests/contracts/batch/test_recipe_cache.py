@@ -36,6 +36,9 @@ from batchpact.contracts.base import caches
 from batchpact.contracts.batch.recipe import Recipe
 from batchpact.contracts.batch.rules import CACHE
 
+# Random paths often come close to random keys.
+pytestmark = pytest.mark.filterwarnings("ignore:.*matches nothing:batchpact.contracts.ContractWarning")
+
 
 def make_cold():
     CACHE.clear()

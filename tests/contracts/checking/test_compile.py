@@ -127,3 +127,13 @@ def test_operations_and_check_work_between_graphs():
     assert torch.compile(step, backend="eager")(rollout([1]), rollout([2, 3])).tolist() == [6, 2]
     with pytest.raises(ContractError, match="repeats"):
         torch.compile(step, backend="eager")(rollout([1]), rollout([1]))
+
+
+def test_an_expression_binds_its_name_while_tracing():
+    @checked
+    def f(logp: Float[Tensor, " t-1"], pairs: Float[Tensor, " 2*t"]):
+        return logp + pairs.sum()
+
+    assert compiled(f, dynamic=True)(ones(3), ones(8)).shape == (3,)
+    with pytest.raises(ContractError, match=r"2\*t is 8"):
+        compiled(f)(ones(3), ones(6))

@@ -87,3 +87,33 @@ def test_a_lengths_function_that_fails_is_a_breach_like_any_other():
     with pytest.raises(ContractError, match="its lengths function failed with KeyError"):
         checked(total)(ones(3), {})
     assert warned(lambda: checked(total, mode="warn")(ones(3), {})) == ["flat"]
+
+
+def test_a_second_and_different_fault_of_a_field_warns_too(monkeypatch):
+    monkeypatch.setenv("BATCHPACT_MODE", "warn")
+
+    @checked
+    def f(x: Float[Tensor, "2 2"]): ...
+
+    values = [
+        ones(2, 2).long(),
+        ones(2),
+        ones(3, 2),
+        ones(2, 3),
+        ones(2, 2, 2),
+        ones(4, 2),
+        ones(2, 2).long(),
+    ]
+    for call in (f, lambda x: check({"x": x}, fields={"x": Float[Tensor, "2 2"]})):
+        assert [len(warned(lambda x=x, call=call: call(x))) for x in values] == [1, 1, 1, 1, 0, 0, 0]
+
+
+def test_one_fault_with_ever_new_values_does_not_flood(monkeypatch):
+    monkeypatch.setenv("BATCHPACT_MODE", "warn")
+    values = [(n, n / 7, f"step {'x' * n}") for n in range(1, 20)]
+    calls = [
+        lambda a=a, b=b: check_shards([{"lr": a}, {"lr": b}])
+        for v in values
+        for a, b in [(0, v[0]), (0, v[1]), ("", v[2])]
+    ]
+    assert warned(*calls) == ["lr"]

@@ -1,0 +1,78 @@
+"""Find the paths in `fields` that match nothing, and look like a slip for a key that is there."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterable, Iterator
+
+_SHORTEST, _LONG = 4, 12  # the letters that a name needs to be allowed one slip, and two
+
+
+def glob_regex(glob: str) -> re.Pattern[str]:
+    # Not fnmatch, to which the brackets of `parts[0]` would be a set of characters.
+    return re.compile(re.escape(glob).replace(r"\*", ".*").replace(r"\?", "."))
+
+
+@functools.lru_cache(maxsize=64)  # for the calls whose recipes are not kept
+def near_misses(
+    patterns: tuple[str, ...], keys: tuple[tuple[str, str], ...], optional: frozenset[str]
+) -> list[tuple[str, str]]:
+    """Pairs of a pattern and a path. `keys` has both paths of each field. `optional` are no slips."""
+    regexes = {pattern: glob_regex(pattern) for pattern in patterns}
+    matched = {p: {key for key in keys if any(map(regex.fullmatch, key))} for p, regex in regexes.items()}
+    # A key that has a declaration of its own is not what another path was meant for.
+    named = {key for p, found in matched.items() if p.rpartition(".")[2] != "*" for key in found}
+    present = {name for key in keys for name in key}
+    misses = []
+    for pattern in (p for p in patterns if not matched[p] and p not in optional):
+        parents = {
+            parent for other in patterns if other != pattern and matched[other] for parent in _up(other)
+        }
+        for path, short_path in keys:
+            if (path, short_path) in named or parents & {path, short_path}:
+                continue
+            is_moved = short_path.endswith("." + pattern) or (
+                path != short_path and pattern.partition(".")[2] == short_path and path[0] != "["
+            )
+            if is_moved or any(_is_misspelt(pattern, name, present) for name in {path, short_path}):
+                misses.append((pattern, path))
+                break
+    return misses
+
+
+def _up(path: str) -> Iterator[str]:
+    return (path[:end] for end, char in enumerate(path) if char == ".")
+
+
+def _is_misspelt(pattern: str, path: str, present: Iterable[str]) -> bool:
+    """Whether the pattern, or the part of it that would name a parent, is this path with a slip in it."""
+    meant = path.split(".")
+    written = pattern.split(".")[: len(meant)]
+    if any(map(glob_regex(".".join(written)).fullmatch, present)):
+        return False
+    # What they share does not make the rest more alike.
+    for end in (0, -1):
+        while written and meant and written[end] == meant[end]:
+            del written[end], meant[end]
+    a, b = ".".join(written).lower(), ".".join(meant).lower()
+    if "*" in a or "?" in a:
+        letters = len(re.sub(r"[\W_]", "", a))
+    else:
+        a, b = (re.sub(r"[\W_]", "", name) for name in (a, b))
+        letters = max(len(a), len(b))
+    return bool(a) and _is_within(a, b, (letters >= _SHORTEST) + (letters >= _LONG))
+
+
+def _is_within(a: str, b: str, slips: int) -> bool:
+    """Whether so many letters added, lost, changed or swapped make the glob `a` match `b`. No digit slips."""
+    same = 0
+    while same < min(len(a), len(b)) and a[same] in (b[same], "?"):
+        same += 1
+    a, b = a[same:], b[same:]
+    if a.startswith("*"):
+        return any(_is_within(a[1:], b[start:], slips) for start in range(len(b) + 1))
+    if not slips or not (a or b):
+        return not (a or b)
+    edits = [(1, 0), (0, 1), (1, 1), *[(2, 2)] * (a[:2] == b[1::-1])]
+    return any((a[:i] + b[:j]).isalpha() and _is_within(a[i:], b[j:], slips - 1) for i, j in edits)
