@@ -63,7 +63,7 @@ class SharedColumn(Column):
             return snapshot(value), Shared()
         except TooDeepError:
             raise self.error(f"nests more than {MAX_DEPTH} levels deep", "container", None) from None
-        except (pickle.PickleError, TypeError, AttributeError) as cause:
+        except (pickle.PickleError, TypeError, AttributeError, RuntimeError) as cause:
             problem = f"{show(value)} cannot be compared across processes: {cause}"
             raise self.error(problem, "shared", None, fix="leave it out of the batch") from cause
 

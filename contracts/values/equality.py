@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
+import functools
 import inspect
 import itertools
-import pickle
+import re
+import sys
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,14 +70,8 @@ def take_apart(value: Any) -> Any:
     if layout.is_jagged(value):
         jagged = layout.read(value)
         return Parts(f"jagged at {jagged.dim}", {"lengths": jagged.table.lengths, "values": jagged.values})
-    if isinstance(value, torch.Tensor):
-        if value.is_meta:
-            return Text(f"meta {show(value)}")
-        if mesh_of(value) is not None:
-            value = value.full_tensor()  # type: ignore[attr-defined]
-        return Elements(show(value), (value.to_dense() if value.is_sparse else value).detach().reshape(-1))
-    if isinstance(value, np.ndarray):
-        return Elements(show(value), value.reshape(-1))
+    if isinstance(value, (torch.Tensor, np.ndarray)):
+        return _array_apart(value)
     if is_lazy(value):
         return Text(f"a reference to {show_array(value.dtype, value.shape or ())}")
     if isinstance(value, Mapping):
@@ -87,9 +84,86 @@ def take_apart(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [field.name for field in dataclasses.fields(value) if field.compare]
         return Parts(kind, {name: getattr(value, name, None) for name in names})
+    if code := _code_apart(value):
+        return code
     if _has_own_equality(value) or isinstance(value, (type, types.ModuleType)) or inspect.isroutine(value):
         return value
-    return Parts(kind, state) if (state := _attributes(value)) else value
+    if isinstance(value, np.random.BitGenerator):
+        return Parts(kind, value.state)  # its pickle also says how it was seeded
+    attributes = _attributes(value)
+    if attributes and not _has_hidden_state(type(value)):
+        return Parts(kind, attributes)
+    pickled = pickled_apart(value)
+    return Parts(kind, {**attributes, **pickled.parts}) if pickled else value
+
+
+def _array_apart(array: Any) -> Any:
+    if isinstance(array, torch.Tensor):
+        if array.is_meta:
+            return Text(f"meta {show(array)}")
+        if mesh_of(array) is not None:
+            array = array.full_tensor()  # type: ignore[attr-defined]
+        if array.is_nested:
+            return Parts(show(array), {"rows": array.unbind()})
+        numbers = array.dequantize() if array.is_quantized else array.detach()
+        return Elements(
+            show(array), (numbers if layout.is_dense(numbers) else numbers.to_dense()).reshape(-1)
+        )
+    if np.ma.is_masked(array):
+        return Parts(f"masked {show(array)}", {"mask": array.mask, "unmasked": array.compressed()})
+    flat = np.asarray(array).reshape(-1)
+    if flat.dtype == object:
+        return Parts(show(array), {f"flat[{index}]": cell for index, cell in enumerate(flat)})
+    return Elements(show(array), flat)
+
+
+def _code_apart(value: Any) -> Parts | None:
+    """A function is its code and what it has captured, so that it equals its twin in another process."""
+    if isinstance(value, functools.partial):
+        return Parts("partial", {"func": value.func, "args": value.args, "keywords": value.keywords})
+    if isinstance(value, types.CodeType):
+        return Parts("code", {"names": value.co_names, "constants": value.co_consts, "bytes": value.co_code})
+    if isinstance(value, types.FunctionType):
+        closure, scope = [], value.__globals__
+        for cell in value.__closure__ or ():
+            with contextlib.suppress(ValueError):  # not assigned yet
+                closure.append(cell.cell_contents)
+        # A module's name stands for its globals. A function made by `eval` may have no module.
+        used = {} if value.__module__ else {n: scope[n] for n in value.__code__.co_names if n in scope}
+        defaults = value.__defaults__, value.__kwdefaults__
+        parts = {"closure": closure, "defaults": defaults, "code": value.__code__, "globals": used}
+        return Parts(name_of(value), parts)
+    owner = getattr(value, "__self__", None) if inspect.isroutine(value) else None
+    if owner is None or isinstance(owner, types.ModuleType):
+        return None
+    name = getattr(value, "__name__", "")
+    if getattr(sys.modules.get(type(owner).__module__), "__dict__", {}).get(name) is value:
+        return Parts(f"{type(owner).__module__}.{name}", {})  # as `random.random`, which each process seeds
+    return Parts(f"method {name}", {"__self__": owner, "__func__": getattr(value, "__func__", None)})
+
+
+def name_of(value: Any) -> str:
+    """The name of a class, function or module. A spawned process has its own name for the script."""
+    module = getattr(value, "__module__", None) or ""
+    name = getattr(value, "__qualname__", None) or value.__name__
+    return f"{module}.{name}".lstrip(".").replace("__mp_main__", "__main__")
+
+
+def pickled_apart(value: Any) -> Parts | None:
+    """What pickle would store for an object, or None if it stores only a name, or refuses."""
+    try:
+        reduced = value.__reduce_ex__(4)
+    except Exception:  # classes refuse with whatever error they like
+        return None
+    if isinstance(reduced, str):
+        return None
+    state = [
+        list(item) if index > 2 and isinstance(item, Iterator) else item for index, item in enumerate(reduced)
+    ]
+    return Parts(
+        type(value).__qualname__,
+        dict(zip(("__new__", "args", "state", "items", "pairs"), state, strict=False)),
+    )
 
 
 def _has_own_equality(value: object) -> bool:
@@ -97,9 +171,16 @@ def _has_own_equality(value: object) -> bool:
     return owner not in (object, types.SimpleNamespace)
 
 
+def _has_hidden_state(cls: type) -> bool:
+    """Whether a base is written in C, as that of `random.Random` is, and so holds more than attributes."""
+    bases = [base for base in cls.__mro__ if base not in (object, types.SimpleNamespace)]
+    return any(isinstance(vars(base).get("__new__"), types.BuiltinFunctionType) for base in bases)
+
+
 def _attributes(value: object) -> dict[str, Any]:
-    slots = [name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ())]
-    state = {name: getattr(value, name) for name in slots if name[:2] != "__" and hasattr(value, name)}
+    members = [item for cls in type(value).__mro__ if "__slots__" in vars(cls) for item in vars(cls).items()]
+    slots = [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
+    state = {name: getattr(value, name) for name in slots if hasattr(value, name)}
     state.update(getattr(value, "__dict__", {}))
     # An enum member is its name; its other attributes lead back to its class.
     return {"name": state["_name_"]} if "_name_" in state and "_value_" in state else state
@@ -129,49 +210,62 @@ def plainly_equal(values: Sequence[Any]) -> bool:
 
 def first_difference(left: Any, right: Any) -> Difference | None:
     """Where two values first differ, or None. NaN equals NaN."""
-    return _compare(left, right, ())
+    # Breadth first, so that objects which link to each other are met by the shortest way, and opened once.
+    queue: collections.deque[tuple[tuple[int, ...], str, Any, Any]] = collections.deque(
+        [((), "", left, right)]
+    )
+    opened = {}  # holding a pair keeps its ids from being reused
+    first: Difference | None = None
+    first_position: tuple[int, ...] = ()
+    while queue:
+        position, path, x, y = queue.popleft()
+        if x is y or (id(x), id(y)) in opened or (first and position > first_position):
+            continue
+        if len(position) > MAX_DEPTH:
+            raise TooDeepError
+        opened[id(x), id(y)] = x, y
+        a, b = take_apart(x), take_apart(y)
+        if (pairs := _pairs(a, b)) is None:
+            if isinstance(a, list) and isinstance(b, list):
+                a, b = Text(f"{len(a)} items"), Text(f"{len(b)} items")
+            first, first_position = Difference(path, _brief(a), _brief(b)), position
+        for index, (step, x, y) in enumerate(pairs or ()):
+            if not _are_same(x, y):
+                queue.append(((*position, index), path + step, x, y))
+    return first
 
 
-def _compare(left: Any, right: Any, open_pairs: tuple[tuple[int, int], ...]) -> Difference | None:
-    if type(left) in _ATOMS and type(left) is type(right) and left == right:
+def _are_same(x: Any, y: Any) -> bool:
+    return x is y or (type(x) in _ATOMS and type(x) is type(y) and x == y)
+
+
+def _pairs(a: Any, b: Any) -> list[tuple[str, Any, Any]] | None:
+    """The parts that are still to compare, or None where the two differ at this level."""
+    if isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
+        return [(f"[{index}]", x, y) for index, (x, y) in enumerate(zip(a, b, strict=True)) if x is not y]
+    if isinstance(a, Parts) and isinstance(b, Parts) and a.kind == b.kind:
+        missing, keys = Text("missing"), {**a.parts, **b.parts}
+        return [(f".{key}", a.parts.get(key, missing), b.parts.get(key, missing)) for key in keys]
+    if isinstance(a, Elements) and isinstance(b, Elements) and a.kind == b.kind:
+        return _differing_elements(a, b)
+    opened = list, Parts, Elements
+    if isinstance(a, opened) or isinstance(b, opened) or isinstance(a, Text) != isinstance(b, Text):
         return None
-    pair = (id(left), id(right))
-    if left is right or pair in open_pairs:
-        return None
-    if len(open_pairs) > MAX_DEPTH:
-        raise TooDeepError
-    a, b = take_apart(left), take_apart(right)
-    if isinstance(a, list) and isinstance(b, list):
-        children = [
-            (f"[{index}]", x, y) for index, (x, y) in enumerate(zip(a, b, strict=False)) if x is not y
-        ]
-        if len(a) != len(b):
-            return Difference("", Text(f"{len(a)} items"), Text(f"{len(b)} items"))
-    elif isinstance(a, Parts) and isinstance(b, Parts) and a.kind == b.kind:
-        missing = Text("missing")
-        keys = {**a.parts, **b.parts}
-        children = [(f".{key}", a.parts.get(key, missing), b.parts.get(key, missing)) for key in keys]
-    elif isinstance(a, Elements) and isinstance(b, Elements) and a.kind == b.kind:
-        children = _differing_elements(a, b)
-    else:
-        atomic = not isinstance(a, (list, Parts, Elements)) and not isinstance(b, (list, Parts, Elements))
-        return None if atomic and _atoms_equal(a, b) else Difference("", _brief(a), _brief(b))
-    for step, x, y in children:
-        if found := _compare(x, y, (*open_pairs, pair)):
-            return found._replace(path=step + found.path)
-    return None
+    try:
+        return [] if a == b or (a != a and b != b) else None
+    except (TypeError, ValueError, RuntimeError):  # an __eq__ that trips over the arrays it holds
+        x, y = pickled_apart(a), pickled_apart(b)
+        return _pairs(x, y) if x and y else None
 
 
 def _differing_elements(a: Elements, b: Elements) -> list[tuple[str, Any, Any]]:
-    """The pairs still to compare: every cell of an object array, else the first that differs."""
+    """The first pair that differs, if any."""
     x, y = a.flat, b.flat
     if isinstance(x, Text) or isinstance(y, Text):
         return [("", x, y)]
     if isinstance(x, torch.Tensor):
         x, y = comparable(x), comparable(y.to(x.device))
         positions = [] if torch.equal(x, y) else ((x != y) & ((x == x) | (y == y))).nonzero()[:1, 0].tolist()
-    elif x.dtype == object:
-        return [(f".flat[{index}]", *cells) for index, cells in enumerate(zip(x, y, strict=True))]
     else:
         positions = np.flatnonzero((x != y) & ((x == x) | (y == y)))[:1].tolist()
     scalar = a.kind.endswith("[]")
@@ -183,33 +277,18 @@ def comparable(tensor: torch.Tensor) -> torch.Tensor:
     name = dtype_name(tensor.dtype)
     if name.startswith(("float8", "bfloat")):
         return tensor.float()
+    if name.startswith(("bits", "float4")) or re.fullmatch("u?int[1-7]", name):
+        return tensor.contiguous().view(torch.uint8)  # torch has no arithmetic for these
     return tensor.to(torch.complex64) if name == "complex32" else tensor
 
 
 def _as_numbers(x: Any, y: Any) -> tuple[Any, Any]:
     """Python scalars, without the digits that widening adds (0.1 in float32) if they still differ so."""
-    x, y = x.item(), y.item()
+    x, y = (number.item() if hasattr(number, "item") else number for number in (x, y))
     if isinstance(x, float):
         short = float(f"{x:.7g}"), float(f"{y:.7g}")
         return short if short[0] != short[1] else (x, y)
     return x, y
-
-
-def _atoms_equal(a: Any, b: Any) -> bool:
-    if isinstance(a, Text) != isinstance(b, Text):
-        return False
-    try:
-        if a == b or (a != a and b != b):
-            return True
-    except (TypeError, ValueError, RuntimeError):
-        pass  # an __eq__ that trips over the arrays it holds
-    else:
-        if _has_own_equality(a):
-            return False
-    # What is left has no usable equality (a generator of random numbers, say), but may have equal state.
-    with contextlib.suppress(pickle.PickleError, TypeError, AttributeError):
-        return type(a) is type(b) and pickle.dumps(a) == pickle.dumps(b)
-    return False
 
 
 def _brief(value: Any) -> object:

@@ -1,13 +1,16 @@
+import functools
 import os
+import random
 import threading
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from rank_batches import Pair, Unloadable, subgroup, traffic
 from rollouts import Sampling, rollout
 
-from batchpact.contracts import Fill, Reduced, RowIds, Shared, ragged
+from batchpact.contracts import ContractError, Fill, Reduced, RowIds, Shared, ragged
 from batchpact.contracts.distributed import agree, gather, scatter
 
 pytestmark = pytest.mark.xdist_group("ranks")
@@ -186,3 +189,22 @@ def test_errors_in_a_subgroup_name_global_ranks(four):
 
     error = four.error(job, ranks=[1, 2, 3])
     assert (error.shard, error.problem) == (1, "dtype is float64 in rank 1, but float32 in rank 2")
+
+
+def test_generators_and_functions_agree_by_what_they_hold(two):
+    def job(rank):
+        def values(n):
+            return (
+                random.Random(n),
+                np.random.default_rng(n),
+                functools.partial(max, n),
+                random.Random(n).random,
+            )
+
+        agree({"x": torch.ones(1), **dict(zip("abcd", values(1), strict=True))}, same={"all": values(1)})
+        for value in values(rank):
+            for batch, same in (({"value": value}, None), ({}, {"value": value})):
+                with pytest.raises(ContractError, match=r"^value"):
+                    agree({"x": torch.ones(1), **batch}, same=same)
+
+    assert two.run(job) == [None, None]
