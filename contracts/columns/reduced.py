@@ -6,7 +6,7 @@ import functools
 import math
 import numbers
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,13 @@ from ..base.errors import call_theirs
 from ..base.plan import Output, Plan
 from ..base.selections import Selection
 from ..containers.kinds import ATOM
+from ..ragged import layout
 from ..values import dtype_name, show
+from ..values.equality import comparable
 from .column import Column, Field, Shards
 from .traits import Traits
+
+_FLOAT32_RANGE = 1e38
 
 
 class ReducedColumn(Column):
@@ -43,6 +47,9 @@ class ReducedColumn(Column):
             raise self.error(
                 f"has no {self.how}", "type", shard, expected=expected, found=show(value), fix=fix
             )
+        if isinstance(value, torch.Tensor) and not _can_reduce(value, self.how):
+            found = show(value) if value.is_nested or value.is_quantized else f"a {value.layout} tensor"
+            raise self.error(f"has no {self.how}", "type", shard, expected="a dense tensor", found=found)
         is_whole = isinstance(value, torch.Tensor) and not value.is_floating_point()
         is_bool = hasattr(value, "dtype") and dtype_name(value.dtype) in ("bool", "bool_")
         if (self.how == "mean" and is_whole) or (self.how == "sum" and is_bool):
@@ -78,17 +85,13 @@ class ReducedColumn(Column):
             if self.kind is ATOM:
                 return [values]
             return [[item for value in values for item in (value if isinstance(value, list) else [value])]]
-        if isinstance(values[0], torch.Tensor):
-            values = [value.to(values[0].device) for value in values]
-        if self.how == "mean":
-            return [_mean(values, [at.rows[shard] for shard in at.live[self.index]])]
-        if self.how == "sum":
-            return [functools.reduce(operator.add, values)]
-        if isinstance(values[0], (torch.Tensor, np.ndarray)):
-            library = torch if isinstance(values[0], torch.Tensor) else np
-            return [functools.reduce(library.minimum if self.how == "min" else library.maximum, values)]
-        # Python's own min and max keep or drop a NaN depending on where it stands.
-        return [math.nan if any(map(math.isnan, values)) else {"min": min, "max": max}[self.how](values)]
+        try:
+            return [_reduce(self.how, values, [at.rows[shard] for shard in at.live[self.index]])]
+        except OverflowError as cause:
+            problem, fix = f"its {self.how} does not fit its dtype", "widen it where it is produced"
+            raise self.error(problem, "dtype", None, found=show(values[0]), fix=fix) from cause
+        except (TypeError, RuntimeError) as cause:
+            raise self.error(f"has no {self.how}: {cause}", "type", None, found=show(values[0])) from cause
 
     def amends(self, selection: Selection, part: int) -> bool:
         return part > 0
@@ -107,22 +110,99 @@ class ReducedColumn(Column):
         return np.zeros_like(value) if isinstance(value, np.ndarray) else type(value)(0)
 
 
+def _can_reduce(tensor: torch.Tensor, how: str) -> bool:
+    if tensor.is_quantized or tensor.is_mkldnn:
+        return False
+    return layout.is_dense(tensor) or layout.is_jagged(tensor) or (how == "sum" and not tensor.is_nested)
+
+
+def _reduce(how: str, values: list[Any], rows: list[int]) -> Any:
+    first = values[0]
+    if isinstance(first, torch.Tensor):
+        values = [value.to(first.device) for value in values]
+    if how == "mean":
+        return _mean(values, rows)
+    if how == "sum":
+        return _tensor_sum(values) if isinstance(first, torch.Tensor) else _sum(values)
+    if isinstance(first, torch.Tensor):
+        extreme = functools.reduce(torch.minimum if how == "min" else torch.maximum, map(comparable, values))
+        return extreme.to(first.dtype)
+    if isinstance(first, np.ndarray):
+        return functools.reduce(np.minimum if how == "min" else np.maximum, values)
+    # Python's own min and max keep or drop a NaN depending on where it stands.
+    return math.nan if any(value != value for value in values) else {"min": min, "max": max}[how](values)
+
+
+def _added(values: Iterable[Any]) -> Any:
+    return functools.reduce(operator.add, values)
+
+
+def _wide(tensor: torch.Tensor) -> torch.dtype:
+    if tensor.device.type == "mps":
+        return torch.complex64 if tensor.is_complex() else torch.float32
+    return torch.complex128 if tensor.is_complex() else torch.float64
+
+
+def _tensor_sum(values: list[torch.Tensor]) -> Any:
+    """Added in a wide dtype, and rounded once. Only a dtype that may overflow is read back from a device."""
+    first = values[0]
+    is_whole = not (first.is_floating_point() or first.is_complex())
+    wide = _added(value.to(torch.int64 if is_whole else _wide(first)) for value in values)
+    total = wide.to(first.dtype)
+    if is_whole and not first.is_meta:
+        _require_unwrapped(_on_host(total), map(_on_host, values), first.itemsize)
+    elif not first.is_meta and (largest := torch.finfo(first.dtype).max) < _FLOAT32_RANGE:
+        _require_in_range(_on_host(wide), largest)
+    return total
+
+
+def _on_host(tensor: torch.Tensor) -> Any:
+    dense = tensor.values() if tensor.is_nested else tensor.to_dense()
+    return dense.numpy(force=True)
+
+
+def _sum(values: list[Any]) -> Any:
+    """Of NumPy's arrays and scalars, as `_tensor_sum`. Python's numbers are wide already."""
+    typed = [value.dtype for value in values if isinstance(value, (np.ndarray, np.generic))]
+    if not typed or any(dtype.kind not in "iufc" for dtype in typed):
+        return _added(values)
+    # As in NumPy, a Python number has a kind but no width.
+    dtype = np.result_type(*set(typed), *[0.0 for value in values if type(value) is float][:1])
+    arrays = [np.asanyarray(value)[None] for value in values]  # without an axis, NumPy warns as it wraps
+    is_whole = dtype.kind in "iu"
+    wide = _added(array.astype(np.int64 if is_whole else np.promote_types(dtype, "f8")) for array in arrays)
+    if is_whole:
+        _require_unwrapped(wide.astype(dtype), arrays, dtype.itemsize)
+    elif (largest := float(np.finfo(dtype).max)) < _FLOAT32_RANGE:
+        _require_in_range(wide, largest)
+    total = wide.astype(dtype)
+    return total[0, ...] if isinstance(values[0], np.ndarray) else total[0]
+
+
+def _require_unwrapped(total: Any, terms: Iterable[Any], itemsize: int) -> None:
+    """A sum that has wrapped is off by the whole range of its dtype, which even a sum of floats can tell."""
+    if np.any(abs(_added(term.astype(float) for term in terms) - total) >= 2.0 ** (8 * itemsize - 1)):
+        raise OverflowError
+
+
+def _require_in_range(total: Any, largest: float) -> None:
+    if np.any(np.isfinite(total) & (abs(total) > largest)):
+        raise OverflowError
+
+
 def _mean(values: list[Any], rows: list[int]) -> Any:
     """Weighted by rows, so that grouping makes no difference. Equal values come back bit for bit."""
     pairs = [(value, count) for value, count in zip(values, rows, strict=True) if count or not any(rows)]
     first, total = pairs[0][0], sum(count or 1 for _, count in pairs)
     if isinstance(first, torch.Tensor):
-        wide = torch.float32 if first.device.type == "mps" else torch.float64
-        mean = sum(value.to(wide) * ((count or 1) / total) for value, count in pairs)
-        agree = torch.stack([value == first for value, _ in pairs]).all(0)
-        return (
-            torch.as_tensor(mean).to(first.dtype)
-            if first.requires_grad
-            else torch.where(agree, first, mean).to(first.dtype)
-        )
+        wide = [value.to(_wide(first)) for value, _ in pairs]
+        mean = _added(value * ((count or 1) / total) for value, (_, count) in zip(wide, pairs, strict=True))
+        if not any(value.requires_grad for value in wide):
+            mean = torch.where(torch.stack([value == wide[0] for value in wide]).all(0), wide[0], mean)
+        return mean.to(first.dtype)
     if all(np.array_equal(value, first) for value, _ in pairs):
         return first
     mean = sum(np.float64(count or 1) * value for value, count in pairs) / total
     if isinstance(first, np.ndarray):
-        return np.asarray(mean, dtype=first.dtype if first.dtype.kind == "f" else None)
+        return np.asanyarray(mean, dtype=first.dtype if first.dtype.kind == "f" else None)
     return float(mean)
