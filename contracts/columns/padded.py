@@ -10,10 +10,11 @@ import torch
 
 from ...triton_kernels.copies import ConcatPadded
 from ..base.plan import Output, Plan
+from ..markers import Fill
 from ..ragged import layout
 from ..values import is_lazy, show
 from .column import Shards, Store
-from .filling import exact_scalar
+from .filling import exact_scalar, fill_like
 from .rows import RowsColumn
 from .stores import ShardStore
 from .traits import Traits, traits_of
@@ -39,6 +40,12 @@ class PaddedColumn(RowsColumn):
         marker = self.field.marker
         return {"marker": repr(marker), **traits_of(at.values[self.index][shard], free_axes=(marker.dim,))}
 
+    def filled(self, at: Shards, shard: int, fill: Fill) -> Any:
+        # Any narrower, and the row would be part fill and part padding, by the order of the shards.
+        axis = slice(self.field.marker.dim, None)
+        widest = max(self.live_values(at), key=lambda value: tuple(value.shape or ())[axis])
+        return fill_like(fill, widest, at.rows[shard], self.path, shard)
+
     def join_values(self, values: Sequence[Any], plan: Plan) -> Output:
         marker = self.field.marker
         if len(values) == 1 or is_lazy(values[0]):
@@ -49,11 +56,12 @@ class PaddedColumn(RowsColumn):
         widest = max(value.shape[marker.dim] for value in values)
         return super().join_values([self._pad_array(value, widest) for value in values], plan)
 
-    def _pad_array(self, array: np.ndarray[Any, Any], width: int) -> np.ndarray[Any, Any]:
+    def _pad_array(self, array: np.ndarray[Any, Any], width: int) -> Any:
         marker, shape = self.field.marker, list(array.shape)
         shape[marker.dim] = width - shape[marker.dim]
         padding = np.broadcast_to(exact_scalar(marker.value, array, self.path, None), shape)
-        return np.concatenate([array, padding] if marker.side == "right" else [padding, array], marker.dim)
+        parts = [array, padding] if marker.side == "right" else [padding, array]
+        return (np.ma.concatenate if np.ma.isMaskedArray(array) else np.concatenate)(parts, marker.dim)
 
     def store(self, at: Shards, capacity: int) -> Store:
         return ShardStore(self, at, capacity, "padded")

@@ -69,7 +69,7 @@ class RowsColumn(Column):
         if isinstance(first, np.ndarray):
             if isinstance(self.field.marker, WideningRows) and len({v.shape[1:] for v in values}) > 1:
                 values = list(map(as_cells, values))
-            is_masked = self.field.kinds != (ARRAY,) and any(hasattr(value, "mask") for value in values)
+            is_masked = any(map(np.ma.isMaskedArray, values))
             return [(np.ma.concatenate if is_masked else np.concatenate)(values)]
         if isinstance(first, torch.Tensor):
             return plan.concat(values)

@@ -30,7 +30,16 @@ class TensorStore(Store):
         return picks.of_tensors([self.ring], plan)[0]
 
 
-class ArrayStore(Store):
+class _NumPyStore(Store):
+    """The ring takes on a mask with the first rows that have one."""
+
+    def put(self, start: int, rows: Any) -> None:
+        if np.ma.isMaskedArray(rows) and not np.ma.isMaskedArray(self.ring):
+            self.ring = np.ma.array(self.ring, mask=False, fill_value=rows.fill_value)
+        super().put(start, rows)
+
+
+class ArrayStore(_NumPyStore):
     def allocate(self, capacity: int) -> Any:
         return np.zeros((capacity, *self.model.shape[1:]), dtype=self.model.dtype)
 
@@ -40,7 +49,7 @@ class ArrayStore(Store):
         if rows.dtype == self.ring.dtype:
             return rows
         wide = np.result_type(rows.dtype, self.ring.dtype)
-        for side in (rows, self.ring):
+        for side in map(np.asarray, (rows, self.ring)):
             if side.dtype != wide and not Widening.of(side).joins(Widening(wide.name, exact_as_float=True)):
                 problem, fix = f"{wide} would round some of its integers", "emit one dtype in every batch"
                 expected = self.ring.dtype.name
@@ -55,7 +64,7 @@ class ArrayStore(Store):
         return picks.of_array(self.ring)
 
 
-class CellStore(Store):
+class CellStore(_NumPyStore):
     """A list, or an array of objects or of strings, whose widths may differ."""
 
     def allocate(self, capacity: int) -> Any:

@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from ..base.eager import eager
-from ..base.errors import ContractError
 from ..batch.rules import FieldMarkers, Rules
-from . import checkpoint, plain
+from . import checkpoint, declarations, plain
 from .arguments import Integers, Reals
 from .sampler import Draw, PrioritizedSampler
 from .storage import Addition, Storage
@@ -21,6 +20,8 @@ from .storage import Addition, Storage
 Batch = TypeVar("Batch")
 
 _FORMAT = "batchpact.PrioritizedBuffer"
+# What each version of the state holds. Version 1 does not say what its markers' arguments were.
+_VERSIONS = [("sampler", "kinds", "batches"), ("sampler", "kinds", "batches", "markers")]
 
 
 class PrioritizedBuffer(Generic[Batch]):
@@ -105,8 +106,10 @@ class PrioritizedBuffer(Generic[Batch]):
             "sampler": self._sampler.state_dict(),
             "kinds": storage.kinds() if storage else {},
             "batches": [encoder.encode(batch) for batch in storage.batches()] if storage else [],
+            "markers": declarations.arguments_of(storage),
         }
-        return {"format": _FORMAT, "version": checkpoint.VERSION, **contents, "checksum": _checksum(contents)}
+        state = {"format": _FORMAT, "version": len(_VERSIONS), **contents}
+        return state | {"checksum": _checksum(state)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from the state of a buffer with the same settings, schema and fields."""
@@ -114,7 +117,7 @@ class PrioritizedBuffer(Generic[Batch]):
 
     @eager
     def _load(self, state: Mapping[str, Any], classes: Iterable[type]) -> None:
-        checkpoint.check_header(state, _FORMAT, ["sampler", "kinds", "batches", "checksum"])
+        checkpoint.check_header(state, _FORMAT, [[*keys, "checksum"] for keys in _VERSIONS])
         sampler = copy.copy(self._sampler)
         sampler.load_state_dict(state["sampler"])
         checkpoint.require_unchanged(state, _checksum(state))
@@ -124,17 +127,7 @@ class PrioritizedBuffer(Generic[Batch]):
             storage = Addition(
                 storage, batch, start, capacity=self.capacity, rules=self._rules, from_buffer=True
             ).commit()
-        kinds = storage.kinds() if storage else {}
-        for path in sorted({*kinds, *state["kinds"]}):
-            if kinds.get(path) != state["kinds"].get(path):
-                raise ContractError(
-                    "was saved under another marker",
-                    "state",
-                    path=path,
-                    expected=kinds.get(path, "nothing"),
-                    found=state["kinds"].get(path, "nothing"),
-                    fix="construct this buffer with the same schema and fields",
-                )
+        declarations.require_same(storage, state["kinds"], state.get("markers", {}))
         self._sampler, self._storage = sampler, storage
 
     # The storage holds parsed batches, which don't pickle. The classes go along so that pickle imports them.
@@ -152,4 +145,5 @@ class PrioritizedBuffer(Generic[Batch]):
 
 
 def _checksum(state: Mapping[str, Any]) -> int:
-    return plain.checksum([state["sampler"]["checksum"], state["kinds"], state["batches"]])
+    _, *keys = _VERSIONS[state["version"] - 1]
+    return plain.checksum([state["sampler"]["checksum"], *(state[key] for key in keys)])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,8 +44,8 @@ def pack(state: SamplerState) -> dict[str, Any]:
     return {"format": _FORMAT, "version": VERSION, **state._asdict(), "checksum": _checksum(state)}
 
 
-def check_header(stored: object, format: str, keys: Collection[str]) -> None:
-    """Raise unless `stored` is a state of this format and version, with exactly these other keys."""
+def check_header(stored: object, format: str, keys: Sequence[Collection[str]]) -> None:
+    """Raise unless `stored` is a state of this format. `keys` has the other keys of each version, from 1."""
     found = stored.get("format") if isinstance(stored, Mapping) else None
     if not isinstance(stored, Mapping) or not isinstance(found, str) or found != format:
         found = found if isinstance(found, str) else type(stored).__name__
@@ -53,16 +53,16 @@ def check_header(stored: object, format: str, keys: Collection[str]) -> None:
             "is not a state of this class", "state", path="state", expected=format, found=found
         )
     version = stored.get("version")
-    if type(version) is not int or version != VERSION:
+    if type(version) is not int or not 1 <= version <= len(keys):
         raise ContractError(
             "has an unknown version",
             "state",
             path="state.version",
-            expected=VERSION,
+            expected=len(keys),
             found=repr(version),
             fix="load it with a release of batchpact at least as new as the one that saved it",
         )
-    wanted = {"format", "version", *keys}
+    wanted = {"format", "version", *keys[version - 1]}
     for problem, names in (("lacks", wanted - set(stored)), ("has unknown", set(stored) - wanted)):
         if names:
             raise ContractError(
@@ -89,7 +89,7 @@ def unpack(
     stored: Mapping[str, Any], settings: Mapping[str, Any], *, limit: float, max_mass: int
 ) -> SamplerState:
     """Check a stored state against the `settings` of the sampler that is to take it."""
-    check_header(stored, _FORMAT, [*SamplerState._fields, "checksum"])
+    check_header(stored, _FORMAT, [[*SamplerState._fields, "checksum"]])
     for name, own in settings.items():
         if type(stored[name]) is not type(own) or stored[name] != own:
             raise ContractError(

@@ -84,6 +84,9 @@ class Encoder:
             return "tensor", value.detach().cpu(), self._device(value.device)
         if isinstance(value, np.generic):
             return "scalar", self._array(np.asarray(value))
+        if type(value) is np.ma.MaskedArray:
+            parts = np.asarray(value), np.ma.getmaskarray(value), np.asarray(value.fill_value)
+            return "masked", *map(self._array, parts)
         if value.dtype == object:
             return "objects", self.encode(value.ravel().tolist()), list(value.shape)
         if value.dtype.hasobject or type(value) is not np.ndarray:
@@ -146,6 +149,8 @@ class Decoder:
                 return layout.build(layout.Jagged(values, read_offsets(offsets), dim))
             case "scalar", array:
                 return array[()]
+            case "masked", array, mask, fill:
+                return np.ma.array(array, mask=mask, fill_value=fill[()], copy=True)
             case "objects", cells, shape:
                 return object_array(cells).reshape(shape)
             case "array", raw, description, shape:

@@ -39,7 +39,8 @@ def copied(value: Any, copy_opaque: Callable[[Any], Any] = copy.deepcopy) -> Any
     if isinstance(value, np.ndarray):
         if value.dtype != object:
             return value.copy()
-        return object_array(copied(value.ravel().tolist(), copy_opaque)).reshape(value.shape)
+        cells = object_array(copied(np.asarray(value).ravel().tolist(), copy_opaque)).reshape(value.shape)
+        return masked_like(value, cells) if np.ma.isMaskedArray(value) else cells
     if is_named_tuple(cls):
         return cls._make(copied(list(value), copy_opaque))
     if dataclasses.is_dataclass(cls) and not (isinstance(value, dict) or hasattr(cls, "_is_tensorclass")):
@@ -48,6 +49,10 @@ def copied(value: Any, copy_opaque: Callable[[Any], Any] = copy.deepcopy) -> Any
             object.__setattr__(record, name, copied(item, copy_opaque))
         return record
     return copy_opaque(value)
+
+
+def masked_like(model: Any, data: Any) -> Any:
+    return np.ma.array(data, mask=np.ma.getmaskarray(model).copy(), fill_value=model.fill_value)
 
 
 def unshared(rows: Any, path: str) -> Any:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from released_batches import CAPACITY, CASES, STORED_ROWS, contents, every_row, go_on, numbers_of, rewards
+from replay_batches import as_version_1
 
 from batchpact.contracts.replay import PrioritizedBuffer
 
@@ -48,12 +49,15 @@ def test_a_loaded_buffer_continues_as_the_release_did(name):
 
 @each_case
 def test_the_same_calls_write_the_same_state(name):
-    assert contents(CASES[name].used().state_dict()) == contents(stored(name))
+    assert contents(as_version_1(CASES[name].used().state_dict())) == contents(stored(name))
 
 
 @each_case
 def test_a_loaded_buffer_writes_the_same_state(name):
-    assert contents(resumed(name).state_dict()) == contents(stored(name))
+    state = resumed(name).state_dict()
+    assert contents(as_version_1(state)) == contents(stored(name))
+    assert contents(state) == contents(CASES[name].used().state_dict())
+    CASES[name].empty().load_state_dict(state)
 
 
 def test_rows_load_although_their_derived_size_was_saved_wrong():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 import io
 from typing import Annotated, NamedTuple
 
@@ -10,7 +11,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from batchpact.contracts import Offsets, Packed, Padded, Ragged, Reduced, RowIds, Shared, ragged
+from batchpact.contracts import Fill, Offsets, Packed, Padded, Ragged, Reduced, RowIds, Shared, ragged
+from batchpact.contracts.replay.plain import checksum
 
 
 class Mode(enum.Enum):
@@ -85,3 +87,36 @@ def reloaded(buffer, fresh):
     torch.save(buffer.state_dict(), stream)
     fresh.load_state_dict(torch.load(io.BytesIO(stream.getvalue()), weights_only=True))
     return fresh
+
+
+def as_version_1(state):
+    """A buffer's state without what version 2 adds: the markers' arguments, and their checksum."""
+    assert state["version"] == 2
+    old = {key: value for key, value in state.items() if key != "markers"}
+    return old | {
+        "version": 1,
+        "checksum": checksum([old["sampler"]["checksum"], old["kinds"], old["batches"]]),
+    }
+
+
+def per_row(batch, *, scale):
+    return batch["lengths"] * scale
+
+
+def with_arguments():
+    """Markers with each kind of argument, made afresh as by a new process, and a batch for them."""
+    fields = {
+        "left": Padded(1, -1, "left"),
+        "lengths": Fill(torch.tensor(0)),
+        "tokens": [Packed(lengths=functools.partial(per_row, scale=2)), Fill(0.5)],
+        "cells": Fill({"tags": {"a", "b", "c"}, "mode": Mode.GREEDY}),
+        "peak": Reduced(max),
+    }
+    left = np.ma.array([[1, 2], [3, 4]], mask=[[0, 1], [0, 0]])
+    return fields, {
+        "left": left,
+        "lengths": torch.tensor([1, 0]),
+        "tokens": torch.ones(2),
+        "cells": [1, 2],
+        "peak": 1,
+    }

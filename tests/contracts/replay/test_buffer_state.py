@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from replay_batches import Mode, contents, reloaded, rollout
+from replay_batches import Mode, as_version_1, contents, reloaded, rollout
 
 from batchpact.contracts import ContractError, Padded
 from batchpact.contracts.replay import PrioritizedBuffer, PrioritizedSampler
@@ -46,7 +46,7 @@ def test_a_buffer_continues_with_identical_batches(resume):
 
 def test_the_version_1_sample_still_loads_and_is_what_we_write():
     stored = torch.load(Path(__file__).parent / "samples/buffer_v1.pt", weights_only=True)
-    assert contents(stored) == contents(used().state_dict())
+    assert contents(stored) == contents(as_version_1(used().state_dict()))
     resumed = PrioritizedBuffer(10)
     resumed.load_state_dict(stored)
     assert future(resumed) == future(used())
@@ -144,7 +144,9 @@ def test_a_class_is_found_by_name_or_as_the_schema():
         ),
         (lambda state: state["sampler"]["masses"].zero_(), "changed since it was saved"),
         (lambda state: state.pop("kinds"), "lacks 'kinds'"),
-        (lambda state: state.update(version=2), "unknown version"),
+        (lambda state: state.update(version=3), "unknown version"),
+        (lambda state: state.update(version=1), "has unknown 'markers'"),
+        (lambda state: state["markers"].clear(), "changed since it was saved"),
         (lambda state: state.update(state["sampler"]), "not a state of this class"),
         (lambda state: state.update(used(alpha=1).state_dict()), "the same alpha"),
         (

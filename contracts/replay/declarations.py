@@ -1,0 +1,109 @@
+"""Hold a buffer's markers to those under which a state was saved, perhaps by another process."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import re
+import sys
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from ..base.errors import ContractError
+from ..values.equality import SCALARS, Elements, Parts, take_apart
+from .storage import Storage
+
+_DEPTH = 8
+_LONGEST = 200
+
+
+def arguments_of(storage: Storage | None) -> dict[str, dict[str, str]]:
+    """For each field, the text of each argument of its markers, as in `{"Padded.side": "'left'"}`."""
+    found: dict[str, dict[str, str]] = {}
+    for node in storage.model.nodes() if storage else ():
+        for column in node.recipe.columns:
+            texts = found[column.path] = {}
+            for marker in filter(None, (column.field.marker, column.field.fill)):
+                for name, value in marker._arguments().items():
+                    key = f"{type(marker).__name__}.{name}"
+                    if name != "name" or value is not None:  # naming the row count changes no row
+                        texts[key] = _text(value, with_code=False)
+                        # Bytecode is compared only with that of the same Python.
+                        if (coded := _text(value, with_code=True)) != texts[key]:
+                            texts[f"{key}, as {sys.implementation.cache_tag} code,"] = coded
+    return {path: texts for path, texts in found.items() if texts}
+
+
+def require_same(
+    storage: Storage | None, kinds: Mapping[str, str], arguments: Mapping[str, Mapping[str, str]]
+) -> None:
+    """An argument that only one side has is no difference: a Fill may be added, say."""
+    own = storage.kinds() if storage else {}
+    pairs = [
+        (path, "marker", own.get(path, "nothing"), kinds.get(path, "nothing"))
+        for path in sorted({*own, *kinds})
+    ]
+    for path, texts in arguments_of(storage).items():
+        pairs += [(path, key, text, arguments.get(path, {}).get(key, text)) for key, text in texts.items()]
+    for path, what, expected, found in pairs:
+        if expected != found:
+            problem = f"was saved under another {what}".rstrip(",")
+            fix = "construct this buffer with the same schema and fields"
+            raise ContractError(problem, "state", path=path, expected=expected, found=found, fix=fix)
+
+
+def _text(value: Any, depth: int = 0, *, with_code: bool) -> str:
+    """Part of the stored format. It holds no address and no module, and does not depend on a set's order."""
+    if depth > _DEPTH:
+        return "..."
+    inner = functools.partial(_text, depth=depth + 1, with_code=with_code)
+    parts = _callable_apart(value, with_code) if callable(value) else take_apart(value)
+    if isinstance(parts, Elements):
+        return inner((value.to_dense() if isinstance(value, torch.Tensor) else value).tolist())
+    if isinstance(parts, Parts):
+        named = sorted(
+            f"{inner(key)}: {inner(item)}" for key, item in parts.parts.items() if key != "__new__"
+        )
+        text = parts.kind + (f"({', '.join(named)})" if named else "")
+    elif isinstance(parts, (list, set, frozenset)):
+        items = list(map(inner, parts))
+        text = f"[{', '.join(items)}]" if isinstance(parts, list) else f"{{{', '.join(sorted(items))}}}"
+    elif isinstance(parts, SCALARS):
+        plain = parts.item() if hasattr(parts, "item") else parts  # type: ignore[union-attr]
+        text = ascii(int(plain) if isinstance(plain, float) and plain.is_integer() else plain)
+    else:
+        text = re.sub(r" at 0x\w+", "", ascii(parts))
+    return (
+        text if len(text) <= _LONGEST else f"{text[:60]}... {hashlib.sha256(text.encode()).hexdigest()[:32]}"
+    )
+
+
+def _callable_apart(value: Any, with_code: bool) -> Any:
+    """Its name and the constants that it was given. What it changes as it runs would not last a restart."""
+    given: dict[Any, Any]
+    if isinstance(value, functools.partial):
+        name, given = "partial", dict([("func", value.func), *enumerate(value.args), *value.keywords.items()])
+    elif isinstance(value, types.FunctionType):
+        name, given = value.__name__, {"defaults": value.__defaults__ or (), **(value.__kwdefaults__ or {})}
+        for key, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # not assigned yet
+                given[key] = cell.cell_contents
+        # A function of a module may be edited. Lambdas and local functions share their names with others.
+        if with_code and "<" in value.__qualname__:
+            given["code"] = value.__code__
+    elif inspect.isroutine(value) or inspect.isclass(value):
+        name, given = getattr(value, "__name__", ""), {}
+    else:
+        return Parts(type(value).__name__, {}) if repr(value) == object.__repr__(value) else value
+    return Parts(name, {key: item for key, item in given.items() if item is not value and _is_constant(item)})
+
+
+def _is_constant(value: Any) -> bool:
+    if isinstance(value, (tuple, frozenset)):
+        return bool(value) and all(map(_is_constant, value))
+    return callable(value) or isinstance(value, (*SCALARS, types.CodeType))
