@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from typing_extensions import is_typeddict
 
 from ..base.caches import weakly
 from ..base.eager import eager
@@ -19,12 +20,14 @@ from ..containers import add_container
 from ..containers.container import Flat
 from ..containers.mappings import MappingContainer
 from ..hints.records import Declared, fields_of
-from ..hints.shapes import ArraySpec
-from ..markers import Offsets, Packed, Padded, Ragged, Rows
-from ..values import MAX_DEPTH, join_path, leading_size, show
+from ..markers import Fill, Offsets, Packed, Padded, Ragged, Rows
+from ..ragged import layout
+from ..values import MAX_DEPTH, is_named_tuple, join_path, leading_size, record_names, show
+from ..values.copying import attributes
+from .arrays import Wanted, as_arrays, fill_absent
 from .node import Node
 from .recipe import Place, layout_of, resolve_markings
-from .rules import FieldMarkers, Marking, Paths, Rules
+from .rules import UNMARKED, FieldMarkers, Marking, Paths, Rules
 from .tree import as_shard_list, check_and_join
 
 _MISSING: Any = object()
@@ -34,18 +37,18 @@ _ARRAYS = (torch.Tensor, np.ndarray)
 
 @eager
 def collate(
-    rows: Iterable[Mapping[Any, Any]], *, schema: type | None = None, fields: FieldMarkers | None = None
+    rows: Iterable[Any], *, schema: type | None = None, fields: FieldMarkers | None = None
 ) -> dict[Any, Any]:
-    """One batch from per-row dicts. Arrays are stacked, mappings recurse, and other values become lists.
+    """One batch from rows that are mappings, dataclasses or NamedTuples.
 
+    Arrays are stacked, mappings recurse, and other values become lists, or the arrays that `schema` asks for.
     An error's `shard` and `row` are the index of the row at fault.
     """
     rules, rows = Rules(schema, fields), as_shard_list(rows)
     try:
-        for index, row in enumerate(rows):
-            if type(row) is not dict and not isinstance(row, Mapping):
-                problem = f"row {index} is not a mapping"
-                raise ContractError(problem, "container", shard=index, expected="a dict", found=show(row))
+        if (classes := dict.fromkeys(map(type, rows))).keys() != {dict}:
+            rows = list(map(_as_mapping, rows, itertools.count()))
+            rules = Rules(schema, {**_own_markers(classes, rules), **(fields or {})})
         lifted, lone_rows = _lift_rows(rows, rules.paths, Place(schema=rules.paths.schema))
         root = Node(lifted, rules)
         root.lone_rows = lone_rows
@@ -54,6 +57,7 @@ def collate(
             given = dict.fromkeys(pair for row in rows for pair in _paths_in(row, ""))
             rules.paths.warn_of_near_misses(given, fields_of(schema) if schema else ())
         batch: dict[Any, Any] = check_and_join(root)
+        fill_absent(root, batch)
     except ContractError as error:
         for fault in faults_of(error):
             fault.row = fault.shard
@@ -66,6 +70,42 @@ def _paths_in(row: Mapping[Any, Any], parent: str, depth: int = 0) -> Iterator[t
         yield (path := join_path(parent, key)), path
         if isinstance(cell, Mapping) and depth < 3:  # a cell may be any structure, a cycle too
             yield from _paths_in(cell, path, depth + 1)
+
+
+def _as_mapping(row: Any, index: int) -> Any:
+    if isinstance(row, Mapping):
+        return row
+    if is_named_tuple(type(row)):
+        return row._asdict()
+    if names := record_names(type(row)):
+        return {name: getattr(row, name) for name in names}
+    if not dataclasses.is_dataclass(type(row)):
+        problem, expected = f"row {index} is not a mapping", "a dict, dataclass or NamedTuple"
+        raise ContractError(problem, "container", shard=index, expected=expected, found=show(row))
+    if hasattr(row, "_is_tensorclass"):
+        return {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
+    return attributes(row)
+
+
+def _own_markers(classes: Iterable[type], rules: Rules) -> dict[str, Any]:
+    """Those in the rows' classes, where nothing else speaks. Their types describe a row, and not a batch."""
+    marked = {name for name, field in fields_of(rules.schema or dict).items() if field.markers}
+    markers: dict[str, Any] = {}
+    for cls in classes:
+        for name, field in fields_of(cls).items():
+            if name in marked or rules.paths.marking(name, name) != UNMARKED:
+                continue
+            if field.resolved.fix:  # a marker where it would declare nothing
+                raise field.resolved.error(name, cls.__name__)
+            markers |= {name: field.markers} if field.markers else {}
+    return markers
+
+
+def _unwrapped(cell: Any) -> Any:
+    """What tensordict's NonTensorData or NonTensorStack holds."""
+    if not getattr(type(cell), "_is_non_tensor", False):
+        return cell
+    return cell.tolist() if cell.batch_size else cell.data
 
 
 class _OneRow(dict[Any, Any]):
@@ -91,14 +131,14 @@ def _lift_rows(rows: Sequence[Any], paths: Paths, place: Place) -> tuple[list[An
         )
     schema = place.schema()
     declared, keys = fields_of(schema) if schema else {}, _ordered_keys(rows)
-    if paths.annotations:
-        declared = paths.annotate(declared, {key: place.paths_of(key) for key in keys})
     # A field that is declared with a fill is there even if no row of this batch has it.
     named = [path.rpartition(".") for path in paths.markings if path not in paths.globs]
     unseen = [name for name, field in declared.items() if not field.resolved.is_lost]
     unseen += [name for parent, _, name in named if parent == place.path]
-    layout = layout_of(_ONE_ROW, dict, [(((*keys, *unseen), None), 0, False)])
-    markings = resolve_markings(layout, declared, paths, place, _ONE_ROW, getattr(schema, "__name__", ""))
+    if paths.annotations:
+        declared = paths.annotate(declared, {key: place.paths_of(key) for key in (*keys, *unseen)})
+    keyed = layout_of(_ONE_ROW, dict, [(((*keys, *unseen), None), 0, False)])
+    markings = resolve_markings(keyed, declared, paths, place, _ONE_ROW, getattr(schema, "__name__", ""))
     filled = sorted((key for key, marking in markings.items() if marking.fill), key=str)
     keys = [key for key in keys if not markings[key].fill] + filled
     columns = {key: [row.get(key, _MISSING) for row in rows] for key in keys}
@@ -107,10 +147,12 @@ def _lift_rows(rows: Sequence[Any], paths: Paths, place: Place) -> tuple[list[An
     lone_rows = set()
     for key, cells in columns.items():
         is_ragged = isinstance(markings[key].role, Ragged) and not (place.depth or has_function)
-        if is_ragged and set(map(type, cells)) == {torch.Tensor}:
+        if (classes := set(map(type, cells))) == {torch.Tensor} and is_ragged:
             lone_rows.add(key)
-        else:
-            columns[key] = _lift_cells(cells, key, markings[key], declared.get(key), paths, place)
+            continue
+        if any(getattr(cls, "_is_non_tensor", False) for cls in classes):
+            cells = list(map(_unwrapped, cells))  # noqa: PLW2901
+        columns[key] = _lift_cells(cells, key, markings[key], declared.get(key), paths, place)
     for key in keys:
         if isinstance(role := markings[key].role, Packed):
             _add_cuts(columns, key, role, markings, declared)
@@ -127,9 +169,17 @@ def _lift_cells(
         role = place.marking.role  # it keeps mappings as cells, however deep they sit
     present = [cell for cell in cells if cell is not None and cell is not _MISSING]
     is_plain = role is None or type(role) is Rows
-    is_list = is_plain and bool((declared and declared.is_list) or (fill and fill.value is None))
-    if not is_list and present and all(isinstance(cell, Mapping) for cell in present):
-        is_named_inside = paths.name_inside(path, path) or paths.match_inside(present[0], path, path)
+    is_joined = isinstance(role, (Packed, Padded, Ragged))
+    wanted, given = Wanted.of(declared), [None if cell is _MISSING else cell for cell in cells]
+    if wanted and not is_joined and (role is None or role.per_row) and wanted.holds_objects(given, fill):
+        return list(map(wanted.of_cells, _as_lists(cells, fill, path)))
+    is_record = bool(declared and is_typeddict(declared.record))
+    keeps_cells = fill and (fill.value is None or (isinstance(fill.value, Mapping) and not is_record))
+    is_list = is_plain and bool((declared and declared.is_list) or keeps_cells)
+    if not is_list and (present or (fill and is_record)) and all(isinstance(c, Mapping) for c in present):
+        is_named_inside = paths.name_inside(path, path) or paths.match_inside(
+            next(iter(present), {}), path, path
+        )
         if role is None or (not is_plain and role.reaches_into_mappings()) or is_named_inside:
             if not (fill or (role and not role.per_row)):
                 _require_present(cells, path, (None, _MISSING))
@@ -137,50 +187,37 @@ def _lift_cells(
             inside = Place(path, path, place.depth + 1, Marking(role, fill), schema)
             return _lift_rows([cell if isinstance(cell, Mapping) else {} for cell in cells], paths, inside)[0]
     if role is not None and not role.per_row:
-        return [None if cell is _MISSING else cell for cell in cells]
-    spec = declared.spec if declared else None
-    is_declared_array = spec is not None or isinstance(role, (Packed, Padded, Ragged))
-    if is_list or not (is_declared_array or any(isinstance(cell, _ARRAYS) for cell in present)):
-        if fill is None and len(present) < len(cells):
-            _require_present(cells, path, (_MISSING,))
-        return [
-            fill_cells(fill, 1) if fill and (cell is None or cell is _MISSING) else [cell] for cell in cells
-        ]
-    if is_declared_array:
-        cells = _as_arrays(cells, spec, path)
+        return given
+    filler = fill and fill.value
+    if is_list or not (wanted or is_joined or any(isinstance(cell, _ARRAYS) for cell in [*present, filler])):
+        return _as_lists(cells, fill, path)
+    cells = given
+    if wanted or is_joined:
+        cells = as_arrays(cells, wanted or Wanted(), path, fill if is_plain else None)
+    elif isinstance(filler, _ARRAYS):
+        cells = as_arrays([*cells, filler], Wanted(), path)[:-1] if present else [filler] * len(cells)
+    for index, cell in enumerate(cells):
+        if isinstance(cell, torch.Tensor) and not layout.is_dense(cell):
+            found = show(cell) if cell.is_nested else f"a {cell.layout} tensor"
+            fix = "make it dense, or annotate the field as a list"
+            raise ContractError("is not dense", "type", path=path, shard=index, found=found, fix=fix)
     is_packed = isinstance(role, Packed)
     where = (*[slice(None)] * (role.row_axis if role else 0), None)
     return [_lifted(cell, is_packed, where) for cell in cells]
 
 
+def _as_lists(cells: list[Any], fill: Fill | None, path: str) -> list[Any]:
+    if fill is None:
+        if any(cell is _MISSING for cell in cells):
+            _require_present(cells, path, (_MISSING,))
+        return [[cell] for cell in cells]
+    return [fill_cells(fill, 1) if cell is None or cell is _MISSING else [cell] for cell in cells]
+
+
 def _lifted(cell: Any, is_packed: bool, where: Any) -> Any:
     if isinstance(cell, _ARRAYS):
         return cell if is_packed else cell[where] if cell.ndim >= len(where) - 1 else cell
-    return (
-        None if cell is None or cell is _MISSING else [cell]
-    )  # a list beside arrays, which the join reports
-
-
-def _as_arrays(cells: list[Any], spec: ArraySpec | None, path: str) -> list[Any]:
-    """Python numbers and lists have no dtype of their own, so all of a column's get the same."""
-    tensors = {}
-    for index, cell in enumerate(cells):
-        if not (cell is None or cell is _MISSING or isinstance(cell, _ARRAYS)):
-            try:
-                tensors[index] = torch.as_tensor(cell)
-            except (TypeError, ValueError, RuntimeError) as cause:
-                raise ContractError(
-                    f"is no array: {cause}", "type", path=path, shard=index, found=show(cell)
-                ) from cause
-    dtypes = [tensor.dtype for tensor in tensors.values() if tensor.numel()]
-    dtypes = dtypes or [cell.dtype for cell in cells if isinstance(cell, torch.Tensor)][:1] or [torch.int64]
-    dtype = functools.reduce(torch.promote_types, dtypes)
-    if spec and not spec.allows_dtype(dtype) and spec.allows_dtype(torch.get_default_dtype()):
-        dtype = torch.get_default_dtype()
-    converted = {index: tensor.to(dtype) for index, tensor in tensors.items()}
-    if spec and spec.array_type is np.ndarray:
-        return [converted[index].numpy() if index in converted else cell for index, cell in enumerate(cells)]
-    return [converted.get(index, cell) for index, cell in enumerate(cells)]
+    return None if cell is None else [cell]  # a list beside arrays, which the join reports
 
 
 def _ordered_keys(rows: Sequence[Mapping[Any, Any]]) -> list[Any]:
@@ -207,7 +244,6 @@ def _add_cuts(
     marked = [name for name, marking in markings.items() if isinstance(marking.role, Offsets)]
     name = role.offsets or role.lengths or (marked[0] if len(marked) == 1 else None)
     if isinstance(name, str) and name not in columns:
-        spec = declared[name].spec if name in declared else None
-        dtype = torch.int32 if spec and not spec.allows_dtype(torch.int64) else torch.int64
         sizes = [leading_size(cell) or 0 for cell in columns[key]]
-        columns[name] = [torch.tensor([size] if role.lengths else [0, size], dtype=dtype) for size in sizes]
+        cuts = [[size] if role.lengths else [0, size] for size in sizes]
+        columns[name] = as_arrays(cuts, Wanted.of(declared.get(name)) or Wanted(), name)

@@ -74,6 +74,7 @@ class Declared:
         only = options[0] if len(options) == 1 else None
         self.spec = specs[0] if specs and only else None
         self.record = next((schema.cls for schema in schemas), None) or as_record(only)
+        self.array_hint = only if _is_array(only) else None
         self.is_list = (get_origin(only) or only) in (list, collections.abc.Sequence)
         self.holds_arrays = any(map(_is_array, options))
         self.is_scalar = bool(options) and all(option in (bool, int, float, str) for option in options)

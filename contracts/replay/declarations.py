@@ -27,7 +27,7 @@ def arguments_of(storage: Storage | None) -> dict[str, dict[str, str]]:
     found: dict[str, dict[str, str]] = {}
     for node in storage.model.nodes() if storage else ():
         for column in node.recipe.columns:
-            texts = found[column.path] = {}
+            texts = found[column.path] = {"row axis": str(column.field.marker.row_axis)}
             for marker in filter(None, (column.field.marker, column.field.fill)):
                 for name, value in marker._arguments().items():
                     key = f"{type(marker).__name__}.{name}"
@@ -36,7 +36,7 @@ def arguments_of(storage: Storage | None) -> dict[str, dict[str, str]]:
                         # Bytecode is compared only with that of the same Python.
                         if (coded := _text(value, with_code=True)) != texts[key]:
                             texts[f"{key}, as {sys.implementation.cache_tag} code,"] = coded
-    return {path: texts for path, texts in found.items() if texts}
+    return found
 
 
 def require_same(

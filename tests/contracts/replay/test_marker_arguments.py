@@ -18,7 +18,7 @@ from batchpact.contracts.replay import PrioritizedBuffer
 
 def saved_under(marker):
     buffer = PrioritizedBuffer(4, fields={"x": marker} if marker else None)
-    buffer.add({"x": ones(2, 3, 3), "a": tensor([1, 1]), "b": tensor([1, 1]), "lengths": tensor([1, 1])})
+    buffer.add({"x": ones(2, 2, 2), "a": tensor([1, 1]), "b": tensor([1, 1]), "lengths": tensor([1, 1])})
     return buffer
 
 
@@ -33,6 +33,8 @@ def lengths_in(name):
         lambda: (Padded(1, side="left"), Padded(1)),
         lambda: (Padded(1), Padded(2)),
         lambda: (Rows("n"), Rows("m")),
+        lambda: (Rows(), Rows(dim=1)),
+        lambda: (Rows(dim=1), Rows()),
         lambda: (Fill(0), Fill(None)),
         lambda: (Fill(torch.arange(500)), Fill(torch.arange(500).clamp(max=498))),
         lambda: (Fill(types.SimpleNamespace(a=1)), Fill(types.SimpleNamespace(a=2))),
