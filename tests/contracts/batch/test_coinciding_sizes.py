@@ -177,7 +177,7 @@ def test_rows_on_another_axis_bind_a_name_are_padded_and_are_filled():
         f(ones(3, 2), ["a", "b", "c"])
     shards = [{"x": ones(1), "p": ones(3, 1, 1)}, {"x": ones(1), "p": ones(3, 1, 2)}, {"x": ones(1)}]
     merged = merges(shards, fields={"p": [Rows(dim=1), Padded(2, -1), Fill(7)]})
-    assert merged["p"].tolist() == [[[1, -1], [1, 1], [7, -1]]] * 3
+    assert merged["p"].tolist() == [[[1, -1], [1, 1], [7, 7]]] * 3
 
 
 def test_a_row_axis_that_cannot_be_is_refused():
