@@ -150,7 +150,7 @@ def _filled(field: Field, fill: Fill, wanted: Wanted, rows: int, sizes: dict[Any
     role, spec, is_ragged = field.marker, field.spec, isinstance(field.marker, Ragged)
     shape: list[Any] = [rows, *np.shape(fill.value)]
     if spec and spec.variadic_at is None:
-        axes = [axis for index, axis in enumerate(spec.axes) if index != role.row_axis]
+        axes = [axis for index, axis in enumerate(spec.axes) if index != role.row_axis % len(spec.axes)]
         shape[1:] = [axis.value if axis.kind == "fixed" else sizes.get(axis.value) for axis in axes]
     if isinstance(role, (Padded, Ragged)):
         if abs(role.dim) >= len(shape):

@@ -202,7 +202,8 @@ def _lift_cells(
             fix = "make it dense, or annotate the field as a list"
             raise ContractError("is not dense", "type", path=path, shard=index, found=found, fix=fix)
     is_packed = isinstance(role, Packed)
-    where = (*[slice(None)] * (role.row_axis if role else 0), None)
+    axis = role.row_axis if role else 0
+    where = (*[slice(None)] * axis, None) if axis >= 0 else (..., None, *[slice(None)] * (-axis - 1))
     return [_lifted(cell, is_packed, where) for cell in cells]
 
 

@@ -75,7 +75,9 @@ class Node(Shards):
         if recipe.forms:
             self.given = {form.index: self.values[form.index] for form in recipe.forms}
             for form in recipe.forms:
-                self.values[form.index] = list(map(form.opened, self.given[form.index], range(len(batches))))
+                self.values[form.index] = list(
+                    map(form.opened, self.given[form.index], range(len(batches)), self.claimed_rows)
+                )
         self.nested: dict[int, Node] = {}
         for part in recipe.nested:
             lineage = (*outer, (recipe, batches))

@@ -116,7 +116,9 @@ class Recipe:
         self.forms: list[Listed | Transposed] = []
         for field in (column.field for column in self.columns if column.per_row):
             if field.marker.row_axis:
-                self.forms.append(Transposed(field.index, field.path, field.marker.row_axis))
+                self.forms.append(
+                    Transposed(field.index, field.path, field.marker.row_axis, container.keeps_rows_first)
+                )
             elif any(kind.is_listable for kind in field.kinds):
                 self.forms.append(Listed(field.index))
         self.block = Block(self.columns)
@@ -136,7 +138,7 @@ class Recipe:
             if (annotation := declared.get(short_key(part.field.key)))
             for found in annotation.ragged_items
         ]
-        self.required = _required(schema, self.keys) if schema and declared and not place.depth else []
+        self.required = _required(schema, self.keys, paths) if schema and declared and not place.depth else []
         self.unrowed = frozenset(part.field.key for part in self.parts if not part.per_row)
         self.build = container.builder(self.keys, self.unrowed)
 
@@ -240,23 +242,26 @@ def _place_row_axes(markings: dict[Any, Marking], declared: Mapping[str, Declare
     """Put each field's rows on the axis that its annotation gives them, unless a marker has said where."""
     annotated = {key: declared[short_key(key)] for key in markings if short_key(key) in declared}
     rowed = {key: field for key, field in annotated.items() if is_by_row(markings[key].role)}
-    names = [m.name for field in rowed.values() for m in field.markers if isinstance(m, Rows) and m.name]
-    axes = row_axes({key: field.spec for key, field in rowed.items() if field.spec}, names)
+    axes = row_axes(rowed)
     axes |= {key: m.row_axis for key, field in rowed.items() for m in field.markers if m.row_axis}
     for key, axis in axes.items():
-        (role, fill), path = markings[key], join_path(place.path, key)
-        if axis is None and role is None:
-            problem = "by its annotation, axis 0 may not be that of the rows"
-            fix = "mark it Shared(), or Rows(dim=...) with the axis of its rows"
-            raise ContractError(problem, "declaration", path=path, found=rowed[key].resolved.text, fix=fix)
-        if axis and not (role and role.row_axis):
-            markings[key] = Marking(along(role, axis, path), fill)
+        role, fill = markings[key]
+        if isinstance(axis, str):
+            markings[key] = Marking(
+                role or (Layers() if axis == "in each item" else None if fill else Undeclared()), fill
+            )
+        elif not (role and (role.row_axis or (axis < 0 and not isinstance(role, Rows)))):
+            markings[key] = Marking(along(role, axis, join_path(place.path, key)), fill)
 
 
-def _required(schema: type, keys: Sequence[Any]) -> list[tuple[str, str, list[int]]]:
+def _required(schema: type, keys: Sequence[Any], paths: Paths) -> list[tuple[str, str, list[int]]]:
     """The name and annotation of each field that may not be absent, and where its values may be."""
     indices: dict[Any, list[int]] = {}
     for index, key in enumerate(keys):
         indices.setdefault(short_key(key), []).append(index)
     needed = [(name, declared) for name, declared in fields_of(schema).items() if not declared.may_be_absent]
-    return [(name, declared.resolved.text, indices.get(name, [])) for name, declared in needed]
+    return [
+        (name, declared.resolved.text, indices.get(name, []))
+        for name, declared in needed
+        if not paths.marking(name, name).fill
+    ]

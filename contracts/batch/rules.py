@@ -6,8 +6,8 @@ import contextlib
 import copy
 import re
 import sys
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, NamedTuple, get_args, get_origin
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args, get_origin
 
 from ..base.caches import BoundedCache, weakly
 from ..base.errors import ContractError
@@ -24,8 +24,13 @@ from .near_misses import glob_regex, near_misses
 CACHE = BoundedCache()
 """Parsed declarations, and the recipes compiled under them."""
 
-FieldMarkers = Mapping[str, Any]
-"""For each path a marker, a list of markers, or an annotation."""
+# For each path a marker, a list of markers, or an annotation.
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+    FieldMarkers = Mapping[str, Marker | Sequence[Marker] | TypeForm[Any]]
+else:
+    FieldMarkers = Mapping[str, Any]
 
 _LIBRARIES = {"builtins", "collections", "jaxtyping", "numpy", "torch", "types", "typing"}
 
@@ -64,7 +69,7 @@ def along(role: Marker | None, axis: int, path: str) -> Marker:
     """A per-row role, for rows that are on this axis."""
     if role is None or isinstance(role, Rows):
         return Rows(dim=axis)
-    if not isinstance(role, Padded) or role.dim == axis:
+    if not isinstance(role, Padded) or role.dim == axis or axis < 0:
         raise ContractError(f"{role!r} cannot go with rows on axis {axis}", "declaration", path=path)
     return PaddedAcross(role, axis)
 
@@ -180,6 +185,12 @@ class Rules:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({name: state[name] for name in ("schema", "ids_may_repeat", "dense_may_be_ragged")})
         self.paths = Paths(weakly(self.schema), state["markings"], state.get("hints", {}))
+
+    def with_markings(self, markings: Mapping[str, Marking]) -> Rules:
+        """These rules, and further markings for the paths that `fields` does not name."""
+        rules = Rules.__new__(Rules)
+        rules.__setstate__(self.__getstate__() | {"markings": {**markings, **self.paths.markings}})
+        return rules
 
     def summary(self) -> frozenset[str]:
         """What was declared, in a form that is the same in every process."""

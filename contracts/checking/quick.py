@@ -219,7 +219,7 @@ def quick_record(check: RecordCheck, cls: type) -> None:
     """Give a dataclass or NamedTuple its quick path, if all its fields and markers allow one."""
     if type(container_for(cls)) not in (DataclassContainer, NamedTupleContainer):
         return
-    plain = {name: d.spec for name, _, d in check.fields if d.spec and all(is_by_row(m) for m in d.markers)}
+    plain = {name: d for name, _, d in check.fields if all(is_by_row(m) for m in d.markers)}
     if check.rules and row_axes(plain):
         return
     code = Code()

@@ -12,6 +12,7 @@ from ..containers.mappings import MappingContainer
 from ..containers.openrlhf import ExperienceContainer
 from ..containers.tuples import NamedTupleContainer
 from ..hints.records import fields_of
+from ..hints.row_axes import USUAL_NAMES
 from ..values import record_names
 
 _WITHOUT_CONVENTIONS = (DataclassContainer, MappingContainer, NamedTupleContainer)
@@ -24,7 +25,7 @@ def has_rows(cls: type) -> bool:
     first_axes = {spec.axes[0][:2] for spec in specs}
     # Unlike names say that the sizes may differ, where "..." or a number says nothing of it.
     named = {spec.axes[0].value for spec in specs if spec.axes[0].kind == "named" and spec.variadic_at != 0}
-    is_sample = len(named) > 1 and any(field.is_scalar for field in fields)
+    is_sample = len(named) > 1 and not named & USUAL_NAMES and any(field.is_scalar for field in fields)
     has_unshaped_rows = any(field.is_list or (field.holds_arrays and not field.spec) for field in fields)
     return len(first_axes) <= 1 or (has_unshaped_rows and not is_sample) or any(f.markers for f in fields)
 
@@ -44,8 +45,22 @@ def sample_test(cls: type) -> Callable[[Mapping[Any, Any]], bool] | None:
         field.record for field in fields.values()
     ):
         return None  # it declares no two lengths that might differ
-    required = [name for name, field in fields.items() if field.holds_arrays and not field.may_be_absent]
-    return lambda values: all(_axes(values.get(name)) < 2 for name in required)
+    arrays = [name for name, field in fields.items() if field.holds_arrays]
+    required = [name for name in arrays if not fields[name].may_be_absent]
+    texts = (
+        [name for name, field in fields.items() if field.is_list and not field.may_be_absent]
+        if required
+        else []
+    )
+
+    def is_sample(values: Mapping[Any, Any]) -> bool:
+        axes = [_axes(values[name]) for name in arrays if values.get(name) is not None]
+        is_wide = any(_axes(values.get(name)) > 1 for name in required) or (len(axes) > 1 and min(axes) > 1)
+        # Beside its arrays, one sample has a prompt where a batch has a list of them.
+        firsts = [cells[0] for name in texts if isinstance(cells := values.get(name), list) and cells]
+        return not (is_wide or any(isinstance(first, str) for first in firsts))
+
+    return is_sample
 
 
 def _may_be_sample(cls: type, seen: tuple[type, ...]) -> bool:

@@ -144,7 +144,7 @@ class Column:
         value = at.values[self.index][shard]
         if (shape := getattr(value, "shape", None)) is None:
             return None
-        axis = self.field.marker.row_axis
+        axis = self.field.marker.row_axis % (len(shape) or 1)
         return value.dtype, (*shape[1 : axis + 1], shape[0], *shape[axis + 1 :]) if axis else shape
 
     def traits(self, at: Shards, shard: int) -> Traits:

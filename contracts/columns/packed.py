@@ -87,7 +87,8 @@ class PackedColumn(RowsColumn):
             raise self.error(problem, "offsets", shard, row=row, found=int(lengths[row]))
         if (total := int(lengths.sum())) != size:
             problem = f"has {size} entries on axis 0, but the rows given by {cutter} add up to {total}"
-            raise self.error(problem, "offsets", shard, expected=total, found=size)
+            hint = "if it has one entry for each row, mark it Rows()" if size == rows else None
+            raise self.error(problem, "offsets", shard, expected=total, found=size, fix=hint)
         at.notes[self, shard] = lengths
 
     def traits(self, at: Shards, shard: int) -> Traits:

@@ -50,7 +50,8 @@ class RowsColumn(Column):
     def traits(self, at: Shards, shard: int) -> Traits:
         self._require_dense(value := at.values[self.index][shard], shard)
         free_axes = None if self.field.joins_itself else ()
-        return traits_of(value, free_axes=free_axes, widens=isinstance(self.field.marker, WideningRows))
+        traits = traits_of(value, free_axes=free_axes, widens=isinstance(self.field.marker, WideningRows))
+        return traits | {"row axis": self.field.marker.row_axis}
 
     def absent(self, at: Shards, rows: int) -> Any:
         fill, is_list = self.field.fill, self.field.is_list

@@ -23,6 +23,7 @@ _FAULTS: dict[str, tuple[ErrorKind, str | None]] = {
     "shape": ("shape", None),
     "row shape": ("shape", "if the width may differ, mark it Padded(dim) or Ragged(dim)"),
     "ragged axis": ("ragged", "build it with ragged.pack(rows, dim=...), or mend it with ragged.repack"),
+    "row axis": ("declaration", None),
     "marker": ("declaration", None),
 }
 # NumPy gives a column of lists a further axis if they happen to be of one length.

@@ -31,6 +31,7 @@ class UndeclaredColumn(SharedColumn):
                     if container_for(type(value))
                     else "use a list, or register(cls, adapter)"
                 )
+                way = "mark it Rows(dim=...) with that axis" if self.field.kinds[0].has_rows else way
                 raise self.error(
                     f"{type(value).__name__} may hold rows, but nothing says whether it does",
                     "declaration",

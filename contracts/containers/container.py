@@ -43,6 +43,9 @@ class Container:
     is_positional: ClassVar[bool] = False
     """Whether its items are batches that each get the whole of `schema` and `fields`."""
 
+    keeps_rows_first: ClassVar[bool] = False
+    """Whether, once it has a row count, every array in it must have the rows on axis 0."""
+
     def accepts(self, cls: type) -> bool:
         raise NotImplementedError
 

@@ -19,6 +19,8 @@ _TENSORS = TensorDictContainer()
 class DataProtoContainer(Container):
     """The structure's detail is the TensorDict's, then the number of tensors and of columns."""
 
+    keeps_rows_first = True
+
     def accepts(self, cls: type) -> bool:
         # By its fields, since many trainers carry their own copy of the class.
         declared = getattr(cls, "__dataclass_fields__", {})

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..markers import Fill, Marker
 from ..markers.rows import Layers
+from ..markers.shared import Undeclared
 from .container import Container, Fields, Flat, comes_from
 from .mappings import MappingContainer
 from .patches import patch_markers, pixels_of
@@ -48,12 +50,13 @@ class ModelOutputContainer(MappingContainer):
 
     def markers(self, cls: type, structure: Any) -> Mapping[Any, Marker]:
         keys, (pixels, layered) = structure
-        return {**super().markers(cls, (keys, pixels)), **dict.fromkeys(layered, Layers())}
+        # A beam search's indices point at rows of `scores`, and would point at others once those have moved.
+        beams = {"beam_indices": Undeclared()}
+        return {**super().markers(cls, (keys, pixels)), **dict.fromkeys(layered, Layers()), **beams}
 
 
 def _are_layers(key: Any, value: Any) -> bool:
-    if type(value) is list and not str(key).endswith(("hidden_states", "attentions", "past_key_values")):
-        return False
-    return type(value) in (tuple, list) and any(
-        isinstance(v, torch.Tensor) or _are_layers(key, v) for v in value
-    )
+    if str(key).endswith(("hidden_states", "attentions", "past_key_values")):
+        return type(value) in (tuple, list)
+    items = value if type(value) is tuple else ()
+    return any(isinstance(item, (torch.Tensor, np.ndarray)) or _are_layers(key, item) for item in items)

@@ -25,6 +25,7 @@ _LAYOUTS: dict[str, dict[str, Marker]] = {
     "spatial_shapes": dict.fromkeys(("pixel_values", "pixel_attention_mask", "spatial_shapes"), _BY_TILE),
     "num_tiles": {"pixel_values": _BY_TILE},
 }
+PIXEL_KEYS = ("image_sizes", "pixel_mask", "pixel_values", "pixel_attention_mask", *_LAYOUTS)
 
 
 class Pixels(NamedTuple):
@@ -32,29 +33,39 @@ class Pixels(NamedTuple):
 
     axes: int
     listed: tuple[str, ...]
+    unset: tuple[str, ...]
 
 
 def pixels_of(batch: Mapping[Any, Any]) -> Pixels | None:
     # A single number called `num_images` is a setting.
-    pixels = None if leading_size(batch.get("num_images")) is None else batch.get("pixel_values")
-    if not isinstance(pixels, (list, tuple)):
-        return None if pixels is None else Pixels(getattr(pixels, "ndim", 0), ())
+    if leading_size(batch.get("num_images")) is None or (pixels := batch.get("pixel_values")) is None:
+        return None
+    unset = tuple(key for key in PIXEL_KEYS if batch.get(key) is None)
     # TRL makes a list of each row's stack of images or patches. A processor may list single ones.
-    axes = next((getattr(cell, "ndim", 0) for cell in pixels if cell is not None), 4)
-    if axes >= (2 if any(key in batch for key in _LAYOUTS) else 4):
-        return Pixels(axes, tuple(key for key, value in batch.items() if isinstance(value, (list, tuple))))
-    return Pixels(axes + 1, ())
+    least = 5 if set(_LAYOUTS) <= set(unset) else 3
+    lists = [key for key, value in batch.items() if isinstance(value, (list, tuple))]
+    is_listed = "pixel_values" in lists and _axes(pixels) >= least
+    by_row = [key for key in lists if is_listed or (key == "image_sizes" and _axes(batch[key]) > 2)]
+    return Pixels(min(_axes(pixels), 5), tuple(by_row), unset)
+
+
+def _axes(value: Any, depth: int = 0) -> int:
+    """Counting through lists. An empty one may be a row without images, and any other object is an image."""
+    if not isinstance(value, (list, tuple)) or depth > 5:
+        return 0 if isinstance(value, (int, float)) else getattr(value, "ndim", 3)
+    return 1 + next((_axes(cell, depth + 1) for cell in value if cell is not None), 4)
 
 
 def patch_markers(keys: Collection[Any], pixels: Pixels | None = None) -> dict[str, Marker]:
     markers: dict[str, Marker] = {}
+    keys = set(keys).difference(pixels.unset if pixels else ())
     if "num_images" in keys:
         markers |= next((layout for key, layout in _LAYOUTS.items() if key in keys), {})
         if "num_tiles" not in keys:
             markers = {key: _BY_IMAGE if marker is _BY_TILE else marker for key, marker in markers.items()}
         # More than four axes are rows of images (Idefics), unless each image has its size (LLaVA-NeXT).
         if pixels and (markers or pixels.axes <= 4 or "image_sizes" in keys):
-            markers = {"pixel_values": _BY_IMAGE, "image_sizes": _BY_IMAGE} | markers
+            markers = dict.fromkeys(("pixel_values", "pixel_mask", "image_sizes"), _BY_IMAGE) | markers
     if "num_videos" in keys and "video_grid_thw" in keys:
         markers |= {"video_grid_thw": _BY_VIDEO, "pixel_values_videos": _BY_VIDEO_PATCH}
     return {key: marker for key, marker in markers.items() if not (pixels and key in pixels.listed)}

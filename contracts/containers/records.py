@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..hints.records import as_record, declares_batch
+from ..markers import Marker
+from ..markers.shared import Undeclared
 from ..values import record_names
-from .container import Container, Fields, Flat, has_own_concat
+from .container import Container, Fields, Flat, Structure, has_own_concat
 
 
 class RecordContainer(Container):
@@ -17,13 +19,21 @@ class RecordContainer(Container):
 
     def flatten(self, batch: Any) -> Flat:
         fields = {name: getattr(batch, name, None) for name in record_names(type(batch)) or ()}
-        for others in ("__dict__", "__pydantic_extra__"):
+        for others in ("__dict__", "__pydantic_extra__", "__pydantic_private__"):
             fields |= getattr(batch, others, None) or {}
         return (tuple(fields), None), tuple(fields.values()), None, batch
 
+    def markers(self, cls: type, structure: Structure) -> Mapping[Any, Marker]:
+        # A private attribute may be a cache as well as a column.
+        return dict.fromkeys(getattr(cls, "__private_attributes__", ()), Undeclared())
+
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         if hasattr(context, "__pydantic_fields_set__"):
-            return context.model_copy(update=fields)
+            private = {name: fields.pop(name) for name in context.__pydantic_private__ or ()}
+            batch = context.model_copy(update=fields)
+            for name, value in private.items():
+                setattr(batch, name, value)
+            return batch
         cls: Any = type(context)
         batch = cls.__new__(cls)
         for name, value in fields.items():

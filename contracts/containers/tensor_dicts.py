@@ -29,6 +29,8 @@ def _non_tensor_kind(cls: type) -> str | None:
 
 
 class TensorDictContainer(Container):
+    keeps_rows_first = True
+
     def accepts(self, cls: type) -> bool:
         return comes_from(cls, "tensordict", "TensorDictBase") and not getattr(cls, "_is_non_tensor", False)
 
@@ -42,9 +44,8 @@ class TensorDictContainer(Container):
         )
 
     def markers(self, cls: type, structure: Any) -> Mapping[Any, Marker]:
-        # verl's workers each send their own `metrics`.
-        shared = {"metrics": BroadcastReduced("collect")}
-        return {key: Rows() if is_stack else shared.get(key, Broadcast()) for key, is_stack in structure[1]}
+        marker: dict[Any, Marker] = {True: Rows(), False: Broadcast(), None: BroadcastReduced("collect")}
+        return {key: marker[is_stack] for key, is_stack in structure[1]}
 
     def type_name(self, batch: Any) -> str:
         # A lazy one comes out of every operation as a plain one.
@@ -66,8 +67,11 @@ class TensorDictContainer(Container):
         return cls._new_unsafe(fields, size, device, names, nested=False)
 
 
-def entries_of(batch: Any) -> tuple[Fields, tuple[tuple[str, bool], ...]]:
-    """A TensorDict's values, unwrapped, and each non-tensor key with whether it has a cell for each row."""
+def entries_of(batch: Any) -> tuple[Fields, tuple[tuple[str, bool | None], ...]]:
+    """A TensorDict's values, unwrapped, and each non-tensor key with whether it has a cell for each row.
+
+    That is None for a mapping called `metrics`, of which each of verl's workers sends its own.
+    """
     if type(fields := getattr(batch, "_tensordict", None)) is not dict:  # a lazy one
         fields = _stacked_entries(batch)
     if countOf(map(type, fields.values()), torch.Tensor) == len(fields):
@@ -76,7 +80,12 @@ def entries_of(batch: Any) -> tuple[Fields, tuple[tuple[str, bool], ...]]:
     fields = fields | {
         key: _cells(fields[key]) if kind == "stack" else fields[key].data for key, kind in kinds.items()
     }
-    return fields, tuple((key, kind == "stack") for key, kind in kinds.items() if fields[key] is not None)
+    stacked: dict[str, bool | None] = {
+        key: kind == "stack" for key, kind in kinds.items() if fields[key] is not None
+    }
+    if "metrics" in stacked and isinstance(fields["metrics"], Mapping):
+        stacked["metrics"] = None
+    return fields, tuple(stacked.items())
 
 
 def _stacked_entries(batch: Any) -> Fields:
@@ -95,12 +104,10 @@ def _stacked_entries(batch: Any) -> Fields:
                 found="a missing key",
                 fix="emit it in every member, or collate the members with Fill(value)",
             )
-        tensors = [show(member[key]) for member in members if isinstance(member[key], torch.Tensor)]
+        tensors = [show(m[key]) if isinstance(m[key], torch.Tensor) else "no tensor" for m in members]
         if odd := [text for text in tensors if text != tensors[0]]:
-            problem, fix = (
-                "differs between the members of a lazy stack",
-                "collate them, with Padded or Ragged",
-            )
+            problem = "differs between the members of a lazy stack"
+            fix = "collate them, with Padded or Ragged"
             raise ContractError(problem, "shape", path=key, expected=tensors[0], found=odd[0], fix=fix)
     return dict(batch.items())
 

@@ -73,6 +73,16 @@ class Declared:
         options = [option for option in options if option is not type(None)]
         only = options[0] if len(options) == 1 else None
         self.spec = specs[0] if specs and only else None
+        # The shapes that the field, or each value of a mapping, may have, and those of a list's items.
+        values = [value for o in options if _is_mapping(o) for value in _options(get_args(o)[1], [])]
+        cells = [
+            a
+            for o in options
+            if get_origin(o) in (list, tuple, collections.abc.Sequence)
+            for a in get_args(o)
+        ]
+        self.array_specs = _shaped([*options, *values])
+        self.item_specs = _shaped([option for cell in cells for option in _options(cell, [])])
         self.record = next((schema.cls for schema in schemas), None) or as_record(only)
         self.array_hint = only if _is_array(only) else None
         self.is_list = (get_origin(only) or only) in (list, collections.abc.Sequence)
@@ -105,6 +115,13 @@ def _options(hint: Any, metadata: list[Any]) -> Iterator[Any]:
             list(_options(get_args(hint)[1], inner := []))  # type: ignore[var-annotated]
             metadata += [item for item in inner if isinstance(item, Marker)]
         yield hint
+
+
+def _shaped(hints: list[Any]) -> list[ArraySpec]:
+    try:
+        return [spec for hint in hints if is_array_annotation(hint) and (spec := ArraySpec(hint)).axes]
+    except ValueError:  # whoever checks such an annotation reports it
+        return []
 
 
 def _is_mapping(hint: Any) -> bool:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
-from ..markers import Marker, Offsets, Packed
+from ..markers import Marker, Offsets, Packed, Rows
+from .records import Declared
 from .shapes import ArraySpec
 
-_USUAL_NAMES = {"b", "bs", "bsz", "batch", "batch_size", "rows"}
+USUAL_NAMES = {"b", "B", "bs", "bsz", "batch", "batch_size"}
+RowAxis = int | Literal["unclear", "in each item"]
 
 
 def is_by_row(marker: Marker | None) -> bool:
@@ -16,25 +18,47 @@ def is_by_row(marker: Marker | None) -> bool:
     return marker is None or (marker.per_row and not isinstance(marker, (Packed, Offsets)))
 
 
-def row_axes(specs: Mapping[Any, ArraySpec], declared_names: Collection[str] = ()) -> dict[Any, int | None]:
-    """The per-row fields whose rows are not on axis 0: each with its axis, or None where that is unclear.
+def row_axes(fields: Mapping[Any, Declared]) -> dict[Any, RowAxis]:
+    """Where the rows are, for those per-row fields that do not have them on axis 0.
 
-    With "b" and "3 b t" the second has axis 1. With "b t" and "t" the second has none.
+    Beside "b", "3 b t" has them on axis 1, and "... b t" on axis -2. Beside "b t", "t" may have none.
     """
-    axes = {
-        key: [axis.value if axis.kind == "named" else None for axis in spec.axes[: spec.variadic_at]]
-        for key, spec in specs.items()
-    }
-    leading = {names[0] for names in axes.values() if names and names[0]}
-    later = {name for names in axes.values() for name in names[1:] if name and name != names[0]}
+    shapes = [_names(spec) for field in fields.values() for spec in field.array_specs]
+    leading = {names[0] for names in shapes if names[0]}
+    later = {name for names in shapes for name in names[1:] if name and name != names[0]}
+    given = {m.name for field in fields.values() for m in field.markers if isinstance(m, Rows) and m.name}
     # Only the name can tell "t b d" beside "b" from "b t" beside "t".
-    usual = {name for name in leading or later if name.lower() in _USUAL_NAMES}
-    candidates = set(declared_names) or usual or leading
-    row_name = next(iter(candidates)) if len(candidates) == 1 else None
-    found: dict[Any, int | None] = {}
-    for key, names in axes.items():
-        if row_name and row_name in names[1:] and names[0] != row_name:
-            found[key] = names.index(row_name)
-        elif names and names[0] in later and names[0] != row_name:
-            found[key] = None
+    known = given or leading & USUAL_NAMES or later & USUAL_NAMES
+    row_name = next(iter(known or leading)) if len(known or leading) == 1 else None
+    found: dict[Any, RowAxis] = {}
+    for key, field in fields.items():
+        places = [_places(spec, row_name) for spec in field.array_specs]
+        is_fixed = all(spec.axes[0].kind == "fixed" for spec in field.array_specs)
+        if row_name in leading and any(_names(spec)[0] == row_name for spec in field.item_specs):
+            found[key] = "in each item"
+        elif any(places) and not all(0 in place or not place for place in places):
+            common = set.intersection(*places)
+            found[key] = max(common) if common and (known or is_fixed) else "unclear"
+        elif not any(places) and any(_is_unclear(spec, later, row_name) for spec in field.array_specs):
+            found[key] = "unclear"
     return found
+
+
+def _names(spec: ArraySpec) -> list[str | None]:
+    return [axis.value if axis.kind == "named" else None for axis in spec.axes]
+
+
+def _places(spec: ArraySpec, row_name: str | None) -> set[int]:
+    """The axis with this name, counted from each end from which it can be counted."""
+    if row_name is None or row_name not in (names := _names(spec)):
+        return set()
+    index, many = names.index(row_name), spec.variadic_at
+    return {index, index - len(names)} if many is None else {index if index < many else index - len(names)}
+
+
+def _is_unclear(spec: ArraySpec, later: set[str], row_name: str | None) -> bool:
+    """It leads with a name that another has later, or with a number of sections, as "3 n t" does."""
+    names = _names(spec)
+    return names[0] in later or (
+        not row_name and spec.axes[0].kind == "fixed" and len(set(names) - {None}) > 1
+    )

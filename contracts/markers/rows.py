@@ -7,8 +7,8 @@ class Rows(Marker):
     dim = 0
 
     def __init__(self, name: str | None = None, *, dim: int = 0) -> None:
-        if type(dim) is not int or dim < 0:
-            raise ValueError(f"Rows(dim={dim!r}): the axis must be 0 or more")
+        if type(dim) is not int:
+            raise ValueError(f"Rows(dim={dim!r}): the axis must be a whole number")
         if name is not None and not (isinstance(name, str) and name.strip().isidentifier()):
             raise ValueError(f"Rows({name!r}): the name must be an identifier, such as 'n'")
         self.name = name and name.strip()

@@ -121,14 +121,15 @@ class PrioritizedBuffer(Generic[Batch]):
         sampler = copy.copy(self._sampler)
         sampler.load_state_dict(state["sampler"])
         checkpoint.require_unchanged(state, _checksum(state))
-        decoder, storage = plain.Decoder(self.device, classes), None
+        decoder, storage, rules = plain.Decoder(self.device, classes), None, self._rules
         for stored in state["batches"]:
             batch, start = decoder.decode(stored), storage.count if storage else 0
+            rules = declarations.as_saved(rules, batch, state["kinds"]) if storage is None else rules
             storage = Addition(
-                storage, batch, start, capacity=self.capacity, rules=self._rules, from_buffer=True
+                storage, batch, start, capacity=self.capacity, rules=rules, from_buffer=True
             ).commit()
         declarations.require_same(storage, state["kinds"], state.get("markers", {}))
-        self._sampler, self._storage = sampler, storage
+        self._sampler, self._storage, self._rules = sampler, storage, rules
 
     # The storage holds parsed batches, which don't pickle. The classes go along so that pickle imports them.
     def __getstate__(self) -> dict[str, Any]:

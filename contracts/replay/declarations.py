@@ -15,6 +15,13 @@ from typing import Any
 import torch
 
 from ..base.errors import ContractError
+from ..batch.node import open_root
+from ..batch.rules import Marking, Rules
+from ..columns.column import Field
+from ..containers.patches import PIXEL_KEYS
+from ..containers.records import RecordContainer
+from ..markers.reduced import BroadcastReduced
+from ..markers.shared import Shared, Undeclared
 from ..values.equality import SCALARS, Elements, Parts, take_apart
 from .storage import Storage
 
@@ -39,6 +46,25 @@ def arguments_of(storage: Storage | None) -> dict[str, dict[str, str]]:
     return found
 
 
+def as_saved(rules: Rules, batch: Any, kinds: Mapping[str, str]) -> Rules:
+    """The rules, with `Shared()` for what was saved as shared by a default that has changed since.
+
+    Version 0.1 took deques, attrs and pydantic objects, a TensorDict's `metrics` and any other object so.
+    """
+    pinned = {
+        part.path: Marking(Shared())
+        for node in open_root([batch], rules).nodes()
+        for part in node.recipe.parts
+        if kinds.get(part.path) == "shared" and _has_new_default(part.field)
+    }
+    return rules.with_markings(pinned) if pinned else rules
+
+
+def _has_new_default(field: Field) -> bool:
+    is_new_kind = any(kind.is_listable or isinstance(kind.container, RecordContainer) for kind in field.kinds)
+    return is_new_kind or isinstance(field.marker, (BroadcastReduced, Undeclared))
+
+
 def require_same(
     storage: Storage | None, kinds: Mapping[str, str], arguments: Mapping[str, Mapping[str, str]]
 ) -> None:
@@ -48,6 +74,8 @@ def require_same(
         (path, "marker", own.get(path, "nothing"), kinds.get(path, "nothing"))
         for path in sorted({*own, *kinds})
     ]
+    # Version 0.1 saved pixels that are packed by image as rows, which they are with one image to a row.
+    pairs = [pair for pair in pairs if not (pair[2:] == ("packed", "rows") and pair[0].endswith(PIXEL_KEYS))]
     for path, texts in arguments_of(storage).items():
         pairs += [(path, key, text, arguments.get(path, {}).get(key, text)) for key, text in texts.items()]
     for path, what, expected, found in pairs:

@@ -5,7 +5,17 @@ from pathlib import Path
 
 import pytest
 import torch
-from released_batches import CAPACITY, CASES, STORED_ROWS, contents, every_row, go_on, numbers_of, rewards
+from released_batches import (
+    CAPACITY,
+    CASES,
+    OLD_DEFAULTS,
+    STORED_ROWS,
+    contents,
+    every_row,
+    go_on,
+    numbers_of,
+    rewards,
+)
 from replay_batches import as_version_1
 
 from batchpact.contracts.replay import PrioritizedBuffer
@@ -65,3 +75,14 @@ def test_rows_load_although_their_derived_size_was_saved_wrong():
     buffer = PrioritizedBuffer(CAPACITY)
     buffer.load_state_dict(torch.load(SAMPLES / "stale_size.pt", weights_only=True))
     assert contents(every_row(buffer).reward) == contents(rewards(STORED_ROWS))
+
+
+@pytest.mark.parametrize("name", OLD_DEFAULTS)
+def test_a_state_saved_under_an_old_default_opens_and_goes_on(name):
+    make, buffer, again = OLD_DEFAULTS[name], PrioritizedBuffer(4), PrioritizedBuffer(4)
+    buffer.load_state_dict(torch.load(SAMPLES / f"old_defaults/{name}.pt", weights_only=False))
+    buffer.add(make(3))
+    again.load_state_dict(buffer.state_dict())
+    assert again.sample(4)[0]["x"].tolist() == [0, 1, 2, 3]
+    row = again.sample(1)[0]
+    assert contents(row) == contents(make(row["x"].item()))

@@ -93,6 +93,7 @@ def fields(batch: Rollout) -> None:
 
 def operations(batch: Rollout, shards: list[Rollout], dicts: list[dict[str, Tensor]], t: Tensor) -> None:
     assert_type(concat(shards), Rollout)
+    concat(dicts, fields={"x": Annotated[Tensor, Shared()], "names": list[str]})
     assert_type(concat(dicts, schema=Rollout, fields={"sigmas": Shared()}), dict[str, Tensor])
     assert_type(split(batch, 2), list[Rollout])
     assert_type(select(batch, t), Rollout)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple, TypedDict
 
+import attrs
 import numpy as np
 import torch
 from jaxtyping import Float, Int
@@ -543,3 +544,35 @@ def contents(value):
     if hasattr(value, "__dict__") and not isinstance(value, enum.Enum):
         return type(value), contents(vars(value))
     return type(value), value
+
+
+@attrs.frozen
+class Scheduler:
+    sigmas: torch.Tensor = attrs.field(eq=torch.Tensor.tolist)
+
+
+def _with_metrics(row):
+    from tensordict import NonTensorData, TensorDict
+
+    return TensorDict({"x": torch.tensor([row]), "metrics": NonTensorData({"lr": 0.5})}, [1])
+
+
+# Batches of one row that release 0.1.0 read by a default which has changed since.
+OLD_DEFAULTS = {
+    "deque": lambda row: {"x": torch.tensor([row]), "recent": collections.deque([1, 2, 3])},
+    "attrs": lambda row: {"x": torch.tensor([row]), "scheduler": Scheduler(torch.ones(5))},
+    "object": lambda row: {"x": torch.tensor([row]), "steps": range(5)},
+    "metrics": _with_metrics,
+    "pixels": lambda row: {
+        "x": torch.tensor([row]),
+        "pixel_values": torch.ones(1, 3, 1, 1),
+        "num_images": [1],
+    },
+}
+
+
+def filled_with(make):
+    buffer = PrioritizedBuffer(4)
+    for row in range(3):
+        buffer.add(make(row))
+    return buffer

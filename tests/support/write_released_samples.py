@@ -30,6 +30,8 @@ def samples():
     for name, case in batches.CASES.items():
         yield f"buffers/{name}.pt", saved(case.used().state_dict())
     yield "stale_size.pt", saved(batches.Case(batches.sized).used().state_dict())
+    for name, make in batches.OLD_DEFAULTS.items():
+        yield f"old_defaults/{name}.pt", saved(batches.filled_with(make).state_dict())
     draws = batches.numbers_of(batches.go_on(sampler := batches.used_sampler(), len))
     yield "continued.json", as_json({"draws": draws, "stale_updates": sampler.stale_updates})
     for name, value in {

@@ -16,7 +16,7 @@ from jaxtyping import Int
 from rollouts import plain, refused
 from torch import Tensor, ones
 from transformers import DynamicCache
-from transformers.generation.utils import GenerateDecoderOnlyOutput
+from transformers.generation.utils import GenerateBeamDecoderOnlyOutput, GenerateDecoderOnlyOutput
 from transformers.modeling_outputs import BaseModelOutput
 from verdicts import merges, rejects
 
@@ -156,6 +156,76 @@ def test_an_annotation_says_which_axis_has_the_rows(rows):
     assert plain(collate(cells, schema=Rope)) == plain(batch)
 
 
+def schema_of(**hints):
+    return TypedDict("Columns", hints)
+
+
+@pytest.mark.parametrize(
+    ("hint", "make"),
+    [
+        (Int[Tensor, "3 b t"] | Int[Tensor, "b t"], lambda rows: cube(rows, 3, 3, 1)),
+        (Int[Tensor, "3 b t"] | Int[Tensor, "b t"], lambda rows: cube(rows, 3, 2)),
+        (Int[Tensor, "*layers b t"], lambda rows: cube(rows, 3, 4, 2)),
+        (Int[Tensor, "t b"], lambda rows: cube(rows, 3, 2, 1)),
+        (Int[Tensor, "_ rows columns"], lambda rows: cube(rows, 3, 3)),
+        (dict[str, Int[Tensor, "3 b t"]], lambda rows: {"rope": cube(rows, 3, 3, 1)}),
+        (list[Int[Tensor, "b t"]], lambda rows: [cube(rows, 3, 2) + layer for layer in range(3)]),
+        (tuple[Int[Tensor, "b t"], ...], lambda rows: tuple(cube(rows, 3, 2) + layer for layer in range(3))),
+        (list[Int[Tensor, " t"]], lambda rows: list(cube(rows, 3, 2))),
+    ],
+)
+def test_each_way_to_annotate_the_rows_moves_them(hint, make):
+    def batch(rows):
+        return {"ids": cube(rows, 3, 2), "value": make(rows)}
+
+    schema = schema_of(ids=Int[Tensor, "b t"], value=hint)
+    assert plain(select(check(batch([0, 1, 2]), schema), [2, 0], schema=schema)) == plain(batch([2, 0]))
+    assert plain(merges([batch([0, 1, 2]), batch([3])], schema=schema)) == plain(batch([0, 1, 2, 3]))
+
+
+@pytest.mark.parametrize(("value", "other"), [("3 n t", "_"), ("_ n t", " n"), ("n t t", " t")])
+def test_annotations_that_leave_the_axis_open_pass_a_check_but_move_nothing(value, other):
+    schema = schema_of(value=Int[Tensor, value], other=Int[Tensor, other])
+    batch = check({"value": cube(range(3), 3, 3), "other": torch.arange(3)}, schema)
+    with pytest.raises(ContractError, match=r"Rows\(dim=\.\.\.\)"):
+        select(batch, [0], schema=schema)
+
+
+def test_signatures_must_agree_on_the_row_axis():
+    batch = {"x": ones(2, 2)}
+    with refused("row axis is 1", "x", 1):
+        check_shards([describe(batch), describe(batch, fields={"x": Rows(dim=1)})])
+
+
+def test_a_subclass_of_a_deque_or_a_user_list_keeps_its_rows_and_attributes():
+    for base in (collections.deque, collections.UserList):
+
+        class Named(base):
+            def __init__(self, name, cells=()):
+                super().__init__(cells)
+                self.name = name
+
+        taken = select({"cells": Named("history", "ab")}, [1])["cells"]
+        assert (type(taken), taken.name, list(taken)) == (Named, "history", ["b"])
+
+
+def test_what_points_at_rows_or_hides_them_is_refused():
+    class Private(Model):
+        _weights: Tensor
+
+    hidden = Private(x=ones(2))
+    hidden._weights = torch.arange(2)
+    with refused("may hold rows", "_weights"):
+        select(hidden, [1])
+    assert select(hidden, [1], fields={"_weights": Rows()})._weights.tolist() == [1]
+    with refused("may hold rows", "beam_indices"):
+        select(GenerateBeamDecoderOnlyOutput(ones(2, 2), beam_indices=ones(2, 2)), [1, 0])
+
+
+def test_layers_that_are_none_are_no_rows():
+    assert select(BaseModelOutput(ones(3, 2), attentions=(None, None)), [0]).attentions == (None, None)
+
+
 def test_a_count_of_sections_is_not_taken_for_the_rows():
     @checked
     @dataclasses.dataclass
@@ -193,8 +263,8 @@ def test_a_row_axis_that_cannot_be_is_refused():
         concat([{"x": ["a"]}], fields={"x": Rows(dim=1)})
     with refused("cannot go with rows on axis 1", "x"):
         concat([{"x": ones(1, 1, 1)}], fields={"x": [Rows(dim=1), Ragged(2)]})
-    with pytest.raises(ValueError, match="0 or more"):
-        Rows(dim=-1)
+    with pytest.raises(ValueError, match="whole number"):
+        Rows(dim=1.0)
 
 
 def test_the_last_axis_is_ragged_in_text_and_multimodal_batches_alike():

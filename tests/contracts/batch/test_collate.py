@@ -153,3 +153,12 @@ def test_python_numbers_in_one_column_get_one_dtype():
         batch = collate(rows, schema=Scored)
         assert (batch["reward"].dtype, batch["tokens"].dtype) == (torch.float32, torch.int64)
         assert batch["reward"].tolist() == rewards
+
+
+def test_a_fill_in_fields_makes_a_field_of_the_schema_optional():
+    class Scored(TypedDict):
+        reward: Float[Tensor, " b"]
+        bonus: Float[Tensor, " b"]
+
+    batch = collate([{"reward": 1.0}], schema=Scored, fields={"bonus": Fill(0.5)})
+    assert batch["bonus"].tolist() == [0.5]

@@ -11,6 +11,7 @@ from torch import Tensor, ones
 from typing_extensions import NotRequired
 
 from batchpact.contracts import (
+    ContractError,
     Offsets,
     Packed,
     Ragged,
@@ -360,3 +361,20 @@ def test_unlike_first_axes_do_not_excuse_a_list():
 def test_a_checker_does_not_take_dense_for_ragged():
     with refused("not a jagged tensor", "x"):
         check({"x": ones(2, 3)}, fields={"x": Ragged(1)})
+
+
+@pytest.mark.parametrize(
+    ("hints", "values"),
+    [
+        ([list[str], Tensor, float], [["a", "b"], torch.ones(3), 1.0]),
+        ([Tensor | None, Tensor | None, list[str] | None], [torch.ones(2, 4), torch.ones(3, 4), ["a", "b"]]),
+        (
+            [Float[Tensor, "b t"], Float[Tensor, " n"], list[str], int],
+            [torch.ones(2, 4), torch.ones(2), ["a"], 1],
+        ),
+    ],
+)
+def test_an_ordinary_batch_is_not_taken_for_one_sample(hints, values):
+    cls = dataclasses.make_dataclass("Batch", [(f"f{n}", hint) for n, hint in enumerate(hints)])
+    with pytest.raises(ContractError, match="rows"):
+        check(cls(*values))

@@ -183,3 +183,17 @@ def test_a_lazy_stack_whose_members_differ():
         select(lazy_stack([TensorDict({"inner": member}) for member in (bare, full)]), [0])
     with refused("differs between the members", "x"):
         select(lazy_stack([bare, TensorDict({"x": ones(3)})]), [0])
+    with refused("differs between the members", "x"):
+        select(lazy_stack([bare, TensorDict({"x": "text"})]), [0])
+
+
+def test_rows_on_another_axis_are_refused_unless_there_is_no_batch_size():
+    entries, fields = {"x": ones(3), "positions": ones(3, 3, 2)}, {"positions": Rows(dim=1)}
+    with refused("keeps the rows on axis 0", "positions"):
+        select(TensorDict(entries, [3]), [1, 0], fields=fields)
+    assert select(TensorDict(entries), [1, 0], fields=fields)["positions"].shape == (3, 2, 2)
+
+
+def test_metrics_that_are_no_mapping_are_a_setting():
+    td = TensorDict({"x": ones(2), "metrics": NonTensorData(["accuracy", "f1"])}, [2])
+    assert [part["metrics"] for part in (*split(td, 2), concat([td, td]))] == [["accuracy", "f1"]] * 3

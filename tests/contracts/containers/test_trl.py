@@ -89,3 +89,17 @@ def test_a_lost_image_is_refused_though_as_many_are_left_as_there_are_rows():
 def test_a_single_number_of_images_is_a_setting():
     batch = {"pixel_values": numbered(2, 3, 2, 2), "num_images": 4}
     assert plain(select(batch, [1])) == plain(batch | {"pixel_values": batch["pixel_values"][1:]})
+
+
+@pytest.mark.parametrize("images", [[2, 0], [0, 2], [2, 1]])
+def test_a_list_of_images_for_each_row(images):
+    sizes = [[(2, 2)] * count for count in images]
+    batch = {"num_images": images, "pixel_values": [list(numbered(n, 3, 2, 2)) for n in images]}
+    assert plain(select(batch, [0])) == plain({key: value[:1] for key, value in batch.items()})
+    flat = {"num_images": images, "pixel_values": numbered(sum(images), 3, 2, 2), "image_sizes": sizes}
+    assert select(flat, [1])["image_sizes"] == sizes[1:]
+
+
+def test_a_key_that_is_none_chooses_no_layout():
+    batch = grpo_batch("gemma3", [2, 0]) | {"num_tiles": None, "image_grid_thw": None}
+    assert len(select(batch, [0])["pixel_values"]) == 2
