@@ -9,9 +9,11 @@ import typing
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
+import numpy as np
 import torch
 import typing_extensions
 from beartype.roar import BeartypeException
+from beartype.vale import Is
 
 from ..base.caches import notes_on
 from ..batch.rules import Rules
@@ -45,6 +47,7 @@ from .samples import has_rows, sample_test
 from .schema import Schema
 
 IS_CHECKED = "__batchpact_checked__"
+_STRINGS: dict[Any, str] = {np.str_: "U", np.bytes_: "S"}
 # As for type checkers, an int will do for a float.
 _NUMBERS: dict[type, tuple[type, ...]] = {float: (float, int), complex: (complex, float, int)}
 
@@ -101,6 +104,9 @@ class Compiler:
             return InstanceCheck(text, (torch.Tensor,))
         if origin is None and isinstance(hint, type) and not getattr(hint, "_is_protocol", False):
             return InstanceCheck(text, _NUMBERS.get(hint, (hint,)))
+        if origin is np.ndarray and (kind := _STRINGS.get(next(iter(get_args(arguments[-1])), None))):
+            # beartype would ask for strings of width zero.
+            return BeartypeCheck(Annotated[np.ndarray, Is[lambda array: array.dtype.kind == kind]], text)
         return BeartypeCheck(hint, text)
 
     def _collection(self, hint: Any, origin: type, arguments: tuple[Any, ...], text: str) -> Check | None:

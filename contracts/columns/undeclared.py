@@ -24,6 +24,9 @@ class UndeclaredColumn(SharedColumn):
     """A mere check moves no row, and so lets it pass."""
 
     def _refuse_rows(self, at: Shards) -> None:
+        if hasattr(self.field.marker, "may_be_stale"):
+            problem = "may have been worked out from the rows, and cannot be worked out again"
+            raise self.error(problem, "declaration", None, fix="make it a property, or give it a marker")
         for shard, value in enumerate(at.values[self.index]):
             if (found := _array_inside(value)) is not None:
                 way = (

@@ -9,8 +9,8 @@ from typing import Any
 from ..hints.records import as_record, declares_batch
 from ..markers import Marker
 from ..markers.shared import Undeclared
-from ..values import record_names
-from .container import Container, Fields, Flat, Structure, has_own_concat
+from ..values import leading_size, record_names
+from .container import Container, Fields, Flat, has_own_concat
 
 
 class RecordContainer(Container):
@@ -21,11 +21,15 @@ class RecordContainer(Container):
         fields = {name: getattr(batch, name, None) for name in record_names(type(batch)) or ()}
         for others in ("__dict__", "__pydantic_extra__", "__pydantic_private__"):
             fields |= getattr(batch, others, None) or {}
-        return (tuple(fields), None), tuple(fields.values()), None, batch
+        late = [
+            a.name for a in getattr(batch, "__attrs_attrs__", ()) if not a.init and _may_be_derived(batch, a)
+        ]
+        return (tuple(fields), tuple(late)), tuple(fields.values()), None, batch
 
-    def markers(self, cls: type, structure: Structure) -> Mapping[Any, Marker]:
+    def markers(self, cls: type, structure: Any) -> Mapping[Any, Marker]:
         # A private attribute may be a cache as well as a column.
-        return dict.fromkeys(getattr(cls, "__private_attributes__", ()), Undeclared())
+        private = dict.fromkeys(getattr(cls, "__private_attributes__", ()), Undeclared())
+        return private | dict.fromkeys(structure[1], Undeclared(may_be_stale=True))
 
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         if hasattr(context, "__pydantic_fields_set__"):
@@ -45,3 +49,8 @@ class RecordContainer(Container):
 
     def schema(self, cls: type) -> type | None:
         return as_record(cls)
+
+
+def _may_be_derived(batch: Any, attribute: Any) -> bool:
+    is_computed = hasattr(batch, "__attrs_post_init__") or getattr(attribute.default, "takes_self", False)
+    return is_computed and leading_size(getattr(batch, attribute.name, None)) is None

@@ -15,7 +15,11 @@ class Broadcast(Shared):
 
 
 class Undeclared(Shared):
-    """Shared only because nothing says otherwise."""
+    """Shared only because nothing says otherwise. One that may be stale was worked out from the rows."""
+
+    def __init__(self, *, may_be_stale: bool = False) -> None:
+        if may_be_stale:
+            self.may_be_stale = True
 
 
 class Derived(Shared):

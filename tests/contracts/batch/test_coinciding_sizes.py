@@ -25,6 +25,7 @@ from batchpact.contracts import (
     Fill,
     Padded,
     Ragged,
+    Reduced,
     Rows,
     Shared,
     check,
@@ -220,6 +221,20 @@ def test_what_points_at_rows_or_hides_them_is_refused():
     assert select(hidden, [1], fields={"_weights": Rows()})._weights.tolist() == [1]
     with refused("may hold rows", "beam_indices"):
         select(GenerateBeamDecoderOnlyOutput(ones(2, 2), beam_indices=ones(2, 2)), [1, 0])
+
+
+def test_a_size_that_an_attrs_class_worked_out_is_not_left_stale():
+    @attrs.define
+    class Sized:
+        x: Tensor
+        size: int = attrs.field(init=False)
+
+        def __attrs_post_init__(self):
+            self.size = len(self.x)
+
+    with refused("worked out from the rows", "size"):
+        select(check(Sized(ones(3))), [0])
+    assert concat([Sized(ones(3)), Sized(ones(1))], fields={"size": Reduced("sum")}).size == 4
 
 
 def test_layers_that_are_none_are_no_rows():

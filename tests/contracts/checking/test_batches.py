@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from jaxtyping import Bool, Float, Int
+from numpy.typing import NDArray
 from rollouts import Rollout, refused, rollout
 from syncs import counted_syncs
 from torch import Tensor, ones
@@ -378,3 +379,10 @@ def test_an_ordinary_batch_is_not_taken_for_one_sample(hints, values):
     cls = dataclasses.make_dataclass("Batch", [(f"f{n}", hint) for n, hint in enumerate(hints)])
     with pytest.raises(ContractError, match="rows"):
         check(cls(*values))
+
+
+def test_an_array_of_strings_may_have_any_width():
+    check(np.array(["ab"]), NDArray[np.str_])
+    check(np.array([b"abc"]), NDArray[np.bytes_])
+    with pytest.raises(ContractError, match="is not"):
+        check(np.array([1]), NDArray[np.str_])
