@@ -1,0 +1,1 @@
+"""One profile for each trainer: what to wrap, and what its batches promise."""

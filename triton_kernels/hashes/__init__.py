@@ -1,0 +1,1 @@
+"""A hash of each row, with the same bits on every backend."""

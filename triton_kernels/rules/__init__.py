@@ -1,0 +1,1 @@
+"""All the value rules of a call, judged in one pass."""
