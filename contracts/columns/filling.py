@@ -42,7 +42,7 @@ def fill_like(fill: Fill, template: Any, rows: int, path: str, shard: int) -> An
         raise ContractError(problem, "shape", path=path, shard=shard) from None
 
 
-def exact_scalar(value: Any, template: Any, path: str, shard: int | None) -> Any:
+def exact_scalar(value: Any, template: Any, path: str, shard: int | None, *, on_host: bool = False) -> Any:
     """`value` in the dtype of a tensor or array. Floats may round; nothing else may change."""
     name = dtype_name(template.dtype)
     try:
@@ -57,7 +57,7 @@ def exact_scalar(value: Any, template: Any, path: str, shard: int | None) -> Any
         if rounds and not _is_finite(result) and _is_finite(torch.as_tensor(given, dtype=torch.complex128)):
             raise OverflowError
         if rounds or name == "object_" or result.tolist() == given:
-            return result.to(template.device) if isinstance(result, torch.Tensor) else result
+            return result.to(template.device) if isinstance(result, torch.Tensor) and not on_host else result
     except (TypeError, ValueError, RuntimeError, OverflowError):
         pass
     raise ContractError(

@@ -14,6 +14,7 @@ from ..base.plan import Output, Plan
 from ..base.selections import Picks, Selection
 from ..markers import Fill
 from ..values import leading_size
+from ..values.hashing import Hashed, Hasher
 from .column import Column, Shards, Store
 from .traits import Traits, traits_of
 
@@ -65,6 +66,9 @@ class OffsetsColumn(Column):
             problem = f"the packed length {table.total} overflows {dtype}"
             raise self.error(problem, "offsets", None, fix="use int64 offsets")
         return table.host.astype(dtype) if isinstance(model, np.ndarray) else table.like(model).tensor
+
+    def hashed(self, at: Shards, shard: int, hasher: Hasher) -> Hashed | None:
+        return hasher.rows(self._lengths(at, shard), self.path)
 
     def store(self, at: Shards, capacity: int) -> Store:
         return _LengthStore(self, at, capacity)

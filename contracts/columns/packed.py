@@ -14,6 +14,7 @@ from ..base.plan import Output, Plan
 from ..base.selections import Selection
 from ..markers import Fill
 from ..values import leading_size
+from ..values.hashing import Hashed, Hasher
 from .column import Column, Field, Shards, Store, is_empty_list
 from .filling import fill_like
 from .offsets import OffsetsColumn
@@ -109,6 +110,12 @@ class PackedColumn(RowsColumn):
 
     def take(self, at: Shards, selection: Selection, plan: Plan) -> Output:
         return super().take(at, selection.within(OffsetTable.from_lengths(at.notes[self, 0], "cpu")), plan)
+
+    def hashed(self, at: Shards, shard: int, hasher: Hasher) -> Hashed | None:
+        if not self.is_at_hand(at, shard):
+            return None
+        table = OffsetTable.from_lengths(at.notes[self, shard], "cpu")
+        return hasher.packed(at.values[self.index][shard], table.host, 0, self.path)
 
     def store(self, at: Shards, capacity: int) -> Store:
         return ShardStore(self, at, capacity, "packed")

@@ -13,6 +13,7 @@ from ..base.plan import Output, Plan
 from ..markers import Fill
 from ..ragged import layout
 from ..values import is_lazy, show
+from ..values.hashing import Hashed, Hasher
 from .column import Shards, Store
 from .filling import exact_scalar, fill_like
 from .rows import RowsColumn
@@ -62,6 +63,13 @@ class PaddedColumn(RowsColumn):
         padding = np.broadcast_to(exact_scalar(marker.value, array, self.path, None), shape)
         parts = [array, padding] if marker.side == "right" else [padding, array]
         return (np.ma.concatenate if np.ma.isMaskedArray(array) else np.concatenate)(parts, marker.dim)
+
+    def hashed(self, at: Shards, shard: int, hasher: Hasher) -> Hashed | None:
+        if not self.is_at_hand(at, shard):
+            return None
+        value, marker = at.values[self.index][shard], self.field.marker
+        padding = exact_scalar(marker.value, value, self.path, shard, on_host=True)
+        return hasher.padded(value, marker.dim, padding, marker.side, self.path)
 
     def store(self, at: Shards, capacity: int) -> Store:
         return ShardStore(self, at, capacity, "padded")

@@ -18,6 +18,7 @@ from ..hints.scope import Lengths
 from ..markers import Fill, Ragged
 from ..ragged import layout, moves
 from ..values import dtype_name, object_array, show
+from ..values.hashing import Hashed, Hasher
 from .column import Column, Field, Shards, Store
 from .traits import DENSE_BESIDE_JAGGED, Traits
 
@@ -108,6 +109,10 @@ class RaggedColumn(Column):
 
     def take(self, at: Shards, selection: Selection, plan: Plan) -> Output:
         return moves.take(self.read(at, 0), selection, plan)
+
+    def hashed(self, at: Shards, shard: int, hasher: Hasher) -> Hashed | None:
+        values, table, dim = self.read(at, shard)
+        return None if values.is_meta else hasher.packed(values, table.host, dim - 1, self.path)
 
     def store(self, at: Shards, capacity: int) -> Store:
         return _RowStore(self, at, capacity)

@@ -20,6 +20,7 @@ from ..containers.kinds import ARRAY, LIST, TENSOR
 from ..markers.rows import WideningRows
 from ..ragged import layout
 from ..values import as_cells, is_lazy, show
+from ..values.hashing import Hashed, Hasher
 from .column import Column, Shards, Store, is_empty_list
 from .filling import fill_cells
 from .stores import ArrayStore, CellStore, ShardStore, TensorStore
@@ -117,6 +118,18 @@ class RowsColumn(Column):
             raise self.error(
                 problem, "type", None, fix="fetch it first, or take a contiguous range"
             ) from cause
+
+    def hashed(self, at: Shards, shard: int, hasher: Hasher) -> Hashed | None:
+        if not self.is_at_hand(at, shard):
+            return None
+        # NumPy changes the dtype and the axes of such a column as shards are joined.
+        by_value = isinstance(self.field.marker, WideningRows)
+        return hasher.rows(at.values[self.index][shard], self.path, by_value=by_value)
+
+    def is_at_hand(self, at: Shards, shard: int) -> bool:
+        """Whether the rows can be read, without a fetch."""
+        self._require_dense(value := at.values[self.index][shard], shard)
+        return not (is_lazy(value) or getattr(value, "is_meta", False))
 
     def store(self, at: Shards, capacity: int) -> Store:
         model = at.values[self.index][0]
