@@ -15,7 +15,7 @@ from ..base.offsets import OffsetTable, prefetch, read_offsets
 from ..base.plan import Plan
 from ..base.rows import Indices, Parts, part_sizes, row_indices, whole_number
 from ..base.selections import Picks, Ranges
-from . import moves
+from . import moves, on_device
 from .layout import (
     Jagged,
     RowShape,
@@ -103,6 +103,8 @@ def _joined(values: list[Tensor], table: OffsetTable, dim: int) -> Tensor:
 @eager
 def select(t: Tensor, indices: Indices) -> Tensor:
     """A copy of the rows named by integers, a slice or a bool mask."""
+    if (found := on_device.select(t, indices)) is not None:
+        return found
     jagged, plan = read(t), Plan()
     picks = Picks(row_indices(indices, jagged.table.rows), jagged.table.rows)
     selected: Tensor = plan.finish(moves.take(jagged, picks, plan))[0]
@@ -115,6 +117,8 @@ def split(t: Tensor, parts: Parts) -> list[Tensor]:
 
     Each part is a contiguous copy, so pickling one does not carry the others along.
     """
+    if (found := on_device.split(t, parts)) is not None:
+        return found
     jagged, plan = read(t), Plan()
     return plan.finish(moves.take(jagged, Ranges(part_sizes(parts, jagged.table.rows)), plan))
 
@@ -131,9 +135,11 @@ def to_padded(
     t: Tensor, value: complex = 0, *, length: int | None = None, side: copies.Side = "right"
 ) -> Tensor:
     """A dense tensor, with `value` on `side` of each row up to `length`: by default, the longest row's."""
-    values, table, dim = read(t)
     if isinstance(value, (np.generic, Tensor)) and value.ndim == 0:
         value = value.item()
+    if (found := on_device.to_padded(t, value, length, side)) is not None:
+        return found
+    values, table, dim = read(t)
     try:
         width = table.max_length if length is None else whole_number(length)
     except TypeError:
@@ -171,6 +177,8 @@ def from_padded(x: Tensor, mask: Tensor, *, dim: int) -> Tensor:
             expected=(x.shape[0], x.shape[dim]),
             found=tuple(mask.shape),
         )
+    if (found := on_device.from_padded(x, mask, dim)) is not None:
+        return found
     rows, starts, run_lengths = kept_runs(mask)
     row_lengths = np.zeros(x.shape[0], np.int64)
     np.add.at(row_lengths, rows, run_lengths)

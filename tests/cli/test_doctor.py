@@ -25,13 +25,13 @@ def test_versions_and_every_trial_are_shown(monkeypatch, capsys):
 def test_every_triton_kernel_is_run(monkeypatch):
     from triton.runtime import KernelInterface
 
-    from batchpact.triton_kernels.copies import gpu
+    from batchpact.triton_kernels.copies import gpu, run_kernels, survey_kernels
     from batchpact.triton_kernels.sum_tree import kernels
 
     monkeypatch.setenv("BATCHPACT_BACKEND", "triton")
     with triton_launches() as launches:
         assert main(["doctor"]) == 0
-    defined = {**vars(gpu), **vars(kernels)}
+    defined = {**vars(gpu), **vars(run_kernels), **vars(survey_kernels), **vars(kernels)}
     assert set(launches) == {
         name
         for name, value in defined.items()

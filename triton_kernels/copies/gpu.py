@@ -12,12 +12,12 @@ from ..backend import launching_on
 from . import segments
 from .memory import upload
 from .segments import ENTRIES, LINES, WIDTH, Ints
+from .wide import OPTIONS, TILE_BYTES, copy_run, fill_run
 
-# Eight 16-byte accesses in flight for each of 128 threads: enough to hide latency, with no spills.
-ACCESSES = 1024
-TILE_BYTES = 16 * ACCESSES
-# There is no floating point here, but Triton 3.9 warns unless fusion is set.
-OPTIONS = {"num_warps": 4, "enable_fp_fusion": False}
+# Eight accesses in flight for each of 32 threads: enough to hide latency, with no spills.
+ACCESSES = 256
+# A line of fewer narrow accesses than this takes no more of them than its two ends would alone.
+_NARROW_LINE = tl.constexpr(64)
 
 # A kernel can read only those globals that are constexpr.
 _SOURCE = tl.constexpr(segments.SOURCE)
@@ -70,6 +70,26 @@ def _move_tile(
         position += ACCESSES
 
 
+@triton.jit
+def _move_lines(segment_ptr, count, begin, end):
+    """Move the same bytes as `_move_tile`, a line at a time, in wide accesses at any alignment."""
+    source = tl.load(segment_ptr + _SOURCE * count)
+    source_pitch = tl.load(segment_ptr + _SOURCE_PITCH * count)
+    target = tl.load(segment_ptr + _TARGET * count)
+    target_pitch = tl.load(segment_ptr + _TARGET_PITCH * count)
+    is_copy = tl.load(segment_ptr + _IS_FILL * count) == 0
+    width = tl.load(segment_ptr + _WIDTH * count)
+    line = begin // width
+    while line * width < end:
+        column = tl.maximum(begin - line * width, 0)
+        size = tl.minimum(end - line * width, width) - column
+        if is_copy:
+            copy_run(source + line * source_pitch + column, target + line * target_pitch + column, size)
+        else:
+            fill_run(source, source_pitch, target + line * target_pitch + column, size)
+        line += 1
+
+
 @triton.jit(do_not_specialize=["count"])
 def _copy_segments_kernel(table_ptr, count, TILE_BYTES: tl.constexpr, ACCESSES: tl.constexpr):
     tile = tl.program_id(0).to(tl.int64)
@@ -98,6 +118,8 @@ def _copy_segments_kernel(table_ptr, count, TILE_BYTES: tl.constexpr, ACCESSES: 
     bits |= tl.load(segment_ptr + _SOURCE * count, mask=is_copy, other=0)
     if bits & 15 == 0:
         _move_tile(segment_ptr, count, begin, end, tl.int64, 16, ACCESSES)
+    elif (lines == 1) | (width >= (bits & (0 - bits)) * _NARROW_LINE):
+        _move_lines(segment_ptr, count, begin, end)
     elif bits & 7 == 0:
         _move_tile(segment_ptr, count, begin, end, tl.int64, 8, ACCESSES)
     elif bits & 3 == 0:

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from ..backend import Backend, backend_for, capturing, forced_backend
-from .job import Job
-from .memory import HUGE_BYTES, addressable, allocate, need_gradients
+from .job import Job, connected
+from .memory import HUGE_BYTES, addressable, allocate
 from .segments import Ints, Table
 
 Kernel = Callable[[Ints, torch.device], None]
@@ -100,21 +100,4 @@ def _launch(kernel: Kernel, device: torch.device, planned: list[_Planned]) -> li
     segments = table.array()
     if segments.size:
         kernel(segments, device)
-    return [
-        _Copied.apply(job, [out], *job.inputs) if need_gradients(job.inputs) else out  # type: ignore[no-untyped-call]
-        for (_, job, _), out in zip(planned, outputs, strict=True)
-    ]
-
-
-class _Copied(torch.autograd.Function):
-    """Joins one finished output to the graph. One node for a launch would tie unrelated fields together."""
-
-    @staticmethod
-    def forward(ctx: Any, job: Job, boxed_output: list[Tensor], *inputs: Tensor) -> Tensor:
-        ctx.gradients = job.backward()
-        # Boxed, since autograd treats a returned argument as a view and forbids writing to it.
-        return boxed_output[0]
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *ctx.gradients(grad)
+    return [connected(job, out) for (_, job, _), out in zip(planned, outputs, strict=True)]

@@ -14,12 +14,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from ..backend import capturing
+from ..backend import backend_for, capturing, forced_backend
 
 # Below two huge pages, a buffer may hold no aligned one.
 HUGE_BYTES = 4 << 20
 # A GPU copies about this much in the few microseconds that the host takes to plan for one tensor.
 GPU_BYTES_PER_TENSOR = 8 << 20
+
+# index_select lacks these dtypes for some shapes.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 @functools.cache
@@ -93,12 +96,31 @@ def addressable(tensors: Sequence[Tensor]) -> bool:
         if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
             return False
         # Autograd hands out zeros that have no memory, as the gradient of sgn for one.
-        if tensor._is_zerotensor():
+        # For batched gradients it hands out wrappers, which have none either.
+        if tensor._is_zerotensor() or not torch._C._has_storage(tensor):
             return False
         if may_be_dual and forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
             return False
     return True
 
 
+def triton_reaches(tensors: Sequence[Tensor]) -> bool:
+    """Whether these tensors lie on one device, where a Triton kernel may now be given their addresses."""
+    device = tensors[0].device
+    return (
+        backend_for(device, forced_backend()) == "triton"
+        and all(tensor.device == device for tensor in tensors)
+        and addressable(tensors)
+        and not capturing(device)
+    )
+
+
 def need_gradients(tensors: Sequence[Tensor]) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def index_select(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
+    """torch's, for the dtypes that it leaves out too."""
+    if (dtype := tensor.dtype) in _SIGNED:
+        return tensor.view(_SIGNED[dtype]).index_select(dim, index).view(dtype)
+    return tensor.index_select(dim, index)

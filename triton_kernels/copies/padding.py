@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .job import Backward, Job, Side, check_axis, check_side, resized
+from .job import Backward, Job, Side, check_axis, check_side, resized, rows_apart, rows_end_to_end
 from .launch import run
 from .segments import (
     Ints,
@@ -103,9 +103,8 @@ class Unpad(Job):
         return resized(shape, self.dim, total)[1:]
 
     def reference(self) -> Tensor:
-        axis = self.dim - 1
-        flat = self.padded.movedim(0, axis).flatten(axis, self.dim)
-        return gather(flat, axis, run_positions(self._flat_starts(), self.lengths))
+        flat = rows_end_to_end(self.padded, self.dim)
+        return gather(flat, self.dim - 1, run_positions(self._flat_starts(), self.lengths))
 
     def plan(self, out: Tensor, table: Table) -> None:
         source = table.source(self.padded, self.dim, first=1)
@@ -116,12 +115,12 @@ class Unpad(Job):
 
     def backward(self) -> Backward:
         shape, axis = self.padded.shape, self.dim - 1
-        starts, lengths, sizes = self._flat_starts(), self.lengths.copy(), (shape[0], shape[self.dim])
+        starts, lengths = self._flat_starts(), self.lengths.copy()
 
         def spread(grad: Tensor) -> list[Tensor]:
-            flat_shape = resized(grad.shape, axis, sizes[0] * sizes[1])
+            flat_shape = resized(grad.shape, axis, shape[0] * shape[axis + 1])
             flat = scatter_add(grad, axis, run_positions(starts, lengths), flat_shape)
-            return [torch.unflatten(flat, axis, sizes).movedim(axis, 0)]
+            return [rows_apart(flat, shape, axis + 1)]
 
         return spread
 

@@ -69,7 +69,7 @@ class Table:
         """
         key = id(tensor), axis, first
         if key not in self._sources:
-            self._sources[key] = tensor, _source(tensor, axis, first)
+            self._sources[key] = tensor, source_of(tensor, axis, first)
         return self._sources[key][1]
 
     def add(self, segments: Segments) -> None:
@@ -91,7 +91,8 @@ class Table:
         return table
 
 
-def _source(tensor: Tensor, axis: int, first: int) -> Source:
+def source_of(tensor: Tensor, axis: int, first: int = 0) -> Source:
+    """`Table.source`, for a tensor that only one copy reads."""
     tensor = tensor.resolve_conj().resolve_neg()
     shape, size = tensor.shape, tensor.itemsize
     lines, inner = math.prod(shape[first:axis]), math.prod(shape[axis + 1 :])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,16 +11,17 @@ import torch
 from torch import Tensor
 
 from .job import Backward, Job, check_axis, resized
-from .memory import GPU_BYTES_PER_TENSOR, HUGE_BYTES, beside, upload
+from .memory import GPU_BYTES_PER_TENSOR, HUGE_BYTES, beside, index_select, triton_reaches, upload
+from .runs import Runs, TakeRuns
 from .segments import Ints, Table, check_runs, run_positions, run_starts
 
 # From this size on, torch copies a run on its OpenMP pool, which stalls for milliseconds on a busy machine.
 RUN_ELEMENTS = 1 << 15
 # The least that each index must hold for its segment to be worth planning.
 INDEX_BYTES = 1 << 10
-
-# index_select lacks these dtypes for some shapes.
-_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+# On a GPU, index_select moves rows that are no multiple of 16 bytes an element at a time. From about this
+# size of output, that costs more than the launch of our own kernel.
+ODD_ROWS_BYTES = 4 * GPU_BYTES_PER_TENSOR
 
 
 @dataclass(slots=True, eq=False)
@@ -46,7 +48,17 @@ class Take(Job):
         if self._is_worth_a_table():
             return None
         self.checked_shape()
+        if self.lengths is None and not self.tensor.is_cpu and self._has_many_odd_rows():
+            runs = Runs.of_one(upload(self.starts, self.tensor.device))
+            return TakeRuns(self.tensor, runs, self.dim).run()
         return self.reference()
+
+    def _has_many_odd_rows(self) -> bool:
+        tensor = self.tensor
+        row = math.prod(tensor.shape[self.dim + 1 :]) * tensor.itemsize
+        if row % 16 == 0 or row < INDEX_BYTES or row * len(self.starts) < ODD_ROWS_BYTES:
+            return False
+        return triton_reaches([tensor]) and tensor.is_contiguous()
 
     def _is_worth_a_table(self) -> bool:
         """For one run, or single indices. Either way, the job is checked next."""
@@ -102,10 +114,7 @@ def gather_all(tensors: Sequence[Tensor], dim: int, positions: Ints) -> list[Ten
             index = indices[device] = upload(positions, device)
         if type(tensor) is not Tensor:
             index = beside(tensor, index)
-        if (dtype := tensor.dtype) in _SIGNED:
-            gathered.append(tensor.view(_SIGNED[dtype]).index_select(dim, index).view(dtype))
-        else:
-            gathered.append(tensor.index_select(dim, index))
+        gathered.append(index_select(tensor, dim, index))
     return gathered
 
 

@@ -208,17 +208,17 @@ def test_public_operations_launch_the_forced_kernel(backend, device):
     packed = ragged.pack(make_rows([2, 2], device=device), dim=2)
     guessed = torch.nested.as_nested_tensor(list(packed.unbind()), layout=torch.jagged)
     padded = ragged.to_padded(packed)
-    for call in (
-        lambda: ragged.concat([packed, packed]),
-        lambda: ragged.repack(guessed, dim=2),
-        lambda: ragged.select(packed, [1]),
-        lambda: ragged.split(packed, 2),
-        lambda: ragged.to_padded(packed),
-        lambda: ragged.from_padded(padded, padded[:, 0], dim=2),
+    for call, kernels in (
+        (lambda: ragged.concat([packed, packed]), ["copy_segments"]),
+        (lambda: ragged.repack(guessed, dim=2), ["copy_segments"]),
+        (lambda: ragged.select(packed, [1]), ["survey", "take_runs"]),
+        (lambda: ragged.split(packed, 2), ["survey", "copy_segments"]),
+        (lambda: ragged.to_padded(packed), ["survey", "pad_runs"]),
+        (lambda: ragged.from_padded(padded, padded[:, 0], dim=2), ["measure_mask", "survey", "take_runs"]),
     ):
         with triton_launches() as launches:
             call()
-        assert launches == (["_copy_segments_kernel"] if backend == "triton" else [])
+        assert launches == [f"_{name}_kernel" for name in kernels if backend == "triton"]
 
 
 def test_operations_run_between_compiled_graphs():

@@ -185,6 +185,15 @@ def test_a_gradient_of_zeros_that_have_no_memory(device):
         assert not torch.autograd.grad(out.sgn().sum(), x)[0].any()
 
 
+def test_batched_gradients(device):
+    x = torch.randn(2, 3, 5, device=device, requires_grad=True)
+    for job in one_of_each(x):
+        [out], plain = run([job]), by_slicing(job)
+        weights = torch.randint(1, 9, (2, *out.shape), device=device).float()
+        ours, expected = (torch.autograd.grad(y, x, weights, is_grads_batched=True)[0] for y in (out, plain))
+        assert torch.equal(ours, expected), job
+
+
 def test_second_derivatives(monkeypatch):
     monkeypatch.setenv("BATCHPACT_BACKEND", "cpu")
     x = torch.randn(2, 3, 5, dtype=torch.float64, requires_grad=True)
