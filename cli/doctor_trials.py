@@ -104,7 +104,7 @@ def _replay(device: torch.device) -> list[Tensor]:
     first = sampler.sample(64)
     sampler.add(150)
     sampler.update(first.indices, (torch.arange(64) / 8).to(device), stamps=first.stamps)
-    return [*first, *sampler.sample(64, beta=0.7), sampler.state_dict()["masses"]]
+    return [*first, *sampler.sample(1100, beta=0.7, shuffle=True), sampler.state_dict()["masses"]]
 
 
 TRIALS: dict[str, Trial] = {

@@ -12,9 +12,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ...triton_kernels.sum_tree import arithmetic
+from ...triton_kernels.sum_tree import Longs, Vector, arithmetic, as_bits, on_host
 from ..base.errors import ContractError
 from ..base.rows import whole_number
+from ..values import show
 
 Integers = Tensor | NDArray[np.integer[Any]] | Sequence[int]
 Reals = Tensor | NDArray[np.floating[Any]] | NDArray[np.integer[Any]] | Sequence[float]
@@ -38,37 +39,42 @@ def real(name: str, value: Any, low: float, high: float) -> float:
     raise _bad_scalar(name, value, f"a number from {low:g} to {high:g}")
 
 
+def one_of(name: str, value: Any, *choices: object) -> Any:
+    if type(value) is type(choices[0]) and value in choices:
+        return value
+    expected = " or ".join(map(repr, choices))
+    raise ContractError("is not a valid value", "argument", path=name, expected=expected, found=show(value))
+
+
 def _bad_scalar(name: str, value: object, expected: str) -> ContractError:
     found = repr(value) if isinstance(value, numbers.Number | None) else type(value).__name__
     return ContractError("is not a valid value", "argument", path=name, expected=expected, found=found)
 
 
-class _Vector(NamedTuple):
+class _Kind(NamedTuple):
     description: str
     numpy_kinds: str
     numpy_dtype: type
-    torch_dtype: torch.dtype
+    # What the kernels read on a GPU. Any other dtype becomes the first.
+    torch_dtypes: tuple[torch.dtype, ...]
 
 
-_INTEGERS = _Vector("integers", "iu", np.int64, torch.int64)
-_REALS = _Vector("real numbers", "fiu", np.float64, torch.float64)
+_INTEGERS = _Kind("integers", "iu", np.int64, (torch.int64,))
+_REALS = _Kind(
+    "real numbers", "fiu", np.float64, (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+)
 
 
-def integers(name: str, value: Integers, device: torch.device, length: int | None = None) -> Tensor:
-    # A draw's own tensors, the usual case, need no conversion.
-    if type(value) is Tensor and value.dtype is torch.int64 and value.device == device:
-        is_vector = value.ndim == 1 and value.is_contiguous()
-        if is_vector and length in (None, value.numel()):
-            return value
-    return _as_words(name, value, _INTEGERS, device, length)
+def integers(name: str, value: Integers, device: torch.device, length: int | None = None) -> Vector:
+    return _as_vector(name, value, _INTEGERS, device, length)
 
 
-def priority_bits(value: Reals, device: torch.device, length: int) -> Tensor:
-    return _as_words("priorities", value, _REALS, device, length)
+def priorities(value: Reals, device: torch.device, length: int) -> Vector:
+    return _as_vector("priorities", value, _REALS, device, length)
 
 
-def _as_words(name: str, value: Any, vector: _Vector, device: torch.device, length: int | None) -> Tensor:
-    """A contiguous int64 vector on `device`: integers by value, reals as the bits of their float64."""
+def _as_vector(name: str, value: Any, vector: _Kind, device: torch.device, length: int | None) -> Vector:
+    """What is on a GPU stays there. The rest is copied to an int64 array, reals as the bits of a float64."""
     stays_on_gpu = isinstance(value, Tensor) and value.is_cuda and device.type == "cuda"
     if stays_on_gpu:
         is_real = not (value.is_complex() or value.dtype == torch.bool)
@@ -92,17 +98,18 @@ def _as_words(name: str, value: Any, vector: _Vector, device: torch.device, leng
             "has the wrong dtype", "argument", path=name, expected=vector.description, found=str(value.dtype)
         )
     if stays_on_gpu:
-        words: Tensor = value.detach().to(device, vector.torch_dtype).contiguous().view(torch.int64)
-        return words
-    words = torch.from_numpy(value.astype(vector.numpy_dtype, order="C").view(np.int64))
-    return words if device.type == "cpu" else words.to(device)
+        dtype = value.dtype if value.dtype in vector.torch_dtypes else vector.torch_dtypes[0]
+        tensor: Tensor = value.detach().to(device, dtype).contiguous()
+        return tensor
+    array: Longs = value.astype(vector.numpy_dtype, order="C").view(np.int64)
+    return array
 
 
-def _as_array(name: str, value: Any, vector: _Vector) -> NDArray[Any]:
+def _as_array(name: str, value: Any, vector: _Kind) -> NDArray[Any]:
     try:
         if isinstance(value, Tensor):
             # NumPy has no bfloat16 or float8.
-            is_narrow = value.is_floating_point() and value.itemsize < 4
+            is_narrow = value.itemsize < 4 and value.is_floating_point()
             return (value.float() if is_narrow else value).numpy(force=True)
         return np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -113,10 +120,10 @@ def _as_array(name: str, value: Any, vector: _Vector) -> NDArray[Any]:
 
 
 def refuse_entries(
-    slots: Tensor, bits: Tensor, stamps: Tensor | None, *, capacity: int, added: int, limit: float
+    slots: Vector, given_priorities: Vector, stamps: Vector | None, *, capacity: int, added: int, limit: float
 ) -> NoReturn:
     """Name the first entry that made a kernel refuse a write."""
-    indices, priorities = slots.numpy(force=True), bits.numpy(force=True).view(np.float64)
+    indices, priorities = on_host(slots), on_host(as_bits(given_priorities)).view(np.float64)
     filled = min(added, capacity)
     in_ring, in_filled = f"0 to {capacity - 1}", f"0 to {filled - 1}" if filled else "none, before any add"
     in_range = f"0 to {limit:g}"
@@ -129,7 +136,7 @@ def refuse_entries(
     bad_priority(priorities < 0, "is negative", in_range, "take the absolute TD error")
     bad_priority(priorities > limit, "is too large", in_range, "clamp it, or raise max_priority")
     if stamps is not None:
-        given = stamps.numpy(force=True)
+        given = on_host(stamps)
         current = arithmetic.stamp(indices, capacity, added, added % capacity)
         foreign = ~arithmetic.was_issued(given, current, capacity)
         fix = "pass the indices and stamps of one draw, in one order"

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...triton_kernels.sum_tree import Vector, on_host
 from ..base.errors import ContractError
 from .arguments import integer, real
 
@@ -30,6 +31,11 @@ class SamplerState(NamedTuple):
     largest_priority: float
     masses: Tensor  # of the filled slots, on the CPU
     last_indices: Tensor
+
+
+def host_copy(vector: Vector) -> Tensor:
+    """By NumPy: torch copies a large tensor in its thread pool, which hangs in a forked process."""
+    return torch.from_numpy(on_host(vector).copy())
 
 
 def _checksum(state: SamplerState) -> int:

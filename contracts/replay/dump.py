@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from ...triton_kernels.sum_tree import FAN_OUT, SumTree
+from ...triton_kernels.sum_tree import FAN_OUT, SumTree, Vector, on_host
 from ..base.errors import ContractError
 
 _TYPES = {"prng": "u32", "indices": "u32", "tree": "i64"}
@@ -49,7 +48,7 @@ def write_step(
     settings: Mapping[str, float],
     seed: int,
     draws: int,
-    indices: Tensor,
+    indices: Vector,
 ) -> None:
     manifest = (json.dumps(_manifest(tree, settings), indent=1) + "\n").encode()
     folder.mkdir(parents=True, exist_ok=True)
@@ -67,6 +66,6 @@ def write_step(
             fix="dump each run to a folder of its own",
         )
     contents[f"step_{step}_prng.bin"] = np.array([seed, draws], dtype="<u8").data
-    contents[f"step_{step}_indices.bin"] = indices.numpy(force=True).astype("<u4").data
+    contents[f"step_{step}_indices.bin"] = on_host(indices).astype("<u4").data
     contents[f"step_{step}_tree.bin"] = tree.nodes.numpy(force=True).astype("<i8", copy=False).data
     _replace(folder, contents)

@@ -41,9 +41,10 @@ def _launch_sum_tree():
     tree = SumTree(2**20, 0.6, 1e6, torch.device("cpu"))
     for count, counter in [(1, 1), (4096, 2**31), (33, 2**40)]:
         entries = torch.zeros(count, dtype=torch.int64)
-        kernels.sample(tree, count, counter, counter, counter, counter % 2**32, 0)
-        kernels.write(tree, entries, entries, entries, counter)
-        kernels.write(tree, entries, entries, None, counter)
+        order = None if count > 1024 else entries.numpy()
+        kernels.sample(tree, count, counter, counter, counter, counter % 2**32, 0, order)
+        kernels.write(tree, entries, entries.float(), entries, counter, 0)
+        kernels.write(tree, entries, entries, None, counter, counter)
 
 
 def _compile(launch, number, gpu):

@@ -4,7 +4,23 @@
 the storage in `tree`, and `dispatch` picks one of the three.
 """
 
-from .dispatch import sample, write
-from .tree import FAN_OUT, SumTree, bits_float
+from .dispatch import largest_mass, owners, points, sample, weights, write
+from .tree import FAN_OUT, Longs, SumTree, Vector, Written, as_bits, bits_float, float_bits, on_host
 
-__all__ = ["FAN_OUT", "SumTree", "bits_float", "sample", "write"]
+__all__ = [
+    "FAN_OUT",
+    "Longs",
+    "SumTree",
+    "Vector",
+    "Written",
+    "as_bits",
+    "bits_float",
+    "float_bits",
+    "largest_mass",
+    "on_host",
+    "owners",
+    "points",
+    "sample",
+    "weights",
+    "write",
+]

@@ -96,6 +96,12 @@ def random_below(total: Ints, position: Ints, draw: int, key0: int, key1: int) -
     return high * total_high + ((high * total_low + low * total_high + ((low * total_low) >> 31)) >> 31)
 
 
+def shuffle_key(position: Ints, draw: int, key0: int, key1: int) -> Ints:
+    """62 random bits, from the two words that `random_below` leaves unused."""
+    _, _, word2, word3 = philox(position & LOW_32, 0, draw & LOW_32, draw >> 32, key0, key1)
+    return (word2 >> 1 << 31) + (word3 >> 1)
+
+
 def target(position: Ints, offset: Ints, count: int, quotient: int, remainder: int) -> Ints:
     """(position * total + offset) // count within 63 bits, given divmod(total, count).
 

@@ -6,17 +6,15 @@ The whole batch moves one level at a time, so that its cache misses overlap.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .arithmetic import is_valid, mass, random_below, stamp, target, was_issued, weight
-from .tree import FAN_OUT, FAN_OUT_BITS
+from .arithmetic import is_valid, mass, random_below, shuffle_key, stamp, target, was_issued, weight
+from .tree import FAN_OUT, FAN_OUT_BITS, Longs
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-Longs: TypeAlias = "NDArray[np.int64]"
 
 # Changes no index, but shows the compiler that it isn't negative and needs no wrapping.
 _UNSIGNED = (1 << 40) - 1
@@ -73,10 +71,16 @@ def sample(
         bits[position] = weight(table, np.int64(bits[position]), least, beta)
 
 
+def shuffle_keys(keys: Longs, draw: int, key0: int, key1: int) -> None:
+    for position in range(len(keys)):
+        keys[position] = shuffle_key(position, draw, key0, key1)
+
+
 def write(
     nodes: Longs,
     starts: Longs,
     table: Longs,
+    maxima: Longs,
     slots: Longs,
     priorities: Longs,
     stamps: Longs,
@@ -86,8 +90,12 @@ def write(
     log_limit: int,
     alpha: int,
     mass_bits: int,
+    given_mass: int,
 ) -> tuple[int, int, int]:
-    """Return the fields of `Written`, with -1 stale entries for invalid input. `stamps` may be empty."""
+    """Return the fields of `Written`, with -1 stale entries for invalid input.
+
+    `stamps` and `maxima` may be empty.
+    """
     count = len(slots)
     first_leaf, cursor = starts[-1], added % capacity
     live = np.ones(count, dtype=np.bool_)
@@ -105,7 +113,7 @@ def write(
     stale = largest = 0
     for position in range(count):
         if live[position]:
-            changes[position] = mass(table, priorities[position], log_limit, alpha, mass_bits)
+            changes[position] = given_mass or mass(table, priorities[position], log_limit, alpha, mass_bits)
             largest = max(largest, priorities[position])
         else:
             stale += 1
@@ -118,4 +126,10 @@ def write(
         start, shift = starts[-1 - height], FAN_OUT_BITS * height
         for position in range(count):
             nodes[(start + (slots[position] >> shift)) & _UNSIGNED] += changes[position]
+    for height in range(1, len(starts) if len(maxima) else 0):
+        below = nodes if height == 1 else maxima
+        for position in range(count):
+            parent = slots[position] >> (FAN_OUT_BITS * height)
+            first = starts[-height] + parent * FAN_OUT
+            maxima[starts[-1 - height] + parent] = below[first : first + FAN_OUT].max()
     return stale, largest, changes.sum()

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import struct
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..copies import upload
 from . import arithmetic
 
 if TYPE_CHECKING:
@@ -18,6 +19,13 @@ if TYPE_CHECKING:
 # Eight int64 children fill a cache line, and a million slots are seven levels deep.
 FAN_OUT_BITS = 3
 FAN_OUT = 1 << FAN_OUT_BITS
+
+Longs: TypeAlias = "NDArray[np.int64]"
+Vector: TypeAlias = "Tensor | Longs"
+"""Contiguous and of one dimension: an array on the host, or a tensor on the tree's device."""
+
+Drawn: TypeAlias = "tuple[Tensor, Tensor, Tensor, Vector]"
+"""Slots, weights, stamps, and a second copy of the slots for the sampler to keep."""
 
 
 class Written(NamedTuple):
@@ -38,6 +46,16 @@ def bits_float(bits: int) -> float:
     return value
 
 
+def on_host(vector: Vector) -> Longs:
+    return vector.numpy(force=True) if isinstance(vector, Tensor) else vector
+
+
+def as_bits(priorities: Vector) -> Vector:
+    """Priorities come as the bits of float64s, or as a tensor of floats. This gives the bits."""
+    is_float = isinstance(priorities, Tensor) and priorities.is_floating_point()
+    return priorities.double().view(torch.int64) if is_float else priorities  # type: ignore[union-attr]
+
+
 def fixed_point(value: float) -> int:
     return round(value * arithmetic.ONE)
 
@@ -53,7 +71,8 @@ def _level_starts(capacity: int) -> list[int]:
 class SumTree:
     """Levels of int64 sums, root first, each padded with zeros to whole groups of siblings.
 
-    Node `i` of a level is the sum of nodes `FAN_OUT * i` to `FAN_OUT * (i + 1) - 1` of the next.
+    Node `i` of a level is the sum of nodes `FAN_OUT * i` to `FAN_OUT * (i + 1) - 1` of the next. A tree that
+    is one shard of a larger one takes `whole_capacity`, so that its masses have the scale of that one.
     """
 
     def __init__(
@@ -62,7 +81,7 @@ class SumTree:
         alpha: float,
         limit: float,
         device: torch.device,
-        masses: NDArray[np.int64] | None = None,
+        whole_capacity: int | None = None,
     ) -> None:
         table = arithmetic.lookup_table()
         self.capacity = capacity
@@ -70,15 +89,13 @@ class SumTree:
         self.limit = float_bits(limit)
         self.log_limit = int(arithmetic.log2(table, self.limit))
         # A full tree of the largest masses sums to at most 2**62.
-        self.mass_bits = min(60, 62 - (capacity - 1).bit_length())
+        self.mass_bits = min(60, 62 - ((whole_capacity or capacity) - 1).bit_length())
         *self.level_starts, size = _level_starts(capacity)
 
         # NumPy asks for huge pages, and its functions are safe after a fork.
         spare = np.zeros(size + FAN_OUT, dtype=np.int64)
         to_cache_line = -spare.ctypes.data // spare.itemsize % FAN_OUT
         nodes = spare[to_cache_line : to_cache_line + size]
-        if masses is not None:
-            self._fill(nodes, masses)
         starts = np.array(self.level_starts, dtype=np.int64)
         with torch.inference_mode(False):
             self.nodes, self.starts, self.table = (
@@ -87,17 +104,37 @@ class SumTree:
         self.device = self.nodes.device
         # The same memory, as numba wants it.
         self.arrays = (nodes, starts, table) if device.type == "cpu" else ()
-        # Scratch space of the Triton kernels, which allocate it.
-        self.claims: Tensor | None = None
-        self.next_ticket = 1
+        # What a backend keeps between calls. Each makes its own when it first needs it.
+        self.scratch: Any = None
+        self.maxima: Longs | None = None
         # Kept so that sampling need not wait for a GPU. None while a write is under way.
-        self.known_total: int | None = None
+        self.known_total: int | None = 0
 
-    def _fill(self, nodes: NDArray[np.int64], masses: NDArray[np.int64]) -> None:
-        levels = np.split(nodes, self.level_starts[1:])
-        levels[-1][: len(masses)] = masses
-        for children, parents in itertools.pairwise(reversed(levels)):
-            parents[: len(children) // FAN_OUT] = children.reshape(-1, FAN_OUT).sum(axis=1)
+    def on_device(self, vector: Vector) -> Tensor:
+        return vector if isinstance(vector, Tensor) else upload(vector, self.device)
+
+    def set_leaves(self, start: int, masses: Longs) -> None:
+        """Overwrite a run of leaves. Call `rebuild` after the last."""
+        first = self.level_starts[-1] + start
+        self._writable()[first : first + len(masses)] = masses if self.arrays else self.on_device(masses)
+
+    def clear(self) -> None:
+        self._writable()[:] = 0
+        self.known_total = self.scratch = self.maxima = None
+
+    def rebuild(self) -> None:
+        """Work out all else from the leaves, whatever a write that was cut short has left."""
+        self.known_total = self.scratch = self.maxima = None
+        nodes, bounds = self._writable(), [*self.level_starts, len(self.nodes)]
+        for level in reversed(range(len(self.level_starts) - 1)):
+            parents, children, end = bounds[level : level + 3]
+            sums = nodes[children:end].reshape(-1, FAN_OUT).sum(1)
+            nodes[parents : parents + len(sums)] = sums
+        self.known_total = int(nodes[0])
+
+    def _writable(self) -> Any:
+        """On a CPU the nodes as an array, since torch's thread pool hangs in a forked process."""
+        return self.arrays[0] if self.arrays else self.nodes
 
     @property
     def total(self) -> int:
