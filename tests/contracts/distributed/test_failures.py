@@ -10,7 +10,7 @@ from rank_batches import AtMostThreeRows, Unloadable, subgroup
 from rollouts import rollout
 
 from batchpact.contracts import ContractError, Reduced, RowIds
-from batchpact.contracts.distributed import agree, dispatch, gather, scatter
+from batchpact.contracts.distributed import agree, delivery, gather, scatter
 
 pytestmark = pytest.mark.xdist_group("ranks")
 
@@ -143,7 +143,7 @@ def test_an_error_that_cannot_itself_be_pickled_or_printed(two):
 @pytest.mark.parametrize("operation", ["scatter", "gather"])
 def test_a_receiver_that_runs_out_of_memory(four, operation):
     def job(rank):
-        full = mock.patch.object(dispatch, "new_buffer", side_effect=torch.OutOfMemoryError("out of memory"))
+        full = mock.patch.object(delivery, "new_buffer", side_effect=torch.OutOfMemoryError("out of memory"))
         with full if rank == 3 else contextlib.nullcontext():
             if operation == "scatter":
                 scatter(None if rank else {"x": torch.zeros(4)})
