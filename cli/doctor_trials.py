@@ -6,6 +6,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from ..contracts import ragged
 from ..contracts.replay import PrioritizedSampler
 from ..triton_kernels import copies
 from ..triton_kernels.backend import Backend, interpreting
+from ..triton_kernels.hashes import Runs, hash_rows
 
 Trial = Callable[[torch.device], list[Tensor]]
 
@@ -40,9 +42,8 @@ def fault(trial: Trial, device: torch.device, backend: Backend) -> str | None:
             expected = trial(torch.device("cpu"))
         with _forced(backend):
             found = [tensor.cpu() for tensor in trial(device)]
-    except (
-        Exception
-    ) as error:  # a driver or a compiler can raise anything, and the other trials should still run
+    # A driver or a compiler can raise anything, and the other trials should still run.
+    except Exception as error:
         return f"{type(error).__name__}: {error}"
     for index, (ours, reference) in enumerate(zip(found, expected, strict=True)):
         if ours.dtype != reference.dtype or not torch.equal(ours, reference):
@@ -98,6 +99,16 @@ def _large_select(device: torch.device) -> list[Tensor]:
     return [ragged.select(ragged.repack(rows, dim=1), [1, 0]).values()]
 
 
+def _row_hashes(rows: list[Tensor]) -> list[Tensor]:
+    """Dense rows of three widths, packed rows that start at odd bytes, and rows padded on either side."""
+    jobs = [Runs.dense(row) for row in rows]
+    jobs.append(Runs.packed(torch.cat(rows, 1), np.cumsum([0, *LENGTHS]), 1))
+    padding = torch.zeros((), dtype=rows[0].dtype)
+    padded = torch.nn.functional.pad(rows[2], (3, 5))
+    jobs += [Runs.dense(padded, 1, padding, "left"), Runs.dense(padded, 1, padding, "right")]
+    return [torch.from_numpy(hashes.view(np.int64)) for hashes in hash_rows(jobs)]
+
+
 def _replay(device: torch.device) -> list[Tensor]:
     sampler = PrioritizedSampler(300, seed=1, device=device)
     sampler.add(200, (torch.arange(200) % 17 / 4).to(device))
@@ -113,5 +124,6 @@ TRIALS: dict[str, Trial] = {
     "large select": _large_select,
     "repack": _for_each_dtype(_repack),
     "pad and unpad": _for_each_dtype(_pad_and_unpad),
+    "row hashes": _for_each_dtype(_row_hashes),
     "replay": _replay,
 }

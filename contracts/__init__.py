@@ -17,8 +17,12 @@ try:
     from .base import errors
     from .base.errors import ContractError, ContractWarning
     from .batch.collate import collate
+    from .batch.fingerprints import Fingerprint, fingerprint
+    from .batch.moved import check_moved
     from .batch.operations import concat, fuse, pad_to_multiple, select, split, unfuse
+    from .batch.repeat import repeat
     from .batch.signature import Signature, check_shards, describe
+    from .batch.union import union
     from .checking.decorator import checked
     from .checking.schema import Schema
     from .checking.values import check
@@ -35,6 +39,7 @@ __all__ = [
     "ContractError",
     "ContractWarning",
     "Fill",
+    "Fingerprint",
     "Offsets",
     "Packed",
     "Padded",
@@ -47,16 +52,20 @@ __all__ = [
     "Signature",
     "Tracks",
     "check",
+    "check_moved",
     "check_shards",
     "checked",
     "collate",
     "concat",
     "describe",
+    "fingerprint",
     "fuse",
     "pad_to_multiple",
     "ragged",
     "register",
+    "repeat",
     "select",
     "split",
     "unfuse",
+    "union",
 ]

@@ -21,7 +21,7 @@ from ..values.hashing import Hashed, Hasher
 from .node import Node, open_root
 from .rules import FieldMarkers, Rules
 from .signature import Signature
-from .tree import as_shard_list, check_each, require_local
+from .tree import as_shard_list, check_each
 
 # How many times in a row an id may have been repeated between the two sides of a check.
 _MAX_STEMS = 4
@@ -122,7 +122,6 @@ def _queue(shards: list[Any], rules: Rules, hasher: Hasher) -> _QueuedTracks:
         holds_no_rows()
     root = open_root(shards, rules)
     check_each(root)
-    require_local(root, "be hashed")
     tracks: _QueuedTracks = {"": (root.rows, {})}
     for track, name, node, column in _named_columns(root, "", ""):
         _, fields = tracks.setdefault(track, (node.rows, {}))

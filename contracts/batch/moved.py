@@ -93,10 +93,10 @@ class _Pair(NamedTuple):
 
     def strangers(self) -> Any:
         """For each new row, whether no old one equals it."""
-        return ~_is_among(self.new, self.old)
+        return ~is_among(self.new, self.old)
 
 
-def _is_among(hashes: Hashes, others: Hashes) -> Any:
+def is_among(hashes: Hashes, others: Hashes) -> Any:
     """`np.isin` in linear time."""
     return np.fromiter(map(set(others.tolist()).__contains__, hashes.tolist()), bool, len(hashes))
 
@@ -123,7 +123,7 @@ def _under_old_ids(old: FieldHashes, new: FieldHashes) -> Hashes:
     """The new hashes, with each fresh id of a repeated row replaced by the id that it stems from."""
     hashes = new.hashes
     for stems in new.stems:
-        hashes = np.where(_is_among(hashes, old.hashes), hashes, stems)
+        hashes = np.where(is_among(hashes, old.hashes), hashes, stems)
     return hashes
 
 

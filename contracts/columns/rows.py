@@ -12,17 +12,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..base.errors import PASSED_ON, call_theirs
+from ...triton_kernels.copies import mesh_of
+from ..base.errors import PASSED_ON, call_theirs, not_local
 from ..base.plan import Output, Plan
 from ..base.selections import Selection
 from ..containers.container import has_own_concat
-from ..containers.kinds import ARRAY, LIST, TENSOR
+from ..containers.kinds import ARRAY, LAZY, LIST, TENSOR
 from ..markers.rows import WideningRows
 from ..ragged import layout
 from ..values import as_cells, is_lazy, show
 from ..values.hashing import Hashed, Hasher
 from .column import Column, Shards, Store, is_empty_list
 from .filling import fill_cells
+from .repeats import Repeats
 from .stores import ArrayStore, CellStore, ShardStore, TensorStore
 from .traits import Traits, traits_of
 
@@ -99,6 +101,10 @@ class RowsColumn(Column):
             return list(map(tuple, parts)) if isinstance(value, tuple) else parts
         return self._take_by_reference(value, selection)
 
+    def amends(self, selection: Selection, part: int) -> bool:
+        # A class's own select would let the repeats share their cells.
+        return isinstance(selection, Repeats) and self.kind not in (TENSOR, LAZY)
+
     def _take_by_reference(self, reference: Any, selection: Selection) -> list[Any]:
         can_slice = hasattr(reference, "slice")
         try:
@@ -129,6 +135,8 @@ class RowsColumn(Column):
     def is_at_hand(self, at: Shards, shard: int) -> bool:
         """Whether the rows can be read, without a fetch."""
         self._require_dense(value := at.values[self.index][shard], shard)
+        if mesh_of(value) is not None:
+            raise not_local("be hashed", self.path)
         return not (is_lazy(value) or getattr(value, "is_meta", False))
 
     def store(self, at: Shards, capacity: int) -> Store:

@@ -7,8 +7,9 @@ from launches import triton_launches
 
 from batchpact.cli.main import main
 from batchpact.triton_kernels.copies import cpu, segments
+from batchpact.triton_kernels.hashes import cpu as cpu_hashes
 
-TRIALS = ("concat", "select", "large select", "repack", "pad and unpad", "replay")
+TRIALS = ("concat", "select", "large select", "repack", "pad and unpad", "row hashes", "replay")
 
 
 def test_versions_and_every_trial_are_shown(monkeypatch, capsys):
@@ -17,7 +18,7 @@ def test_versions_and_every_trial_are_shown(monkeypatch, capsys):
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert any(line.startswith(f"torch {torch.__version__.split('+')[0]}") for line in lines)
     start = lines.index(f"cpu ({torch.get_num_threads()} threads): cpu backend")
-    assert lines[start + 1 : start + 7] == [f"{trial} ok" for trial in TRIALS]
+    assert lines[start + 1 : start + 1 + len(TRIALS)] == [f"{trial} ok" for trial in TRIALS]
     assert "BATCHPACT_BACKEND" not in os.environ
 
 
@@ -26,12 +27,13 @@ def test_every_triton_kernel_is_run(monkeypatch):
     from triton.runtime import KernelInterface
 
     from batchpact.triton_kernels.copies import gpu, run_kernels, survey_kernels
+    from batchpact.triton_kernels.hashes import gpu as hashes
     from batchpact.triton_kernels.sum_tree import kernels
 
     monkeypatch.setenv("BATCHPACT_BACKEND", "triton")
     with triton_launches() as launches:
         assert main(["doctor"]) == 0
-    defined = {**vars(gpu), **vars(run_kernels), **vars(survey_kernels), **vars(kernels)}
+    defined = {**vars(gpu), **vars(run_kernels), **vars(survey_kernels), **vars(kernels), **vars(hashes)}
     assert set(launches) == {
         name
         for name, value in defined.items()
@@ -52,6 +54,19 @@ def test_a_kernel_that_copies_wrongly_is_reported(monkeypatch, capsys):
     out = capsys.readouterr().out
     assert out.count("differs from the reference") == 4
     assert "4 failed. BATCHPACT_BACKEND=torch" in out
+
+
+def test_a_kernel_that_hashes_wrongly_is_reported(monkeypatch, capsys):
+    kernel = cpu_hashes._hash_rows_kernel
+
+    def counts_the_padding(out, first, last, geometry, spans, padding):
+        kernel(out, first, last, geometry, spans, padding[:0])
+
+    monkeypatch.setenv("BATCHPACT_BACKEND", "cpu")
+    monkeypatch.setattr(cpu_hashes, "_hash_rows_kernel", counts_the_padding)
+    assert main(["doctor"]) == 1
+    [failure] = (line for line in capsys.readouterr().out.splitlines() if "FAILED" in line)
+    assert "row hashes" in failure and "differs from the reference" in failure
 
 
 def test_a_kernel_that_raises_is_reported(monkeypatch, capsys):

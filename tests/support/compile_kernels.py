@@ -35,6 +35,17 @@ def _launch_copies():
         gpu.copy_segments(np.ones((segments.ENTRIES + 1, count), np.int64), torch.device("cpu"))
 
 
+def _launch_hashes():
+    from batchpact.triton_kernels.hashes import Runs, gpu
+
+    # Each width of tile. Neither the row count nor the alignment may cause a further build.
+    for rows, skip in [(1, 0), (33, 1)]:
+        out = torch.zeros(rows + skip, dtype=torch.int64)[skip:]
+        for width in (1, 256, 2000, 20000):
+            gpu.add_hashes(Runs.dense(torch.zeros(rows, width + skip, dtype=torch.uint8)[:, skip:]), out)
+        gpu.add_hashes(Runs.packed(torch.zeros(rows * 5000), np.arange(rows + 1) * 5000), out)
+
+
 def _launch_sum_tree():
     from batchpact.triton_kernels.sum_tree import SumTree, kernels
 
@@ -89,5 +100,5 @@ def _resource_usage(cubin):
 
 
 if __name__ == "__main__":
-    launch = {"copies": _launch_copies, "sum_tree": _launch_sum_tree}[sys.argv[1]]
+    launch = {"copies": _launch_copies, "hashes": _launch_hashes, "sum_tree": _launch_sum_tree}[sys.argv[1]]
     json.dump({gpu: _compile(launch, number, gpu) for number, gpu in enumerate(GPUS)}, sys.stdout)

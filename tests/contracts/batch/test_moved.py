@@ -18,15 +18,15 @@ from batchpact.contracts import (
     RowIds,
     Rows,
     Tracks,
+    check_moved,
     concat,
     describe,
+    fingerprint,
     pad_to_multiple,
     ragged,
     select,
     split,
 )
-from batchpact.contracts.batch.fingerprints import fingerprint
-from batchpact.contracts.batch.moved import check_moved
 
 ORDER = [3, 5, 0, 2, 1, 4]
 

@@ -26,8 +26,10 @@ from batchpact.contracts import (
     checked,
     concat,
     pad_to_multiple,
+    repeat,
     select,
     split,
+    union,
 )
 from batchpact.contracts.replay import PrioritizedBuffer
 from batchpact.contracts.values import object_array
@@ -70,6 +72,45 @@ def test_select_and_split_equal_verls():
     assert plain(split(data, 3)) == plain(data.chunk(3))
     padded, is_real = pad_to_multiple(data, 4, fields={"uid": RowIds()})
     assert (len(padded), int(is_real.sum()), padded.non_tensor_batch["uid"][-1]) == (8, 6, "w0r1#1")
+
+
+@pytest.mark.parametrize("interleave", [True, False])
+def test_repeat_equals_verls_but_shares_no_cell(interleave):
+    data = worker_shard(1, 3, columns={"boxes": np.arange(6).reshape(3, 2)})
+    ours, theirs = repeat(data, 2, interleave=interleave), data.repeat(2, interleave)
+    assert plain(ours) == plain(theirs)
+    for batch, distinct in [(ours, 6), (theirs, 1)]:
+        assert len(set(map(id, batch.non_tensor_batch["raw_prompt"]))) == distinct
+
+
+@pytest.mark.parametrize(
+    "make_result",
+    [
+        lambda: DataProto.from_dict({"values": torch.ones(2, 8)}, meta_info={"timing": {"gen": 1.0}}),
+        lambda: DataProto.from_dict(non_tensors={"answer": object_array(["a", None])}),
+        lambda: DataProto(meta_info={"temperature": 1.0, "step": 3}),
+        lambda: worker_shard(1, tensors={"values": torch.ones(2)}, columns={"turns": np.ones(2)}),
+    ],
+)
+def test_union_equals_verls_but_leaves_its_input_alone(make_result):
+    # verl cannot compare arrays of strings, or cells that hold tensors.
+    data, result = worker_shard(1, columns={"source": None, "multi_modal_inputs": None}), make_result()
+    before, theirs = plain(data), pickle.loads(pickle.dumps(data))
+    ours = union(data, result)
+    assert plain(data) == before
+    # Nor does it take a batch with no tensors.
+    if result.batch is None:
+        result.batch = theirs.batch.select()
+    assert plain(ours) == plain(theirs.union(result))
+
+
+def test_union_refuses_the_results_of_other_rows_that_verl_takes():
+    data = worker_shard(1)
+    result = DataProto.from_dict(non_tensors={"answer": object_array([*"abc"])})
+    with refused("`b` has 3 rows, but `a` has 2", "", 1):
+        union(data, result)
+    result.batch = data.batch.select()
+    assert len(data.union(result).non_tensor_batch["answer"]) == 3
 
 
 def test_without_tensors_or_without_anything():
