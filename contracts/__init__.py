@@ -27,7 +27,25 @@ try:
     from .checking.schema import Schema
     from .checking.values import check
     from .containers import register
-    from .markers import Fill, Offsets, Packed, Padded, Ragged, Reduced, RowIds, Rows, Shared, Tracks
+    from .markers import (
+        Close,
+        Fill,
+        Finite,
+        Groups,
+        Holds,
+        Mask,
+        Offsets,
+        Packed,
+        Padded,
+        Positions,
+        Ragged,
+        Reduced,
+        RowIds,
+        Rows,
+        Shared,
+        Tracks,
+        Within,
+    )
 finally:
     if _was_collecting:
         gc.enable()
@@ -36,13 +54,19 @@ finally:
 sys.modules[f"{__name__}.errors"] = errors
 
 __all__ = [
+    "Close",
     "ContractError",
     "ContractWarning",
     "Fill",
     "Fingerprint",
+    "Finite",
+    "Groups",
+    "Holds",
+    "Mask",
     "Offsets",
     "Packed",
     "Padded",
+    "Positions",
     "Ragged",
     "Reduced",
     "RowIds",
@@ -51,6 +75,7 @@ __all__ = [
     "Shared",
     "Signature",
     "Tracks",
+    "Within",
     "check",
     "check_moved",
     "check_shards",

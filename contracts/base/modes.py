@@ -59,9 +59,9 @@ def _without_tracebacks(error: ContractError) -> list[ContractError]:
     return faults
 
 
-def report_to_caller(checks: Callable[[], object]) -> None:
+def report_to_caller(checks: Callable[[], object], chosen: Mode | None = None) -> None:
     """Run a public checker's work under the current mode. Its place is the line that called it."""
-    mode = current_mode()
+    mode = current_mode(chosen)
     if mode == "off":
         return
     try:
@@ -85,6 +85,12 @@ def _outside_trace(function: Callable[..., None]) -> Callable[..., None]:
     """Have torch.compile run a function, not trace it: `assume_constant_result`, without importing dynamo."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+@_outside_trace
+def warn_of_skipped_rules() -> None:
+    problem = "value rules are skipped under torch.compile, which sees dtypes and shapes only"
+    warn_once(f"{problem}\n  fix:      check the values before the compiled function", "compiled")
 
 
 class _TracedContractError(ContractError, AssertionError):

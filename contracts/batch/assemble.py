@@ -141,7 +141,9 @@ def _take_by_own_method(node: Node, select: Callable[..., Any], selection: Selec
     for part, indices in enumerate(selection.positions()):
         result = _own_result(node, len(indices), "select", select, node.first, torch.from_numpy(indices))
         ours = {
-            column.path: taken(at, column)[part] for at, column in columns if column.amends(selection, part)
+            column.path: taken(at, column)[part]
+            for at, column in columns
+            if column.amends(at, selection, part)
         }
         source = functools.partial(_amended, ours)
         results += plan.finish(rebuilt(result, len(indices), source, plan)) if ours else [result.first]

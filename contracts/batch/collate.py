@@ -27,8 +27,8 @@ from ..values.copying import attributes
 from .arrays import Wanted, as_arrays, fill_absent
 from .node import Node
 from .recipe import Place, layout_of, resolve_markings
-from .rules import UNMARKED, FieldMarkers, Marking, Paths, Rules
-from .tree import as_shard_list, check_and_join
+from .rules import FieldMarkers, Marking, Paths, Rules
+from .tree import as_shard_list, check_and_join, parse_one
 
 _MISSING: Any = object()
 _PLAIN: dict[Any, Any] = {}
@@ -56,12 +56,19 @@ def collate(
             # By the rows' own keys, since a misspelt path with a Fill has become a field by now.
             given = dict.fromkeys(pair for row in rows for pair in _paths_in(row, ""))
             rules.paths.warn_of_near_misses(given, fields_of(schema) if schema else ())
-        batch: dict[Any, Any] = check_and_join(root)
+        batch: dict[Any, Any] = check_and_join(root, judge="nothing")
         fill_absent(root, batch)
     except ContractError as error:
         for fault in faults_of(error):
             fault.row = fault.shard
         raise
+    if root.has_rules():
+        try:
+            parse_one(batch, rules)
+        except ContractError as error:
+            for fault in faults_of(error):
+                fault.shard = fault.row
+            raise
     return batch
 
 
@@ -93,7 +100,7 @@ def _own_markers(classes: Iterable[type], rules: Rules) -> dict[str, Any]:
     markers: dict[str, Any] = {}
     for cls in classes:
         for name, field in fields_of(cls).items():
-            if name in marked or rules.paths.marking(name, name) != UNMARKED:
+            if name in marked or any(rules.paths.marking(name, name)[:2]):
                 continue
             if field.resolved.fix:  # a marker where it would declare nothing
                 raise field.resolved.error(name, cls.__name__)
@@ -143,7 +150,7 @@ def _lift_rows(rows: Sequence[Any], paths: Paths, place: Place) -> tuple[list[An
     keys = [key for key in keys if not markings[key].fill] + filled
     columns = {key: [row.get(key, _MISSING) for row in rows] for key in keys}
     # Two views of each cell would cost more than the join. A lengths function expects batches, though.
-    has_function = any(callable(getattr(role, "lengths", None)) for role, _ in markings.values())
+    has_function = any(callable(getattr(role, "lengths", None)) for role, _, _ in markings.values())
     lone_rows = set()
     for key, cells in columns.items():
         is_ragged = isinstance(markings[key].role, Ragged) and not (place.depth or has_function)
@@ -164,7 +171,7 @@ def _lift_cells(
     cells: list[Any], key: Any, marking: Marking, declared: Declared | None, paths: Paths, place: Place
 ) -> list[Any]:
     """Each row's value as a field of one row."""
-    path, (role, fill) = join_path(place.path, key), marking
+    path, (role, fill, _) = join_path(place.path, key), marking
     if role is None and type(place.marking.role) is Rows:
         role = place.marking.role  # it keeps mappings as cells, however deep they sit
     present = [cell for cell in cells if cell is not None and cell is not _MISSING]

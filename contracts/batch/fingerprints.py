@@ -121,7 +121,7 @@ def _queue(shards: list[Any], rules: Rules, hasher: Hasher) -> _QueuedTracks:
     if any(isinstance(shard, Signature) for shard in shards):
         holds_no_rows()
     root = open_root(shards, rules)
-    check_each(root)
+    check_each(root, values=False)
     tracks: _QueuedTracks = {"": (root.rows, {})}
     for track, name, node, column in _named_columns(root, "", ""):
         _, fields = tracks.setdefault(track, (node.rows, {}))

@@ -16,6 +16,7 @@ from ..columns.column import Column, Shards
 from ..containers import container_for
 from ..containers.container import Container, Flat
 from ..containers.kinds import class_kind, kinds_of
+from ..judging.docket import Tallies
 from ..values import MAX_DEPTH, is_lazy, join_path, show
 from .recipe import Layout, Place, Recipe, layout_of
 from .rules import Rules
@@ -32,6 +33,8 @@ class Node(Shards):
 
     rules: Rules
     own_concat: Any = None
+    # Those of a single batch, even if it was not judged as a whole one.
+    own_tallies: Tallies | None = None
 
     def __init__(self, batches: Sequence[Any], rules: Rules, place: Place | None = None, outer: Lineage = ()):
         self.batches, self.rules, self.outer, self.notes = batches, rules, outer, {}
@@ -149,6 +152,9 @@ class Node(Shards):
             if self.nested
             else [self]
         )
+
+    def has_rules(self) -> bool:
+        return bool(self.recipe.ruled) or any(node.has_rules() for node in self.nested.values())
 
     def live_columns(self) -> Iterator[tuple[Node, Column]]:
         """The columns below this node that some shard has, each with its node."""

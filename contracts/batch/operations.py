@@ -15,9 +15,10 @@ from ..base.selections import Picks, Ranges, Selection
 from ..containers.tuples import Unfused
 from ..values import show
 from .assemble import take
+from .cuts import padding_rows, sizes_between_groups
 from .node import Node, open_root
 from .rules import FieldMarkers, Rules
-from .tree import as_shard_list, check_and_join, parse_one
+from .tree import Judge, as_shard_list, check_and_join, parse_one
 
 Batch = TypeVar("Batch")
 
@@ -41,17 +42,21 @@ def split(
 ) -> list[Batch]:
     """Cut a batch into `parts`: a count (sizes then differ by at most 1), or a list of sizes.
 
-    With `copy=False`, the parts' tensors and arrays are views of the batch's.
+    With `copy=False`, the parts' tensors and arrays are views of the batch's. A batch with Groups is cut
+    between them, as evenly as they allow.
     """
     root = _parse_to_take(batch, Rules(schema, fields))
-    return _take(batch, root, Ranges(part_sizes(parts, root.rows[0]), copy=copy))
+    sizes = part_sizes(parts, root.rows[0])
+    if root.tallies and not np.ndim(parts):
+        sizes = sizes_between_groups(root, len(sizes))
+    return _take(batch, root, Ranges(sizes, copy=copy))
 
 
 @eager
 def select(
     batch: Batch, indices: Indices, *, schema: type | None = None, fields: FieldMarkers | None = None
 ) -> Batch:
-    """The rows at `indices`, a slice or a bool mask. A repeated row gets a fresh id."""
+    """The rows at `indices`, a slice or a bool mask. A repeated row or group gets a fresh id."""
     root = _parse_to_take(batch, Rules(schema, fields))
     chosen = row_indices(indices, root.rows[0])
     if isinstance(indices, slice) and indices.step in (None, 1):
@@ -63,13 +68,13 @@ def select(
 def pad_to_multiple(
     batch: Batch, n: int, *, schema: type | None = None, fields: FieldMarkers | None = None
 ) -> tuple[Batch, torch.Tensor]:
-    """Repeat the first rows, under fresh ids, up to a multiple of `n`. Also returns which are real."""
+    """Repeat rows, or whole groups, under fresh ids up to a multiple of `n`. Also returns which are real."""
     n = _positive("n", n)
     root = _parse_to_take(batch, Rules(schema, fields))
     rows = root.rows[0]
-    positions = np.arange(rows + -rows % n)
-    selection = Picks(positions % rows, rows) if rows % n else Ranges([rows])
-    return _take(batch, root, selection)[0], torch.from_numpy(positions < rows)
+    positions = np.concatenate([np.arange(rows), padding_rows(root, n)])
+    selection = Picks(positions, rows) if rows % n else Ranges([rows])
+    return _take(batch, root, selection)[0], torch.from_numpy(np.arange(len(positions)) < rows)
 
 
 @eager
@@ -78,7 +83,7 @@ def unfuse(
 ) -> tuple[Batch, ...]:
     """Turn `[cond; uncond]` into `(cond, uncond)`, a tuple whose items move together in a batch."""
     copies = _positive("copies", copies)
-    root = _parse_to_take(batch, Rules(schema, fields, ids_may_repeat=True))
+    root = _parse_to_take(batch, Rules(schema, fields, ids_may_repeat=True), "part")
     if (rows := root.rows[0]) % copies:
         problem = f"{rows} rows are not {copies} copies of a batch"
         raise ContractError(problem, "rows", expected=f"a multiple of {copies}", found=rows)
@@ -97,19 +102,19 @@ def fuse(parts: Iterable[Batch], *, schema: type | None = None, fields: FieldMar
         if count != rows[0]:
             problem = f"part {shard} has {count} rows, but part 0 has {rows[0]}"
             raise ContractError(problem, "rows", shard=shard, expected=rows[0], found=count)
-    return _concat(parts, Rules(schema, fields, ids_may_repeat=True))
+    return _concat(parts, Rules(schema, fields, ids_may_repeat=True), "nothing")
 
 
-def _concat(shards: list[Batch], rules: Rules) -> Batch:
+def _concat(shards: list[Batch], rules: Rules, judge: Judge = "batch") -> Batch:
     root = open_root(shards, rules)
-    result = check_and_join(root)
+    result = check_and_join(root, judge=judge)
     merged: Batch = result if root.batches is shards else result[""]
     return merged
 
 
-def _parse_to_take(batch: object, rules: Rules) -> Node:
+def _parse_to_take(batch: object, rules: Rules, judge: Judge = "batch") -> Node:
     rules.takes_rows = True
-    return parse_one(batch, rules)
+    return parse_one(batch, rules, judge=judge)
 
 
 def _take(batch: Batch, root: Node, selection: Selection) -> list[Batch]:

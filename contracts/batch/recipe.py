@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import types
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,9 +16,10 @@ from ..columns.column import Column, Field
 from ..columns.forms import Listed, Transposed
 from ..containers.container import Container, short_key
 from ..containers.kinds import ATOM, NO_ROWS, NOTHING, Kind
-from ..hints.records import Declared, declares_batch, fields_of
+from ..hints.records import Declared, declares_batch, declares_rules, fields_of
 from ..hints.row_axes import is_by_row, row_axes
-from ..markers import Marker, Offsets, Packed, Rows, Shared, Tracks
+from ..judging.subjects import Layout as ValueLayout
+from ..markers import Groups, Holds, Marker, Offsets, Packed, Rows, Shared, Tracks
 from ..markers.rows import Layers
 from ..markers.shared import Undeclared
 from ..values import join_path
@@ -103,7 +105,7 @@ class Recipe:
             for index, (key, kind) in enumerate(zip(layout.keys, kinds, strict=True))
         ]
         if layout.is_broadcast:
-            rowed = [fill or (role and role.per_row) for role, fill in markings.values()]
+            rowed = [fill or (role and role.per_row) for role, fill, _ in markings.values()]
             self.to_spread = [index for index, is_rowed in enumerate(rowed) if is_rowed]
 
         self.nested = [part for part in self.parts if isinstance(part, Nested)]
@@ -138,14 +140,38 @@ class Recipe:
             if (annotation := declared.get(short_key(part.field.key)))
             for found in annotation.ragged_items
         ]
+        # The rules on a nested batch are inherited by its fields, except those that test it whole.
+        self.ruled = [
+            (part.field.key, rules)
+            for part in self.parts
+            if (
+                rules := [r for r in part.field.rules if isinstance(r, Holds) or not isinstance(part, Nested)]
+            )
+        ]
+        named = [marker for field in declared.values() for marker in field.markers] + [
+            m.role for m in markings.values()
+        ]
+        self.row_names = {marker.name for marker in named if isinstance(marker, Rows)}
         self.required = _required(schema, self.keys, paths) if schema and declared and not place.depth else []
         self.unrowed = frozenset(part.field.key for part in self.parts if not part.per_row)
         self.build = container.builder(self.keys, self.unrowed)
 
+    @functools.cached_property
+    def by_name(self) -> dict[Any, Column]:
+        """Each field under every name by which a rule may call it."""
+        names = {name: p for p in reversed(self.parts) for name in (str(p.field.key), short_key(p.field.key))}
+        return dict(reversed(names.items())) | {part.field.key: part for part in self.parts}
+
+    @functools.cached_property
+    def layouts(self) -> dict[Any, ValueLayout]:
+        return {
+            name: ValueLayout(p.field.marker, p.field.fill, p.field.spec) for name, p in self.by_name.items()
+        }
+
     def _column(
         self, index: int, kind: Any, marking: Marking, declared: Declared | None, paths: Paths, reached: bool
     ) -> Column:
-        key, (role, fill) = self.keys[index], marking
+        key, (role, fill, rules) = self.keys[index], marking
         kinds, kind = (kind, None) if type(kind) is tuple else ((kind,), kind)
         path, short_path = self.place.paths_of(key, is_positional=self.container.is_positional)
         has_rows = fill or kinds == (NOTHING,) or any(kind.has_rows for kind in kinds)
@@ -154,16 +180,24 @@ class Recipe:
         marker = role or (
             Rows() if has_rows else Shared() if {*kinds} <= {NOTHING, ATOM, NO_ROWS} else Undeclared()
         )
-        field = Field(index, key, path, kind, kinds, marker, fill, spec, is_list, self.joins_itself)
+        field = Field(index, key, path, kind, kinds, marker, fill, spec, is_list, self.joins_itself, rules)
+        if not isinstance(marker, Rows) and role and any(isinstance(rule, Groups) for rule in rules):
+            problem = f"Groups needs an id for each row, and so cannot go with {role!r}"
+            raise ContractError(problem, "declaration", path=path)
         schema = self.place.schema if self.container.is_positional else weakly(record)
         for kind in filter(lambda kind: kind.container, kinds):
             if not self._opens(kind, role, declared, schema()):
                 if not (isinstance(role, Shared) or (role is None and not kind.has_rows)):
                     continue
-                if not (reached or paths.name_inside(path, short_path)):
+                is_ruled = (
+                    (rules and not kind.has_rows) or kind.has_rules or declares_rules(schema() or object)
+                )
+                if not (reached or is_ruled or paths.name_inside(path, short_path)):
                     self.to_search += [(index, path, short_path)] * paths.may_match_inside(path, short_path)
                     continue
-                marking = Marking(Shared())  # only the parts that `fields` names stop being shared
+                marking = Marking(
+                    Shared(), None, rules
+                )  # only the parts that `fields` names stop being shared
             return Nested(
                 field, Place(path, short_path, self.place.depth + 1, marking, schema, self.joins_itself)
             )
@@ -213,9 +247,10 @@ def resolve_markings(
     owner: str,
 ) -> dict[Any, Marking]:
     """Each key's markers: from `fields`, else its annotation, else its container, else what encloses it."""
-    role, fill = place.marking
+    role, fill, rules = place.marking
     # Rows on a container says only that it is a batch.
     inherited = Marking(None if role and type(role) in (Rows, Tracks) and not role.row_axis else role, fill)
+    inherited = inherited._replace(rules=tuple(rule for rule in rules if not isinstance(rule, Holds)))
     markings, disputed = {}, dict(layout.disputed)
     for key, default in zip(layout.keys, layout.markers, strict=True):
         path, short_path = place.paths_of(key, is_positional=container.is_positional)
@@ -223,12 +258,26 @@ def resolve_markings(
         if annotation := declared.get(short_key(key)):
             if annotation.resolved.is_lost:
                 raise annotation.resolved.error(path, owner)
-            marking = marking.over(Marking.of(annotation.markers, path))
-        if key in disputed and marking == UNMARKED:
+            marking = marking.over(Marking.of((*annotation.markers, *annotation.rules), path))
+        if key in disputed and not (marking.role or marking.fill):
             problem = "is per-row in one shard and shared in another"
             fix = "mark it Rows(), which repeats the shared value for each row"
             raise ContractError(problem, "type", path=path, shard=disputed[key], fix=fix)
         markings[key] = marking.over(Marking.of([default] if default else [], path)).over(inherited)
+    return _completed(markings, declared, place)
+
+
+def layouts_of(declared: Mapping[str, Declared]) -> dict[Any, ValueLayout]:
+    """How values lie that are in no batch, such as a call's arguments."""
+    markings = _completed(
+        {name: Marking.of(d.markers, name) for name, d in declared.items()}, declared, Place()
+    )
+    return {name: ValueLayout(role, fill, declared[name].spec) for name, (role, fill, _) in markings.items()}
+
+
+def _completed(
+    markings: dict[Any, Marking], declared: Mapping[str, Declared], place: Place
+) -> dict[Any, Marking]:
     # Whatever a packed field names as its offsets need not be marked as well.
     cutters = {marking.role.offsets for marking in markings.values() if isinstance(marking.role, Packed)}
     for key, marking in markings.items():
@@ -245,13 +294,13 @@ def _place_row_axes(markings: dict[Any, Marking], declared: Mapping[str, Declare
     axes = row_axes(rowed)
     axes |= {key: m.row_axis for key, field in rowed.items() for m in field.markers if m.row_axis}
     for key, axis in axes.items():
-        role, fill = markings[key]
+        role, fill, rules = markings[key]
         if isinstance(axis, str):
             markings[key] = Marking(
-                role or (Layers() if axis == "in each item" else None if fill else Undeclared()), fill
+                role or (Layers() if axis == "in each item" else None if fill else Undeclared()), fill, rules
             )
         elif not (role and (role.row_axis or (axis < 0 and not isinstance(role, Rows)))):
-            markings[key] = Marking(along(role, axis, join_path(place.path, key)), fill)
+            markings[key] = Marking(along(role, axis, join_path(place.path, key)), fill, rules)
 
 
 def _required(schema: type, keys: Sequence[Any], paths: Paths) -> list[tuple[str, str, list[int]]]:

@@ -16,8 +16,9 @@ from ..containers import container_for
 from ..hints.records import Declared, fields_of, markers_among, placed
 from ..hints.resolve import Resolved, resolve
 from ..hints.shapes import is_array_annotation
-from ..markers import Fill, Marker, Padded, Rows
+from ..markers import Fill, Groups, Holds, Marker, Padded, Rows
 from ..markers.padded import PaddedAcross
+from ..markers.value_rules import ValueRule
 from ..values import MAX_DEPTH, join_path, show
 from .near_misses import glob_regex, near_misses
 
@@ -36,16 +37,18 @@ _LIBRARIES = {"builtins", "collections", "jaxtyping", "numpy", "torch", "types",
 
 
 class Marking(NamedTuple):
-    """A field has at most one role, and perhaps a fill beside it."""
+    """A field has at most one role, and perhaps a fill and value rules beside it."""
 
     role: Marker | None = None
     fill: Fill | None = None
+    rules: tuple[ValueRule, ...] = ()
 
     @classmethod
     def of(cls, markers: Iterable[Marker], path: str) -> Marking:
         markers = list(markers)
         fills = [marker for marker in markers if isinstance(marker, Fill)]
-        roles = [marker for marker in markers if not isinstance(marker, Fill)]
+        roles = [marker for marker in markers if not isinstance(marker, (Fill, ValueRule))]
+        rules = tuple(dict.fromkeys(marker for marker in markers if isinstance(marker, ValueRule)))
         if len(roles) > 1 and all(role.per_row for role in roles):
             # Beside another per-row marker, Rows only names the count and the axis.
             axes = {role.row_axis for role in roles} - {0}
@@ -54,15 +57,22 @@ class Marking(NamedTuple):
         if len(set(roles)) > 1 or len(set(fills)) > 1 or (fills and roles and not roles[0].per_row):
             problem = f"the markers {', '.join(map(repr, markers))} exclude each other"
             raise ContractError(problem, "declaration", path=path)
-        return cls(roles[0] if roles else None, fills[0] if fills else None)
+        return cls(roles[0] if roles else None, fills[0] if fills else None, rules)
 
     def over(self, weaker: Marking) -> Marking:
         # A fill says that the field is per-row.
         role = self.role or (weaker.role if not self.fill or (weaker.role and weaker.role.per_row) else None)
-        return Marking(role, self.fill or weaker.fill)
+        # A rule replaces those of its own sort, and a bare Rows() lifts Groups.
+        replaced = {type(rule) for rule in self.rules} - {Holds} | ({Groups} if self.role == _ROWS else set())
+        kept = [rule for rule in weaker.rules if type(rule) not in replaced and rule not in self.rules]
+        return Marking(role, self.fill or weaker.fill, (*self.rules, *kept))
+
+    def markers(self) -> list[Marker]:
+        return [marker for marker in (self.role, self.fill, *self.rules) if marker]
 
 
 UNMARKED = Marking()
+_ROWS = Rows()
 
 
 def along(role: Marker | None, axis: int, path: str) -> Marker:
@@ -93,7 +103,7 @@ class Paths:
         self.globs = {glob: glob_regex(glob) for glob in globs}
         self._parents = {path[:end] for path in markings for end, char in enumerate(path) if char == "."}
         # Recipes hold their markers, so with such a marker they must die with this object.
-        holds_data = any(marker and marker.may_hold_data() for pair in markings.values() for marker in pair)
+        holds_data = any(marker.may_hold_data() for each in markings.values() for marker in each.markers())
         holds_data |= any(_hint_key(hint.hint) is None for hint in hints.values())
         self.recipes = BoundedCache() if holds_data else CACHE
 
@@ -121,6 +131,7 @@ class Paths:
                 weaker = declared[name].markers if name in declared else ()
                 named = [Rows(m.name) for m in found[0].markers if isinstance(m, Rows) and m.name]
                 result[name].markers = (*named, *(m for m in weaker if m.per_row or not named))
+                result[name].rules = declared[name].rules if name in declared else ()
         return result
 
     def warn_of_near_misses(self, keys: Iterable[tuple[str, str]], optional: Iterable[str] = ()) -> None:
@@ -195,7 +206,7 @@ class Rules:
     def summary(self) -> frozenset[str]:
         """What was declared, in a form that is the same in every process."""
         markings = self.paths.markings.items()
-        named = {f"{path}: {type(marker).__name__}" for path, pair in markings for marker in pair if marker}
+        named = {f"{path}: {type(marker).__name__}" for path, each in markings for marker in each.markers()}
         named |= {f"{path}: an annotation" for path in self.paths.annotations}
         return frozenset(named | ({f"schema {self.schema.__name__}"} if self.schema else set()))
 
@@ -264,7 +275,7 @@ def _marking(path: object, given: object) -> Marking:
         declared = Declared(given)
         if declared.resolved.problem:
             raise declared.resolved.error(path, "fields")
-        return Marking.of(declared.markers, path)
+        return Marking.of((*declared.markers, *declared.rules), path)
     items = list(given) if isinstance(given, (list, tuple)) else [given]
     if not isinstance(path, str) or not items or len(markers_among(items)) != len(items):
         raise TypeError(

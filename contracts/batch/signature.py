@@ -8,16 +8,17 @@ from typing import Any
 
 from ..base.eager import eager
 from ..base.errors import ContractError
-from ..base.modes import report_to_caller
+from ..base.modes import Mode, report_to_caller
 from ..columns.outlined import Outlined, holds_no_rows
 from ..columns.traits import Outline
 from ..containers import add_container
 from ..containers.container import Container, Flat
+from ..judging.docket import Tallies, judge_merged
 from ..markers import Marker, RowIds, Rows, Tracks
 from ..values.digests import digest
 from .node import Node
 from .rules import FieldMarkers, Rules
-from .tree import as_shard_list, parse, parse_one
+from .tree import Judge, as_shard_list, parse, parse_one
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +33,8 @@ class Signature:
     _fields: dict[Hashable, Any]
     _markers: dict[Hashable, Marker]
     _declared: frozenset[str]
+    # For the rules that are judged on the merged batch.
+    _tallies: Tallies
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{key}: {self._show(key)}" for key in self._fields)
@@ -45,19 +48,26 @@ class Signature:
 @eager
 def describe(batch: Any, *, schema: type | None = None, fields: FieldMarkers | None = None) -> Signature:
     """Check a batch and summarise it, so that `check_shards` can compare it without its tensors."""
-    return signature_of(parse_one(batch, Rules(schema, fields)))
+    return signature_of(parse_one(batch, Rules(schema, fields), judge="part"))
 
 
 def check_shards(
-    shards: Iterable[Any], *, schema: type | None = None, fields: FieldMarkers | None = None
+    shards: Iterable[Any],
+    *,
+    schema: type | None = None,
+    fields: FieldMarkers | None = None,
+    mode: Mode | None = None,
 ) -> None:
-    """Raise unless the shards, or their Signatures, could be joined. Nothing is copied or changed."""
+    """Raise unless the shards, or their Signatures, could be joined. Nothing is copied or changed.
+
+    `mode` wins over BATCHPACT_MODE.
+    """
     rules = Rules(schema, fields)
-    report_to_caller(lambda: require_joinable(shards, rules))
+    report_to_caller(lambda: require_joinable(shards, rules), mode)
 
 
 @eager
-def require_joinable(shards: Iterable[Any], rules: Rules) -> None:
+def require_joinable(shards: Iterable[Any], rules: Rules, *, judge: Judge = "batch") -> None:
     """`check_shards`, whatever the mode."""
     shards = as_shard_list(shards)
     if any(isinstance(shard, Signature) for shard in shards):
@@ -68,11 +78,29 @@ def require_joinable(shards: Iterable[Any], rules: Rules) -> None:
                     problem, "argument", shard=shard, fix="give describe the same schema and fields"
                 )
         shards = [
-            batch if isinstance(batch, Signature) else signature_of(parse_one(batch, rules, shard))
+            batch
+            if isinstance(batch, Signature)
+            else signature_of(parse_one(batch, rules, shard, judge="part"))
             for shard, batch in enumerate(shards)
         ]
-        rules = Rules()  # a Signature has its markers already
-    parse(shards, rules)
+        parse(shards, Rules())  # a Signature has its markers already
+        require_whole_batch(shards if judge == "batch" else ())
+    else:
+        parse(shards, rules, judge=judge)
+
+
+def require_whole_batch(signatures: Iterable[Signature]) -> None:
+    """Judge the rules that are about the merged batch."""
+    merged: Tallies = {}
+    for shard, signature in enumerate(signatures):
+        for key, own in signature._tallies.items():
+            merged.setdefault(key, {})[shard] = own[0]
+    judge_merged(merged)
+
+
+def needs_the_others(signature: Signature) -> bool:
+    """Whether it has groups, or a mask whose 1 must be in another shard."""
+    return any(own[0] is not True for own in signature._tallies.values())
 
 
 def signature_of(node: Node) -> Signature:
@@ -85,7 +113,7 @@ def signature_of(node: Node) -> Signature:
             value, marker = part.describe(node)
             fields[key], markers[key] = _portable(value), marker or Outlined()
     type_name = node.recipe.container.type_name(node.first)
-    return Signature(node.rows[0], type_name, fields, markers, node.rules.summary())
+    return Signature(node.rows[0], type_name, fields, markers, node.rules.summary(), node.own_tallies or {})
 
 
 def _portable(value: Any) -> Any:
@@ -100,13 +128,13 @@ def _portable(value: Any) -> Any:
     return value
 
 
-def fingerprint(signature: Signature) -> bytes:
+def layout_digest(signature: Signature) -> bytes:
     """Sixteen bytes. Equal ones mean that batches join, row ids apart; unequal ones prove nothing."""
     parts: list[Any] = [signature._type_name]
     for key in sorted(signature._fields, key=str):
         value, marker = signature._fields[key], signature._markers[key]
         if isinstance(value, Signature):
-            value = fingerprint(value)
+            value = layout_digest(value)
         elif isinstance(value, Outline):
             value = repr(value.traits)
         elif isinstance(marker, RowIds):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 
@@ -19,8 +19,10 @@ from ..containers.container import short_key
 from ..containers.tuples import Unfused
 from ..hints.records import Steps, fields_of
 from ..hints.scope import Array, Scope
+from ..judging.docket import Tallies, judge_merged, judging
 from ..values import is_lazy, join_path, show
 from .assemble import join
+from .claims import claims_of
 from .counting import count_rows
 from .node import Node, open_root
 from .rules import Rules
@@ -28,39 +30,57 @@ from .rules import Rules
 T = TypeVar("T")
 
 
-def parse(shards: Sequence[Any], rules: Rules) -> Node:
+Judge = Literal["batch", "part", "nothing"]
+"""Which value rules to judge. Groups and `nonempty="batch"` say nothing of a part of a batch."""
+
+
+def parse(shards: Sequence[Any], rules: Rules, *, judge: Judge = "batch") -> Node:
     """Check each shard, and that all can be joined."""
     root = open_root(shards, rules)
-    check_each(root)
+    tallies = check_each(root, values=judge != "nothing")
     _compare_all(root)
+    if tallies and judge == "batch":
+        require_whole(root, tallies)
     return root
+
+
+def require_whole(root: Node, tallies: Tallies) -> None:
+    """Judge the shards as one batch. From now on, taking rows keeps its groups whole."""
+    judge_merged(tallies)
+    for node in root.nodes():
+        node.tallies = tallies
 
 
 def _compare_all(root: Node) -> None:
     check_all(_compare, [(node, part) for node in root.nodes() for part in node.recipe.parts])
 
 
-def check_and_join(root: Node) -> Any:
+def check_and_join(root: Node, *, judge: Judge = "batch") -> Any:
     """Check and join. A block is compared as it is joined, and by us only to explain a failure."""
-    check_each(root)
+    tallies = check_each(root, values=judge != "nothing")
     try:
         for node in root.nodes():
             for part in node.recipe.others:
                 _compare((node, part))
-        return join(root)
+        joined = join(root)
     except (ValueError, RuntimeError, IndexError):
         try:
             _compare_all(root)
         except ContractError as error:
             raise error from error.__cause__
         raise
+    if tallies and judge == "batch":
+        judge_merged(tallies)
+    return joined
 
 
-def parse_one(batch: Any, rules: Rules, shard: int | None = None) -> Node:
+def parse_one(batch: Any, rules: Rules, shard: int | None = None, *, judge: Judge = "batch") -> Node:
     """Check a single batch. `shard` is what its errors call it."""
     try:
         root = open_root([batch], rules)
-        check_each(root)
+        root.own_tallies = tallies = check_each(root, values=judge != "nothing")
+        if tallies and judge == "batch":
+            require_whole(root, tallies)
     except ContractError as error:
         for fault in faults_of(error):
             fault.shard = shard
@@ -94,9 +114,17 @@ def device_offsets(nodes: list[Node]) -> list[torch.Tensor]:
     return [t for node in nodes for column in node.recipe.with_offsets for t in column.device_offsets(node)]
 
 
-def check_each(root: Node, *, annotations: bool = True) -> None:
-    """Check every shard by itself, with at most one transfer from a device."""
+def check_each(root: Node, *, annotations: bool = True, values: bool = True) -> Tallies | None:
+    """Check every shard by itself, with at most one transfer from a device.
+
+    Returns what `require_whole` needs, if any rule is about the whole batch.
+    """
     nodes = root.nodes()
+    if values and (root.recipe.ruled or (root.nested and root.has_rules())):
+        tallies: Tallies = {}
+        with judging(claims_of(root), device_offsets(nodes), tallies):
+            check_each(root, annotations=annotations, values=False)
+        return tallies
     if root.rules.paths.has_new_keys:
         _warn_of_near_misses(root)
     if root.nested or root.recipe.checked:
@@ -114,6 +142,7 @@ def check_each(root: Node, *, annotations: bool = True) -> None:
             _check_ragged_items(node)
         if recipe.container.is_positional and not (recipe.holds_tracks or isinstance(node.first, Unfused)):
             _require_same_ids(node)
+    return None
 
 
 def _warn_of_near_misses(root: Node) -> None:

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 from ..base.errors import ContractError, check_all, faults_of
+from ..base.modes import warn_of_skipped_rules
+from ..batch.claims import claims_of
 from ..batch.node import Node, open_root
 from ..batch.rules import Rules
 from ..batch.tree import check_each, device_offsets
@@ -20,6 +22,7 @@ from ..markers import Marker, Offsets, Packed, Rows
 from ..values import join_path, leading_size
 from .checks import ANYTHING, Check, require_shallow
 from .context import Context
+from .value_rules import Declarations, frame_of
 
 
 @contextlib.contextmanager
@@ -40,20 +43,31 @@ def check_rows(
     then: Callable[[Node], None] | None = None,
     *,
     annotations: bool = False,
-) -> None:
+) -> Node | None:
     """Check row counts and markers, once the offsets are on the host. torch.compile sees shapes only."""
     if torch.compiler.is_compiling():
-        return
+        return None
     with _errors_under(path):
         root = open_root([batch], rules)
 
     def work() -> None:
         with _errors_under(path):
-            check_each(root, annotations=annotations)
+            check_each(root, annotations=annotations, values=False)
         if then is not None:
             then(root)
 
     at.run.defer(device_offsets(root.nodes()), work)
+    return root
+
+
+def _claim_for_tree(root: Node, path: str, at: Context) -> None:
+    """A tree's claims take the place of those that the fields' annotations made."""
+    run = at.run
+    for recipe in (node.recipe for node in root.nodes()):
+        for key in recipe.keys:
+            paths = recipe.place.paths_of(key, is_positional=recipe.container.is_positional)
+            run.covered.update(join_path(path, each) for each in paths)
+    run.claims += [(None, claim) for claim in claims_of(root, path, frame_of(at.scope, run))]
 
 
 class RecordCheck(Check):
@@ -73,6 +87,10 @@ class RecordCheck(Check):
         self.rules = rules
         # Set after construction, since a field may lead back to this check.
         self.fields: list[tuple[str, Check, Declared]] = []
+        self.declarations = Declarations({}, is_record=True)
+        # Whether it has arrays, which without rows are those of one sample.
+        self.has_arrays = False
+        self.has_given_rules = bool(rules and any(each.rules for each in rules.paths.markings.values()))
         self.own_names: frozenset[str] = frozenset()
         self.bindable: frozenset[str] = frozenset()
         # Whether a value with these fields is one sample, which has no rows.
@@ -106,18 +124,22 @@ class RecordCheck(Check):
             if self._passes_quickly(value, path, at):
                 return
         fields = self._read(value)
-        scope = Scope(self.bindable, {"self": value, **fields}, at.scope, at.linkable)
-        at.run.scopes.append(scope)
         is_cell = at.in_batch and not any(declared.markers for _, _, declared in self.fields)
         is_sample = not torch.compiler.is_compiling() and self.is_sample and self.is_sample(fields)
         rules = None if at.in_tree or is_cell or is_sample else self.rules
+        about = self.declarations, path, self.has_arrays and rules is None and not at.in_tree
+        scope = Scope(self.bindable, {"self": value, **fields}, at.scope, at.linkable, about)
+        at.run.scopes.append(scope)
         in_batch, in_tree = at.in_batch or rules is not None, at.in_tree or rules is not None
         inside = Context(at.run, scope, self.own_names | at.linkable, in_batch, in_tree, at.depth + 1)
         check_all(lambda field: self._check_field(*field, fields, path, inside), self.fields)
         if rules is not None:
-            check_rows(
-                value, rules, path, inside, annotations=not self.fields or bool(rules.paths.annotations)
-            )
+            annotations = not self.fields or bool(rules.paths.annotations)
+            root = check_rows(value, rules, path, inside, annotations=annotations)
+            if root is None and self.has_given_rules:
+                warn_of_skipped_rules()
+            elif root is not None and (at.run.claims or root.has_rules()):
+                _claim_for_tree(root, path, inside)
 
     def _check_field(
         self, name: str, check: Check, declared: Declared, fields: Mapping[Any, Any], path: str, at: Context

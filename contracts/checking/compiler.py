@@ -20,11 +20,12 @@ from ..batch.rules import Rules
 from ..containers import container_for
 from ..containers.container import comes_from
 from ..containers.kinds import class_kind
-from ..hints.records import Declared, as_record, declares_batch, fields_of, markers_among
+from ..hints.records import Declared, as_record, declares_batch, declares_rules, fields_of, markers_among
 from ..hints.resolve import Recursive, Resolved, is_union, resolve, tuple_items
 from ..hints.shapes import ArraySpec, is_array_annotation
 from ..markers import Marker, Offsets, Ragged
 from ..markers.marker import Validator
+from ..markers.value_rules import ValueRule
 from .batches import MarkedCheck, RecordCheck
 from .checks import (
     ANYTHING,
@@ -45,6 +46,7 @@ from .checks import (
 from .quick import quick_record
 from .samples import has_rows, sample_test
 from .schema import Schema
+from .value_rules import Declarations, RuledCheck
 
 IS_CHECKED = "__batchpact_checked__"
 _STRINGS: dict[Any, str] = {np.str_: "U", np.bytes_: "S"}
@@ -130,7 +132,8 @@ class Compiler:
             return _union(
                 [self.hint(o) if o is type(None) else self._annotated(o, metadata) for o in options]
             )
-        markers = markers_among(metadata)
+        rules = [marker for marker in markers_among(metadata) if isinstance(marker, ValueRule)]
+        markers = [marker for marker in markers_among(metadata) if not isinstance(marker, ValueRule)]
         if is_array_annotation(inner):
             dim = next((marker.dim for marker in markers if isinstance(marker, Ragged)), None)
             check: Check = ArrayCheck(ArraySpec(inner), dim, any(isinstance(m, Offsets) for m in markers))
@@ -147,19 +150,23 @@ class Compiler:
                 check = AllCheck(
                     check.text, parts=[check, BeartypeCheck(Annotated[object, item], _show_hint(item))]
                 )
-        return MarkedCheck(check, markers, self.offsets_arguments) if markers else check
+        check = MarkedCheck(check, markers, self.offsets_arguments) if markers else check
+        if not rules:
+            return check
+        return RuledCheck(check, rules, Declared(Resolved(Annotated[(inner, *metadata)])))
 
     def _has_checked_fields(self, cls: type) -> bool:
         """Other classes' annotations, a library's configuration say, are often not meant to be enforced."""
         fields = fields_of(cls, self.local_names)
         if comes_from(cls, "transformers", "ModelOutput") and IS_CHECKED not in vars(cls):
             # Its bare tensors and tuples of layers are no batch.
-            return any(field.markers or field.spec for field in fields.values())
+            return any(field.markers or field.rules or field.spec for field in fields.values())
         return (
             typing_extensions.is_typeddict(cls)
             or IS_CHECKED in vars(cls)
             or any(field.resolved.is_lost for field in fields.values())
             or self._is_batch(cls)
+            or declares_rules(cls)
         )
 
     def _is_batch(self, cls: type) -> bool:
@@ -195,11 +202,14 @@ class Compiler:
         """The check of `**kwargs: Unpack[cls]`. Arguments are no batch."""
         check = RecordCheck(cls.__name__, None, None)
         self._add_fields(check, fields_of(cls, self.local_names))
+        check.has_arrays = False
         return check
 
     def _add_fields(self, check: RecordCheck, fields: Mapping[str, Declared]) -> None:
         for name, declared in fields.items():
             check.fields.append((name, self.annotation(declared.resolved, check.text), declared))
+        check.declarations = Declarations(fields, is_record=True)
+        check.has_arrays = any(declared.holds_arrays for declared in fields.values())
         check.own_names = frozenset().union(*(field.names for _, field, _ in check.fields))
         check.bindable = bindable_names([check])
 

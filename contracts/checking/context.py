@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -10,15 +11,25 @@ import torch
 from ..base.errors import check_all
 from ..base.offsets import prefetch
 from ..hints.scope import Scope
+from ..judging.claim import Claim
+from ..judging.docket import Tallies, judge_merged, judging
+from ..judging.subjects import Frame
+
+_ITEMS = re.compile(r"(\[\d+\])+$")
 
 
 class Run:
-    """Work that needs offsets waits here, so that one transfer from the device serves it all."""
+    """Value rules and work that needs offsets wait here, so that one transfer serves them all."""
 
     def __init__(self, outermost: Scope) -> None:
         self.scopes = [outermost]
         self.offsets: list[torch.Tensor] = []
         self.waiting: list[Callable[[], None]] = []
+        # Each with the path whose annotation made it, or None for a tree's.
+        self.claims: list[tuple[str | None, Claim]] = []
+        # The paths whose rules a tree has seen to, which knows more of how they lie.
+        self.covered: set[str] = set()
+        self.frames: dict[Scope, Frame] = {}
 
     def defer(self, offsets: Iterable[torch.Tensor], work: Callable[[], None]) -> None:
         self.offsets += offsets
@@ -31,6 +42,25 @@ class Run:
                 check_all(lambda work: work(), waiting)
 
     def finish(self) -> None:
+        if self.claims:
+            self.judge(self.claims, self._finish_shapes)
+        else:
+            self._finish_shapes()
+
+    def judge(self, claims: list[tuple[str | None, Claim]], checks: Callable[[], None]) -> None:
+        """Run `checks`, with the same wait for the device as the claims have."""
+        covered = self.covered
+        due = [
+            c
+            for path, c in claims
+            if path is None or not (path in covered or _ITEMS.sub("", path) in covered)
+        ]
+        tallies: Tallies = {}
+        with judging(due, self.offsets, tallies):
+            checks()
+        judge_merged(tallies)
+
+    def _finish_shapes(self) -> None:
         self.flush()
         for scope in self.scopes:
             scope.solve()

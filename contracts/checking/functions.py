@@ -24,6 +24,7 @@ from .compiler import Compiler
 from .context import Context, Run
 from .local_names import LocalNames
 from .quick import Code, NotQuickError, define
+from .value_rules import Declarations
 
 Bound = tuple[Any, ...] | Scope
 """What the arguments bound: bare sizes from the quick path, or a scope from the exact one."""
@@ -51,7 +52,9 @@ class _Compiled:
         local_names: Mapping[str, Any],
     ) -> None:
         signature = inspect.signature(function)
-        offsets = [n for n, hint in hints.items() if n != "return" and Offsets() in Declared(hint).markers]
+        declared = {name: Declared(hint) for name, hint in hints.items()}
+        self.about = Declarations(declared, is_record=False), "", False
+        offsets = [n for n, each in declared.items() if n != "return" and Offsets() in each.markers]
         compiler = Compiler(local_names, offsets)
         # Each parameter's name, check and default. A default is not checked.
         self.parameters: list[tuple[str, Check, Any]] = []
@@ -156,16 +159,16 @@ class Contract(Checker):
         if not torch.compiler.is_compiling():  # a trace has read them already, and guards on them
             self.accept_arguments, self.accept_result = compiled.quick_paths
         arguments = compiled.bind(*args, **kwargs)
-        scope = Scope(compiled.bindable, arguments)
+        scope = Scope(compiled.bindable, arguments, about=compiled.about)
         run = Run(scope)
         at = Context(run, scope, compiled.names)
         for name, check, default in compiled.parameters:
             if not _is_default(arguments[name], default) or isinstance(check, BrokenCheck):
-                self._attempt(check.check, arguments[name], name, at)
+                self._check(check, arguments[name], name, at)
         for name, check in compiled.results.items():
             if isinstance(check, BrokenCheck):
-                self._attempt(check.check, None, name, at)
-        self._attempt(run.finish)
+                self._check(check, None, name, at)
+        self._finish(run)
         return scope
 
     def check_result(self, value: Any, bound: Bound, kind: str = "return") -> None:
@@ -174,7 +177,9 @@ class Contract(Checker):
         assert compiled is not None
         if (check := compiled.results.get(kind)) is None or value is NotImplemented:
             return
-        scope = Scope(compiled.bindable, bound.arguments if isinstance(bound, Scope) else {})
+        scope = Scope(
+            compiled.bindable, bound.arguments if isinstance(bound, Scope) else {}, about=compiled.about
+        )
         if isinstance(bound, Scope):
             scope.bound = dict(bound.bound)
         else:
@@ -182,12 +187,21 @@ class Contract(Checker):
                 if size is not None:
                     scope.bound[name] = Binding(size, path)
         run = Run(scope)
-        self._attempt(check.check, value, kind, Context(run, scope))
-        self._attempt(run.finish)
+        self._check(check, value, kind, Context(run, scope))
+        self._finish(run)
 
-    def _attempt(self, work: Callable[..., None], *args: Any) -> None:
+    def _check(self, check: Check, value: Any, path: str, at: Context) -> None:
+        claimed = len(at.run.claims)
         try:
-            work(*args)
+            check.check(value, path, at)
+        except ContractError as error:
+            # Rules can't be held against a value of the wrong shape.
+            at.run.claims = at.run.claims[:claimed]
+            self.report(error)
+
+    def _finish(self, run: Run) -> None:
+        try:
+            run.finish()
         except ContractError as error:
             self.report(error)
 

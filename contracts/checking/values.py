@@ -26,13 +26,14 @@ from .schema import Schema
 T = TypeVar("T")
 
 
-def check(value: T, hint: Any = None, *, fields: FieldMarkers | None = None) -> T:
+def check(value: T, hint: Any = None, *, fields: FieldMarkers | None = None, mode: Mode | None = None) -> T:
     """Hold a value to a hint, or a batch to its own annotations and to `fields`. Returns the value.
 
-    A TypedDict or a plain annotated class serves as the schema of any container.
+    A TypedDict or a plain annotated class serves as the schema of any container. `mode` wins over
+    BATCHPACT_MODE.
     """
     caller = sys._getframe(1)
-    report_to_caller(lambda: check_value(_check_for(value, hint, fields, caller), value))
+    report_to_caller(lambda: check_value(_check_for(value, hint, fields, caller), value), mode)
     return value
 
 

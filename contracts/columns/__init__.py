@@ -6,6 +6,7 @@ from .. import markers
 from ..containers.kinds import JAGGED
 from ..markers.shared import Derived, Undeclared
 from .column import Column, Field
+from .groups import GroupsColumn
 from .offsets import OffsetsColumn
 from .outlined import Outlined, OutlinedColumn
 from .packed import PackedColumn
@@ -35,4 +36,7 @@ _COLUMNS: dict[type, type[Column]] = {
 
 def column_for(field: Field) -> Column:
     column = next(_COLUMNS[cls] for cls in type(field.marker).__mro__ if cls in _COLUMNS)
-    return RaggedColumn(field) if column is RowsColumn and JAGGED in field.kinds else column(field)
+    if column is RowsColumn and JAGGED in field.kinds:
+        return RaggedColumn(field)
+    is_grouped = column is RowsColumn and any(isinstance(rule, markers.Groups) for rule in field.rules)
+    return GroupsColumn(field) if is_grouped else column(field)

@@ -6,6 +6,7 @@ Columns are part of a recipe, and so hold no value. Their methods find the value
 from __future__ import annotations
 
 import dataclasses
+import types
 from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
@@ -20,6 +21,7 @@ from ..containers.kinds import LIST, NOTHING, TENSOR, Kind
 from ..hints.shapes import ArraySpec
 from ..markers import Fill, Marker
 from ..markers.rows import WideningRows
+from ..markers.value_rules import ValueRule
 from ..values import leading_size, show
 from .filling import fill_like
 from .traits import Outline, Traits, compare_traits
@@ -45,6 +47,7 @@ class Field:
     is_list: bool | None = None
     # Whether a class's own concat will join it.
     joins_itself: bool = False
+    rules: tuple[ValueRule, ...] = ()
 
 
 class Leniency(Protocol):
@@ -68,6 +71,8 @@ class Shards:
     given: dict[int, Sequence[Any]]
     # The ragged fields whose value in each shard is one row, with no axis for the rows, as collate has them.
     lone_rows: Container[Any] = ()
+    # What the shards have to say to the rules about a whole batch, by path and rule.
+    tallies: Mapping[tuple[str, ValueRule], Mapping[Any, Any]] = types.MappingProxyType({})
 
 
 class Column:
@@ -195,7 +200,7 @@ class Column:
         """Some rows of the one shard."""
         raise NotImplementedError
 
-    def amends(self, selection: Selection, part: int) -> bool:
+    def amends(self, at: Shards, selection: Selection, part: int) -> bool:
         """Whether `take` makes more of this part than a class's own `select` would."""
         return False
 

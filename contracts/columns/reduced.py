@@ -93,7 +93,7 @@ class ReducedColumn(Column):
         except (TypeError, RuntimeError) as cause:
             raise self.error(f"has no {self.how}: {cause}", "type", None, found=show(values[0])) from cause
 
-    def amends(self, selection: Selection, part: int) -> bool:
+    def amends(self, at: Shards, selection: Selection, part: int) -> bool:
         return part > 0
 
     def take(self, at: Shards, selection: Selection, plan: Plan) -> Output:

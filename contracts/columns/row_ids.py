@@ -72,7 +72,7 @@ class RowIdsColumn(RowsColumn):
                     found=show(row_id),
                 )
 
-    def amends(self, selection: Selection, part: int) -> bool:
+    def amends(self, at: Shards, selection: Selection, part: int) -> bool:
         return selection.repeats
 
     def take(self, at: Shards, selection: Selection, plan: Plan) -> Output:

@@ -101,7 +101,7 @@ class RowsColumn(Column):
             return list(map(tuple, parts)) if isinstance(value, tuple) else parts
         return self._take_by_reference(value, selection)
 
-    def amends(self, selection: Selection, part: int) -> bool:
+    def amends(self, at: Shards, selection: Selection, part: int) -> bool:
         # A class's own select would let the repeats share their cells.
         return isinstance(selection, Repeats) and self.kind not in (TENSOR, LAZY)
 

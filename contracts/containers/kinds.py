@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from ..base.caches import per_class
+from ..hints.records import declares_rules
 from ..ragged import layout
 from ..values import is_lazy, is_named_tuple
 from . import container_for
@@ -33,6 +34,8 @@ class Kind:
     selects_itself: bool = False
     # A deque or a UserList.
     is_listable: bool = False
+    # Whether the class annotates its fields with value rules.
+    has_rules: bool = False
 
 
 # NO_ROWS is for arrays with no axis, and for what else is no rows by its type.
@@ -61,7 +64,10 @@ def class_kind(cls: type) -> Kind:
     joins = tuple(container.defers(cls, "concat", is_nested=is_nested) for is_nested in (False, True))
     selects = container.defers(cls, "select", is_nested=True)
     is_mapping, is_tuple = issubclass(cls, Mapping), issubclass(cls, tuple)
-    return Kind(has_rows, container, container.nests(cls), is_mapping, is_tuple, joins, selects)
+    has_rules = declares_rules(container.schema(cls) or object)
+    return Kind(
+        has_rows, container, container.nests(cls), is_mapping, is_tuple, joins, selects, False, has_rules
+    )
 
 
 def kind_of(value: Any) -> Kind:

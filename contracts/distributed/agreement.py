@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from ..base.errors import ContractError
 from ..batch.rules import FieldMarkers, Rules
-from ..batch.signature import Signature, describe, fingerprint
+from ..batch.signature import Signature, describe, layout_digest, needs_the_others, require_whole_batch
 from ..batch.tree import parse
 from ..values import show
 from ..values.digests import digest, snapshot
@@ -34,13 +34,16 @@ def agree(
 
     `same` holds further values that all ranks must share, by name: `same={"micro_batches": n}`.
     Row counts may differ, and row ids are not compared. Where all is alike, this is one small collective.
+    Groups may span ranks, so their ids are exchanged.
     """
     call = Call("agree", group)
     with call.step() as step:
         signature, values = describe(batch, schema=schema, fields=fields), _snapshots(same)
         message = pickle.dumps((signature, values))
-        step.note = (len(message), *struct.unpack("<2q", digest([fingerprint(signature), Parts("", values)])))
-    if len({tuple(note[1:]) for note in step.notes}) == 1:
+        is_open = needs_the_others(signature)
+        summary = digest([layout_digest(signature), Parts("", values), is_open])
+        step.note = (len(message), *struct.unpack("<2q", summary))
+    if len({tuple(note[1:]) for note in step.notes}) == 1 and not is_open:
         return
     # Digests that differ prove nothing yet: a rank may lack a field that has a Fill, say.
     messages = call.link.all_gather_bytes(message, [note[0] for note in step.notes])
@@ -50,6 +53,11 @@ def agree(
             signatures, snapshots = zip(*map(pickle.loads, messages), strict=True)
             _require_alike(dict(zip(ranks, signatures, strict=True)))
             _require_same(dict(zip(ranks, snapshots, strict=True)))
+            try:
+                require_whole_batch(signatures)
+            except ContractError as error:
+                error._name_ranks(ranks)
+                raise Blamed(error) from None
 
 
 def _snapshots(same: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -63,7 +71,7 @@ def _snapshots(same: Mapping[str, Any] | None) -> dict[str, Any]:
 def _require_alike(signatures: Mapping[int, Signature]) -> None:
     # The digest leaves row ids out, and the verdict must not depend on whether the digests were equal.
     rules = Rules(ids_may_repeat=True)
-    kinds = {rank: fingerprint(signature) for rank, signature in signatures.items()}
+    kinds = {rank: layout_digest(signature) for rank, signature in signatures.items()}
     blame_the_odd_rank(lambda shards: parse(shards, rules), signatures, kinds)
 
 

@@ -22,7 +22,7 @@ def pack_batch(batch: Any, rules: Rules, link: Link) -> Parcel:
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception:
-        for at, column in parse_one(batch, rules).live_columns():
+        for at, column in parse_one(batch, rules, judge="nothing").live_columns():
             try:
                 pack(value := at.values[column.index][0], link.host_wire, link.device_wire)
             except Exception as cause:

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from ..base.errors import ContractError
 from ..batch.operations import concat, split
 from ..batch.rules import FieldMarkers, Rules
-from ..batch.signature import fingerprint, require_joinable, signature_of
+from ..batch.signature import layout_digest, require_joinable, signature_of
 from ..batch.tree import parse_one, require_local
 from ..values import show
 from .blame import Blamed, blame_the_odd_rank
@@ -35,7 +35,8 @@ def scatter(
 ) -> Batch:
     """Split the batch of rank `src`, and return this rank's part. The other ranks pass None.
 
-    The parts follow the group's order and differ by at most one row, unless `src` gives their `sizes`.
+    The parts follow the group's order and differ by at most one row, unless `src` gives their `sizes`
+    or the batch has Groups, which stay whole.
     """
     call = Call("scatter", group)
     link, parcels = call.link, {}
@@ -54,7 +55,7 @@ def scatter(
                     "sizes has one entry per rank", "argument", expected=len(link.ranks), found=len(sizes)
                 )
             # Cutting a DTensor is a collective, which the other ranks would never join.
-            require_local(parse_one(batch, rules), "be sent")
+            require_local(parse_one(batch, rules, judge="nothing"), "be sent")
             parts = split(batch, len(link.ranks) if sizes is None else sizes, schema=schema, fields=fields)
             # Each part is let go once it is packed.
             parcels = {rank: pack_batch(parts.pop(0), rules, link) for rank in link.ranks}
@@ -80,7 +81,7 @@ def gather(
     own = {"": batch} if isinstance(batch, (torch.Tensor, np.ndarray)) else batch
     with call.step():
         is_dst, rules = call.choose_root(dst), Rules(schema, fields)
-        require_local(parse_one(own, rules), "be sent")
+        require_local(parse_one(own, rules, judge="part"), "be sent")
         parcels = {call.root: pack_batch(own, rules, link)}
     parcels = deliver(call, parcels, senders=link.ranks if is_dst else [])
     with call.step():
@@ -95,9 +96,12 @@ def _merge(shards: Mapping[int, Any], rules: Rules, join: Callable[[], Batch]) -
     try:
         return join()
     except ContractError as error:
-        kinds = {rank: fingerprint(signature_of(parse_one(shard, rules))) for rank, shard in shards.items()}
-        blame_the_odd_rank(lambda ordered: require_joinable(ordered, rules), shards, kinds)
-        # The shards agree, so it is the result that could not be built.
+        kinds = {
+            rank: layout_digest(signature_of(parse_one(shard, rules, judge="nothing")))
+            for rank, shard in shards.items()
+        }
+        blame_the_odd_rank(lambda ordered: require_joinable(ordered, rules, judge="nothing"), shards, kinds)
+        # The shards agree, so it is the result that breaks a rule or could not be built.
         if error.shard is None:
             raise
         error._name_ranks(list(shards))

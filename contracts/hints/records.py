@@ -16,7 +16,8 @@ import torch
 from typing_extensions import is_typeddict
 
 from ..base.caches import forget_classes, notes_on, per_class
-from ..markers import Fill, Marker, Ragged, Rows
+from ..markers import Fill, Groups, Holds, Marker, Ragged, Rows
+from ..markers.value_rules import ValueRule
 from ..values import is_named_tuple, record_names
 from .resolve import Missing, Resolved, is_union, own_annotations, resolve, tuple_items, unpacked
 from .shapes import ArraySpec, is_array_annotation
@@ -49,6 +50,17 @@ class Declared:
         markers = [item for item in metadata if isinstance(item, Marker)]
         schemas = [item for item in metadata if isinstance(item, SchemaHint)]
         on_items = [found for found in _marked_items(resolved.hint) if found[1] not in markers]
+        # A rule on every item of a list is one on the list, whose rows they are.
+        lifted = [
+            (steps, rule)
+            for steps, rule in on_items
+            if isinstance(rule, ValueRule) and set(steps) == {None} and not isinstance(rule, (Groups, Holds))
+        ]
+        on_items = [found for found in on_items if found not in lifted]
+        self.rules = (*(m for m in markers if isinstance(m, ValueRule)), *(rule for _, rule in lifted))
+        markers = [marker for marker in markers if not isinstance(marker, ValueRule)]
+        if not markers and any(isinstance(rule, Groups) for rule in self.rules):
+            markers = [Rows()]
         # What only asserts something of an item can hold there. No operation acts on an item by itself.
         self.ragged_items = [(steps, m) for steps, m in on_items if isinstance(m, Ragged) and steps]
         for _, marker in on_items:
@@ -222,6 +234,14 @@ def as_record(hint: Any) -> type | None:
 def declares_batch(cls: type, seen: tuple[type, ...] = ()) -> bool:
     """Whether a class's annotations hold a marker or an array, directly or in a class that they name."""
     return cls not in seen and any(field.is_contract((*seen, cls)) for field in fields_of(cls).values())
+
+
+def declares_rules(cls: type, seen: tuple[type, ...] = ()) -> bool:
+    """Whether a class's annotations hold a value rule, directly or in a class that they name."""
+    return cls not in seen and any(
+        field.rules or (field.record and declares_rules(field.record, (*seen, cls)))
+        for field in fields_of(cls).values()
+    )
 
 
 def fields_of(cls: type, local_names: Mapping[str, Any] | None = None) -> dict[str, Declared]:

@@ -73,7 +73,10 @@ class Scope:
         arguments: Mapping[str, Any],
         parent: Scope | None = None,
         linked: frozenset[str] = frozenset(),
+        about: Any = None,
     ) -> None:
+        # What value rules need to know of `arguments`.
+        self.about = about
         self.names = names
         self.arguments = arguments
         self.parent = parent

@@ -11,17 +11,25 @@ from .row_ids import RowIds
 from .rows import Rows
 from .shared import Shared
 from .tracks import Tracks
+from .value_rules import Close, Finite, Groups, Holds, Mask, Positions, Within
 
 __all__ = [
+    "Close",
     "Fill",
+    "Finite",
+    "Groups",
+    "Holds",
     "Marker",
+    "Mask",
     "Offsets",
     "Packed",
     "Padded",
+    "Positions",
     "Ragged",
     "Reduced",
     "RowIds",
     "Rows",
     "Shared",
     "Tracks",
+    "Within",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import reprlib
+import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -105,6 +106,15 @@ def join_path(parent: str, key: object) -> str:
     """The path of `key` inside `parent`: `a.b` for a name, `a[0]` for an index."""
     step = f"[{key}]" if isinstance(key, int) else str(key)
     return f"{parent}.{step}" if parent and step and step[0] != "[" else parent + step
+
+
+def tensor_view(array: np.ndarray[Any, Any]) -> torch.Tensor:
+    """An array of numbers as a tensor that is only to be read. A copy where torch has no such strides."""
+    is_viewable = all(stride >= 0 and not stride % array.itemsize for stride in array.strides)
+    array = np.require(array, array.dtype.newbyteorder("="), ["A", "E"] if is_viewable else ["C", "A", "E"])
+    # torch warns of an array that is read-only, as all from Ray are.
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return torch.from_numpy(np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=array)))
 
 
 def object_array(cells: list[Any]) -> np.ndarray[Any, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from ...triton_kernels.copies import Ints, Side
 from ...triton_kernels.hashes import Hashes, Runs, hash_rows
-from . import show_array
+from . import show_array, tensor_view
 from .cell_hashes import CellHasher, hash_of, is_numeric
 
 # A cell this large is hashed where it lies. Smaller ones are joined first, to share a launch.
@@ -117,10 +116,7 @@ def _salt(dtype: torch.dtype, row_shape: Sequence[int], axis: int) -> int:
 def _as_tensor(array: Any) -> Tensor:
     if isinstance(array, Tensor):
         return array.dequantize() if array.is_quantized else array
-    array = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "E"])
-    # torch warns of an array that is read-only, as all from Ray are. Nothing here writes to it.
-    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
-    return torch.from_numpy(np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=array)))
+    return tensor_view(array)
 
 
 def _replaced(hashes: Hashes, rows: Any, others: Hashes) -> Hashes:

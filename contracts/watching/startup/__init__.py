@@ -1,1 +1,1 @@
-"""The folder that `run` puts on PYTHONPATH. Nothing in it imports torch, or the rest of batchpact, at once."""
+"""The folder that `run` puts on PYTHONPATH. At start-up it imports neither torch nor batchpact."""

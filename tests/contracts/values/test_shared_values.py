@@ -14,7 +14,7 @@ import torch
 from torch import ones, tensor
 
 from batchpact.contracts import ContractError, Shared, check_shards, concat, describe
-from batchpact.contracts.batch.signature import fingerprint
+from batchpact.contracts.batch.signature import layout_digest
 
 FIELDS = {"value": Shared()}
 
@@ -132,7 +132,7 @@ def test_values_made_alike_are_equal_and_others_are_not(make):
     assert concat(map(shard, values[:2]), fields=FIELDS)["value"] is values[0]
     check_shards(signatures[:2])
     # `agree` asks no more where these are equal.
-    assert fingerprint(signatures[0]) != fingerprint(signatures[2])
+    assert layout_digest(signatures[0]) != layout_digest(signatures[2])
     for shards in (map(shard, values), signatures):
         with pytest.raises(ContractError) as caught:
             check_shards(shards, fields=FIELDS)

@@ -1,0 +1,115 @@
+"""Value rules on arguments, results and the fields of what is no batch. A batch's tree has its own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ..base.modes import warn_of_skipped_rules
+from ..batch.recipe import layouts_of
+from ..containers import container_for
+from ..containers.container import short_key
+from ..hints.records import Declared, fields_of
+from ..hints.scope import Scope
+from ..judging import claim_for
+from ..judging.claim import Claim
+from ..judging.subjects import Frame, Layout, is_absent
+from ..markers import Holds
+from ..markers.value_rules import ValueRule
+from ..values import MAX_DEPTH, join_path
+from .checks import Check
+from .context import Context, Run
+
+
+class Declarations:
+    """The annotations of a call's arguments or a record's fields."""
+
+    def __init__(self, declared: Mapping[str, Declared], *, is_record: bool) -> None:
+        self.declared, self.is_record = declared, is_record
+
+    @functools.cached_property
+    def layouts(self) -> Mapping[Any, Layout]:
+        return layouts_of(self.declared)
+
+
+class _NamedFrame(Frame):
+    """Values that have annotations but no tree. Only those of a scope bind names."""
+
+    scope: Scope | None = None
+
+    def __init__(
+        self, batch: Any, values: Mapping[Any, Any], said: Declarations, path: str, parent: Frame | None
+    ) -> None:
+        super().__init__(batch, values, said.layouts, path, parent)
+        self.declared = said.declared
+
+    def own_size(self, name: str) -> Any:
+        binding = self.scope.home(name).get(name) if self.scope else None
+        return binding.size if binding else None
+
+    def inner(self, name: str) -> Frame | None:
+        value = self.values[name]
+        fields = _fields(value) or getattr(value, "__dict__", {}) | getattr(value, "_buffers", {})
+        record = (self.declared[name].record if name in self.declared else None) or type(value)
+        return _NamedFrame(
+            value, fields, Declarations(fields_of(record), is_record=True), self.path_of(name), self
+        )
+
+
+def _fields(value: Any) -> dict[Any, Any] | None:
+    container = container_for(type(value))
+    if container is None or container.is_positional:
+        return None
+    return {short_key(key): field for key, field in container.fields(value).items()}
+
+
+_NOTHING_SAID = Declarations({}, is_record=False)
+
+
+def frame_of(scope: Scope, run: Run) -> Frame:
+    if scope not in run.frames:
+        said, path, is_one_row = scope.about or (_NOTHING_SAID, "", False)
+        batch = scope.arguments["self"] if said.is_record else scope.arguments
+        parent = frame_of(scope.parent, run) if scope.parent else None
+        frame = run.frames[scope] = _NamedFrame(batch, scope.arguments, said, path, parent)
+        frame.scope, frame.is_one_row = scope, is_one_row
+    return run.frames[scope]
+
+
+class RuledCheck(Check):
+    """Its claims are judged as the run finishes, unless a tree has covered their path by then."""
+
+    is_plain = False
+
+    def __init__(self, inner: Check, rules: Sequence[ValueRule], declared: Declared) -> None:
+        super().__init__(inner.text, parts=[inner])
+        self.inner, self.rules = inner, rules
+        self.alone = Declarations({"": declared}, is_record=False)
+
+    def fits(self, value: Any) -> bool:
+        return self.inner.fits(value)
+
+    def check(self, value: Any, path: str, at: Context) -> None:
+        self.inner.check(value, path, at)
+        if torch.compiler.is_compiling():
+            warn_of_skipped_rules()
+        elif not is_absent(value):
+            frame = frame_of(at.scope, at.run)
+            layout = frame.layouts.get(path.removeprefix(frame.path).lstrip(".")) or self.alone.layouts[""]
+            for rule in self.rules:
+                at.run.claims += [(path, claim) for claim in _claims(rule, value, path, layout, frame, 0)]
+
+
+def _claims(
+    rule: ValueRule, value: Any, path: str, layout: Layout, frame: Frame, depth: int
+) -> Iterator[Claim]:
+    """A rule on a mapping or a record is meant for each of its values."""
+    fields = None if isinstance(rule, Holds) or depth > MAX_DEPTH else _fields(value)
+    if fields is None:
+        yield claim_for(rule, frame.subject(value, path, layout), frame)
+    for key, field in (fields or {}).items():
+        if not is_absent(field):
+            yield from _claims(rule, field, join_path(path, key), layout, frame, depth + 1)

@@ -1,0 +1,28 @@
+"""What each value rule does. A claim holds one value to one rule; a docket judges a call's claims."""
+
+from __future__ import annotations
+
+from .. import markers
+from ..markers.value_rules import ValueRule
+from .claim import Claim
+from .closeness import CloseClaim
+from .groups import GroupsClaim
+from .holds import HoldsClaim
+from .masks import MaskClaim
+from .positions import PositionsClaim
+from .ranges import FiniteClaim, WithinClaim
+from .subjects import Frame, Subject
+
+_CLAIMS: dict[type, type[Claim]] = {
+    markers.Close: CloseClaim,
+    markers.Finite: FiniteClaim,
+    markers.Groups: GroupsClaim,
+    markers.Holds: HoldsClaim,
+    markers.Mask: MaskClaim,
+    markers.Positions: PositionsClaim,
+    markers.Within: WithinClaim,
+}
+
+
+def claim_for(rule: ValueRule, subject: Subject, frame: Frame) -> Claim:
+    return next(_CLAIMS[cls] for cls in type(rule).__mro__ if cls in _CLAIMS)(rule, subject, frame)

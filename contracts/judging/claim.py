@@ -1,0 +1,159 @@
+"""A claim: that one value keeps one rule."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...triton_kernels.rules import Kind, Task, reference
+from ..base.errors import ContractError, ErrorKind
+from ..values import show
+from .grids import Grid, read
+from .numbers import farthest
+from .subjects import Frame, Subject
+
+
+class Claim:
+    """The steps are `prepare`, which waits for no device, then `explain` if a row is bad, else `tally`."""
+
+    # Faults are reported in this order, so that a cause comes before what follows from it.
+    order: ClassVar[int] = 2
+
+    task: Task | None = None
+    grid: Grid
+    mask: Grid | None = None
+    other: Grid | None = None
+
+    def __init__(self, rule: Any, subject: Subject, frame: Frame) -> None:
+        self.rule, self.subject, self.frame = rule, subject, frame
+        self.grids: list[Grid] = []
+        # Integer tensors that `tally` reads on the host.
+        self.fetched: list[Tensor] = []
+
+    def is_ready(self) -> bool:
+        """Whether the axis names that the rule uses are bound by now."""
+        return True
+
+    def prepare(self) -> None:
+        raise NotImplementedError
+
+    def explain(self, row: int) -> ContractError:
+        raise NotImplementedError
+
+    def tally(self, has_a_one: bool) -> Any:
+        """What must be known of this shard to judge the merged batch, or None."""
+        return None
+
+    def find(self, name: str | None) -> Subject | None:
+        return None if name is None else self.frame.find(name, self.subject.path, self.rule)
+
+    def read(
+        self, mask: Subject | None = None, other: Subject | None = None, *, is_sequence: bool = False
+    ) -> None:
+        """Read the subject, and its siblings along the same axis. A sequence's tokens are on its last."""
+        subject = self.frame.cut(self.subject)
+        axis = _named_axis(subject, mask)
+        axis = -1 if axis is None and is_sequence else axis
+        grid = read(subject, axis, is_unordered=not (is_sequence or mask or other))
+        if is_sequence and grid.axis is None:
+            grid = read(subject, axis, as_one_row=True)
+        self.grid, self.grids = grid, [grid]
+        self.mask = self._read_beside(mask, may_spread=True) if mask else None
+        self.other = self._read_beside(other, may_spread=False) if other else None
+
+    def _read_beside(self, sibling: Subject, *, may_spread: bool) -> Grid:
+        grid = self.grid
+        beside = read(sibling, None, as_one_row=not grid.has_rows)
+        if grid.axis and beside.row_ndim == grid.row_ndim:
+            beside = read(sibling, grid.axis, as_one_row=not grid.has_rows)
+        (_, tokens, *rest), (_, own_tokens, *own_rest) = beside.values.shape, grid.values.shape
+        is_cut = grid.starts is not None or beside.starts is not None
+        # Rows that are all empty have no shape to compare.
+        is_empty = is_cut and not (tokens and own_tokens)
+        if not (
+            (beside.rows == grid.rows or not beside.has_rows)
+            and (is_cut or tokens == own_tokens or (may_spread and tokens == 1))
+            and (rest == own_rest or is_empty or (may_spread and set(rest) <= {1}))
+        ):
+            raise self.error(
+                f"{self.rule!r} cannot line {show(self.subject.value)} up with {sibling.path}",
+                "shape",
+                expected=f"{sibling.path} with the same rows and tokens",
+                found=show(sibling.value),
+                fix=self.misfit_fix(),
+            )
+        if is_empty and rest != own_rest:
+            emptied = grid if not own_tokens else beside
+            emptied.values = emptied.values.new_empty(
+                (len(emptied.values), 0, *(own_rest if own_tokens else rest))
+            )
+        self.grids.append(beside)
+        return beside
+
+    def misfit_fix(self) -> str | None:
+        is_wide = self.grid.row_ndim > 1 and self.grid.starts is None
+        return "give the axis of tokens the same name in both annotations" if is_wide else None
+
+    def ask(self, kind: Kind, **arguments: Any) -> None:
+        """Have the kernel look for the first bad row of what was read."""
+        device, rows = farthest([grid.values for grid in self.grids]), self.grid.rows
+        mask, other = (grid.operand(device, rows) if grid else None for grid in (self.mask, self.other))
+        self.task = Task(kind, self.grid.operand(device, rows), mask, other, **arguments)
+
+    def error(self, problem: str, kind: ErrorKind = "value", **details: Any) -> ContractError:
+        return ContractError(problem, kind, path=self.subject.path, **details)
+
+    def row_error(self, row: int, position: Sequence[int], problem: str, **details: Any) -> ContractError:
+        """`problem` follows the place, as in "row 3, position 7 is nan"."""
+        words = [f"row {row}"] if self.grid.has_rows else []
+        words += [f"position {position[0] if len(position) == 1 else tuple(position)}"] if position else []
+        return self.error(
+            f"{', '.join(words)} {problem}".lstrip(), row=row if self.grid.has_rows else None, **details
+        )
+
+    def rows_at(self, row: int) -> tuple[Tensor, Tensor, Tensor]:
+        """A bad row's values, which of them the mask keeps, and the other field's. Raises if they misfit."""
+        values = self.grid.row(row)
+        for grid, name in ((self.mask, "its mask"), (self.other, getattr(self.rule, "to", ""))):
+            tokens = values.shape[1] if grid is None else grid.row(row).shape[1]
+            is_spread = grid is self.mask and grid is not None and grid.starts is None and tokens == 1
+            if tokens != values.shape[1] and not is_spread:
+                problem = f"has {values.shape[1]} tokens, but {tokens} in {name}"
+                error = self.row_error(row, (), problem, expected=tokens, found=values.shape[1])
+                error.kind = "shape"
+                raise error
+        kept = torch.ones_like(values, dtype=torch.bool) if self.mask is None else self.mask.row(row) != 0
+        return values, kept.expand_as(values), values if self.other is None else self.other.row(row)
+
+    def first_bad_entry(self, values: Tensor, kept: Tensor) -> tuple[int, int] | None:
+        """The token and the line."""
+        assert self.task is not None
+        bad = reference.bad_entries(self.task, values, kept).flatten()
+        return divmod(int(bad.byte().argmax()), values.shape[2]) if bad.any() else None
+
+
+def _named_axis(subject: Subject, mask: Subject | None) -> int | None:
+    """The axis of the subject's rows that is annotated with the name of the mask's tokens."""
+    spec, mask_spec = subject.layout.spec, mask and mask.layout.spec
+    if not (spec and mask_spec and 0 < len(mask_spec.axes) < len(spec.axes) and subject.cutter is None):
+        return None
+    names = [axis.value if axis.kind == "named" else None for axis in spec.axes]
+    if (name := mask_spec.axes[-1].value) is None or name not in names:
+        return None
+    index, role = names.index(name), subject.layout.role
+    if spec.variadic_at is not None and index >= spec.variadic_at:
+        return index - len(names) if index > spec.variadic_at else None
+    if not subject.has_rows:
+        return index
+    row_axis = role.row_axis % len(names) if role else 0
+    return None if index == row_axis else index - (index > row_axis)
+
+
+def show_number(entry: Tensor) -> str:
+    """With as many digits as tell it from its neighbours."""
+    number = entry.item()
+    return str(np.float32(number)) if entry.is_floating_point() and entry.itemsize <= 4 else str(number)

@@ -1,0 +1,48 @@
+"""Mask: zeros and ones, in the right places."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ...triton_kernels.rules import Kind, Side
+from ..base.errors import ContractError
+from .claim import Claim, show_number
+
+_SIDES = {None: Side.ANY, "right": Side.RIGHT, "left": Side.LEFT, "both": Side.BOTH}
+_PATTERNS = {"right": "ones, then zeros", "left": "zeros, then ones", "both": "one run of ones"}
+
+
+class MaskClaim(Claim):
+    order = 0
+
+    def prepare(self) -> None:
+        self.read(self.find(self.rule.within), is_sequence=self.rule.side is not None)
+        self.ask(Kind.MASK, side=_SIDES[self.rule.side], needs_a_one=self.rule.nonempty == "row")
+
+    def explain(self, row: int) -> ContractError:
+        values, kept, _ = self.rows_at(row)
+        if (bad := self.first_bad_entry(values, kept)) is None:
+            fix = "a mean over this row divides by zero; if that is allowed for, use nonempty='batch'"
+            problem = "is all 0, from position 0 on" if values.numel() > 1 else "has no 1"
+            return self.row_error(row, (), problem, expected="a 1 in every row", found=0, fix=fix)
+        entry, side = values[0, bad[0], bad[1]], self.rule.side
+        if entry.item() not in (0, 1):
+            problem, expected = "but a mask holds only 0 and 1", "0 or 1"
+        elif entry.item() and not kept[0, bad[0], bad[1]]:
+            problem, expected = f"but {self.rule.within} is 0 there", f"0 wherever {self.rule.within} is 0"
+        else:
+            padding = "outside the ones" if side == "both" else f"on the {side}"
+            problem = f"after a {int(not entry.item())}, but the padding must lie {padding}"
+            expected = _PATTERNS[side]
+        problem = f"is {show_number(entry)}, {problem}"
+        return self.row_error(row, self.grid.position(*bad), problem, expected=expected, found=entry.item())
+
+    def tally(self, has_a_one: bool) -> bool | None:
+        return has_a_one if self.rule.nonempty == "batch" else None
+
+
+def require_a_one(path: str, shards: Mapping[int | None, bool]) -> None:
+    if not any(shards.values()):
+        fix = "a mean over these tokens divides by zero"
+        problem = "is all 0, in every row of the batch"
+        raise ContractError(problem, "value", path=path, expected="a 1 in some row", found=0, fix=fix)

@@ -1,0 +1,144 @@
+"""The values that rules speak of, and where a rule finds the ones that it names."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ..base.errors import ContractError, call_theirs
+from ..hints.shapes import ArraySpec
+from ..markers import Fill, Marker, Offsets, Packed
+from ..values import join_path
+
+
+class Layout(NamedTuple):
+    """What is declared of how a value lies."""
+
+    role: Marker | None = None
+    fill: Fill | None = None
+    spec: ArraySpec | None = None
+
+
+class Cutter(NamedTuple):
+    """The offsets or the lengths that cut a packed value into rows."""
+
+    value: Any
+    path: str
+    is_offsets: bool
+    # Whether the value is not declared as packed, and so may have its tokens on another axis than the first.
+    is_loose: bool = False
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class Subject:
+    value: Any
+    path: str
+    layout: Layout = Layout()  # noqa: RUF009
+    # False for a shared value, and for a field of one sample.
+    has_rows: bool = True
+    cutter: Cutter | None = None
+    # The ways in which it was read so far, since several rules may read one mask.
+    grids: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
+
+
+class Frame:
+    """The named values around a rule: a batch's fields or a call's arguments, and then the parent's."""
+
+    # Which of several shards this is, for errors.
+    shard: int | None = None
+    is_one_row = False
+
+    def __init__(
+        self,
+        batch: Any,
+        values: Mapping[Any, Any],
+        layouts: Mapping[Any, Layout],
+        path: str,
+        parent: Frame | None,
+    ) -> None:
+        self.batch, self.values, self.layouts, self.path, self.parent = batch, values, layouts, path, parent
+        self._subjects: dict[Any, Subject] = {}
+
+    def inner(self, name: str) -> Frame | None:
+        """The frame of a value that has fields of its own."""
+        raise NotImplementedError
+
+    def own_size(self, name: str) -> Any:
+        """What an axis name is bound to here, or None."""
+        raise NotImplementedError
+
+    def rows(self) -> int | None:
+        """The row count, where it is that of a checked batch."""
+        return None
+
+    def path_of(self, name: Any) -> str:
+        return join_path(self.path, name)
+
+    def outwards(self) -> Iterator[Frame]:
+        frame: Frame | None = self
+        while frame is not None:
+            yield frame
+            frame = frame.parent
+
+    def size(self, name: str) -> Any:
+        return next((size for frame in self.outwards() if (size := frame.own_size(name)) is not None), None)
+
+    def own(self, name: Any) -> Subject:
+        if (subject := self._subjects.get(name)) is None:
+            layout = self.layouts.get(name, Layout())
+            subject = self._subjects[name] = self.subject(self.values.get(name), self.path_of(name), layout)
+        return subject
+
+    def subject(self, value: Any, path: str, layout: Layout) -> Subject:
+        role, fill, _ = layout
+        if is_absent(value) and fill and isinstance(fill.value, numbers.Real):
+            return Subject(fill.value, path, has_rows=False)
+        has_rows = not self.is_one_row and (role is None or role.per_row)
+        return Subject(value, path, layout, has_rows)
+
+    def cut(self, subject: Subject) -> Subject:
+        """The subject, which knows its cutter from now on if it is packed."""
+        role = subject.layout.role
+        if subject.cutter is not None or not isinstance(role, Packed):
+            return subject
+        name = role.offsets or role.lengths
+        if callable(name):
+            lengths = call_theirs("its lengths function", "offsets", subject.path, name, self.batch)
+            subject.cutter = Cutter(lengths, f"the lengths of {subject.path}", False)
+            return subject
+        offsets = [key for key, layout in self.layouts.items() if isinstance(layout.role, Offsets)]
+        name = name or next(iter(offsets), "its Offsets() field")
+        found = self.find(name, subject.path, role)
+        subject.cutter = Cutter(found.value, found.path, bool(role.offsets) or name in offsets)
+        return subject
+
+    def find(self, name: str, path: str, marker: Marker) -> Subject:
+        """The value that a marker on `path` names."""
+        for frame in self.outwards():
+            if (found := frame._find(name)) is not None:
+                if found.value is None:
+                    problem = f"{marker!r} needs {found.path}, which is None"
+                    raise ContractError(problem, "absent", path=path, fix="set it, or give it a Fill")
+                return found
+        names = [str(key) for frame in self.outwards() for key in frame.values if key != "self"]
+        raise ContractError(
+            f"{marker!r} names {name!r}, but there is no such field or argument",
+            "absent",
+            path=path,
+            expected=f"one of {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}",
+            found=name,
+        )
+
+    def _find(self, name: str) -> Subject | None:
+        if name in self.values or name in self.layouts:
+            subject = self.own(name)
+            return subject if subject.value is None else self.cut(subject)
+        head, _, rest = name.partition(".")
+        inner = self.inner(head) if rest and head in self.values else None
+        return inner._find(rest) if inner else None
+
+
+def is_absent(value: Any) -> bool:
+    return value is None or (isinstance(value, (list, tuple)) and not value)
