@@ -8,7 +8,6 @@ The model is rewarded for ending its sentence soon. Each --fault spoils one more
 """
 
 import argparse
-import collections
 import copy
 import dataclasses
 import os
@@ -24,16 +23,34 @@ import torch.distributed as dist
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from batchpact.contracts import ContractError, Ragged, Reduced, RowIds, checked, concat, ragged, select, split
+from batchpact.contracts import (
+    Close,
+    ContractError,
+    Finite,
+    Groups,
+    Positions,
+    Ragged,
+    Reduced,
+    RowIds,
+    Rows,
+    Within,
+    check_moved,
+    checked,
+    concat,
+    ragged,
+    select,
+    split,
+)
 from batchpact.contracts.distributed import agree, gather, scatter
 
 PROMPTS = [
     ["After the game we all went", "I think that this film is very"],
-    ["Thank you very", "She closed the door and", "Nobody in the village knew what had"],
+    ["Thank you very", "She closed the door and", "Nobody in the village knew what had", "It was late"],
 ]
 SAMPLES_PER_PROMPT = 4
 MAX_NEW_TOKENS = 8
-MICRO_BATCH_ROWS = 5
+MICRO_BATCH_ROWS = 6
+VOCABULARY = 50_257
 CLIP = 0.2
 
 PerToken = Annotated[Float[Tensor, "b new"], Ragged(1)]
@@ -43,20 +60,23 @@ PerToken = Annotated[Float[Tensor, "b new"], Ragged(1)]
 @dataclasses.dataclass
 class Rollout:
     ids: Annotated[list[str], RowIds()]
-    prompts: list[str]
-    input_ids: Annotated[Int[Tensor, "b seq"], Ragged(1)]
+    prompts: Annotated[list[str], Groups(SAMPLES_PER_PROMPT)]
+    input_ids: Annotated[Int[Tensor, "b seq"], Ragged(1), Within(0, VOCABULARY - 1)]
     # GPT-2 has one position a token. A multimodal model would have three or four here.
-    position_ids: Annotated[Int[Tensor, "b 1 seq"], Ragged(2)]
-    old_log_probs: PerToken
-    reward: Float[Tensor, " b"]
+    position_ids: Annotated[Int[Tensor, "b 1 seq"], Ragged(2), Positions()]
+    old_log_probs: Annotated[PerToken, Finite(), Within(high=0)]
+    reward: Annotated[Float[Tensor, " b"], Finite()]
     finished: Bool[Tensor, " b"] | None
     policy_version: int
-    advantages: Float[Tensor, " b"] | None = None
+    advantages: Annotated[Float[Tensor, " b"], Finite()] | None = None
 
 
 @checked
 def grpo_loss(
-    log_probs: PerToken, old_log_probs: PerToken, advantages: Float[Tensor, " b"]
+    # One update follows each rollout, so the policy is still the one that sampled.
+    log_probs: Annotated[PerToken, Close("old_log_probs", atol=0.01)],
+    old_log_probs: PerToken,
+    advantages: Float[Tensor, " b"],
 ) -> Float[Tensor, ""]:
     """The clipped objective, summed over rows. The name `new` holds both tensors to the same row lengths."""
     lengths = ragged.lengths(log_probs)
@@ -66,14 +86,14 @@ def grpo_loss(
 
 
 def group_advantages(batch: Rollout) -> Tensor:
-    groups = collections.defaultdict(list)
-    for row, prompt in enumerate(batch.prompts):
-        groups[prompt].append(row)
-    advantages = torch.empty_like(batch.reward)
-    for rows in groups.values():
-        reward = batch.reward[rows]
-        advantages[rows] = (reward - reward.mean()) / (reward.std() + 1e-6)
-    return advantages
+    # This reshape is right only because of Groups.
+    reward = batch.reward.view(-1, SAMPLES_PER_PROMPT)
+    return ((reward - reward.mean(1, keepdim=True)) / (reward.std(1, keepdim=True) + 1e-6)).flatten()
+
+
+def shuffle_groups(batch: Rollout) -> Rollout:
+    groups = torch.arange(len(batch.ids)).view(-1, SAMPLES_PER_PROMPT)
+    return select(batch, groups[torch.randperm(len(groups))].flatten())
 
 
 class Trainer:
@@ -139,7 +159,7 @@ class Trainer:
 
         batch = gather(plant("rollout", own))
         if batch is not None:
-            batch = select(batch, torch.randperm(len(batch.ids)))
+            batch = shuffle_groups(batch)
             batch.advantages = plant("advantages", group_advantages(batch))
         part = plant("part", scatter(batch))
 
@@ -148,7 +168,9 @@ class Trainer:
         agree(part, same={"micro_batches": count})
         self.optimizer.zero_grad()
         drift = 0.0
-        for micro in split(part, count):
+        micro_batches = plant("cut", split(part, count, fields={"prompts": Rows()}))
+        check_moved(part, micro_batches)
+        for micro in micro_batches:
             log_probs = plant("log-probs", self.log_probs(micro))
             loss = grpo_loss(log_probs, micro.old_log_probs, micro.advantages)
             (loss / len(part.ids)).backward()
@@ -230,6 +252,27 @@ FAULTS = {
     ),
     "micro-batches": Fault(
         "rank 1 cuts one more micro-batch", "micro-batches", (1,), lambda count: count + 1
+    ),
+    "nan-reward": Fault(
+        "the reward function fails on one of rank 1's rows",
+        "rollout",
+        (1,),
+        overwrite("reward", lambda batch: batch.reward.index_fill(0, torch.tensor(5), torch.nan)),
+    ),
+    "mixed-groups": Fault(
+        "rank 1's prompts are one row off",
+        "rollout",
+        (1,),
+        overwrite("prompts", lambda batch: [*batch.prompts[1:], batch.prompts[0]]),
+    ),
+    "repeated-chunk": Fault(
+        "one micro-batch is used twice", "cut", (0, 1), lambda parts: [parts[0], parts[0]]
+    ),
+    "rolled-tokens": Fault(
+        "the log-probabilities are one token late",
+        "log-probs",
+        (0, 1),
+        lambda value: ragged.pack([row.roll(1) for row in value.unbind()], dim=1),
     ),
     "shifted-tokens": Fault(
         "the log-probabilities lose each row's first token",

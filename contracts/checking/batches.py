@@ -67,7 +67,8 @@ def _claim_for_tree(root: Node, path: str, at: Context) -> None:
         for key in recipe.keys:
             paths = recipe.place.paths_of(key, is_positional=recipe.container.is_positional)
             run.covered.update(join_path(path, each) for each in paths)
-    run.claims += [(None, claim) for claim in claims_of(root, path, frame_of(at.scope, run))]
+    scope = at.scope
+    run.ruled.append((None, lambda run: claims_of(root, path, frame_of(scope, run))))
 
 
 class RecordCheck(Check):
@@ -138,7 +139,7 @@ class RecordCheck(Check):
             root = check_rows(value, rules, path, inside, annotations=annotations)
             if root is None and self.has_given_rules:
                 warn_of_skipped_rules()
-            elif root is not None and (at.run.claims or root.has_rules()):
+            elif root is not None and (at.run.ruled or root.has_rules()):
                 _claim_for_tree(root, path, inside)
 
     def _check_field(

@@ -229,16 +229,16 @@ class UnionCheck(Check):
         run = at.run
         run.flush()
         saved = [(scope, dict(scope.bound), list(scope.expressions)) for scope in run.scopes]
-        claimed = len(run.claims)
+        claimed = len(run.ruled)
         try:
             option.check(value, path, at)
             run.flush()
-            if not at.in_tree and len(run.claims) > claimed:
-                run.judge([each for each in run.claims[claimed:] if each[1].is_ready()], run.flush)
+            if not at.in_tree and len(run.ruled) > claimed:
+                run.judge([claim for claim in run.claims(claimed) if claim.is_ready()], run.flush)
             at.scope.evaluate_ready(after=len(saved[run.scopes.index(at.scope)][2]))
         except ContractError:
             run.scopes, run.offsets, run.waiting = run.scopes[: len(saved)], [], []
-            run.claims = run.claims[:claimed]
+            run.ruled = run.ruled[:claimed]
             for scope, bound, expressions in saved:
                 scope.bound, scope.expressions = bound, expressions
             return False

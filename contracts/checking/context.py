@@ -25,8 +25,8 @@ class Run:
         self.scopes = [outermost]
         self.offsets: list[torch.Tensor] = []
         self.waiting: list[Callable[[], None]] = []
-        # Each with the path whose annotation made it, or None for a tree's.
-        self.claims: list[tuple[str | None, Claim]] = []
+        # What makes the claims of a value that has rules, with its path, or with None for a tree.
+        self.ruled: list[tuple[str | None, Callable[[Run], list[Claim]]]] = []
         # The paths whose rules a tree has seen to, which knows more of how they lie.
         self.covered: set[str] = set()
         self.frames: dict[Scope, Frame] = {}
@@ -42,21 +42,23 @@ class Run:
                 check_all(lambda work: work(), waiting)
 
     def finish(self) -> None:
-        if self.claims:
-            self.judge(self.claims, self._finish_shapes)
+        if self.ruled:
+            self.judge(self.claims(), self._finish_shapes)
         else:
             self._finish_shapes()
 
-    def judge(self, claims: list[tuple[str | None, Claim]], checks: Callable[[], None]) -> None:
-        """Run `checks`, with the same wait for the device as the claims have."""
-        covered = self.covered
-        due = [
-            c
-            for path, c in claims
-            if path is None or not (path in covered or _ITEMS.sub("", path) in covered)
+    def claims(self, start: int = 0) -> list[Claim]:
+        return [
+            claim
+            for path, make in self.ruled[start:]
+            if path is None or not (path in self.covered or _ITEMS.sub("", path) in self.covered)
+            for claim in make(self)
         ]
+
+    def judge(self, claims: list[Claim], checks: Callable[[], None]) -> None:
+        """Run `checks`, with the same wait for the device as the claims have."""
         tallies: Tallies = {}
-        with judging(due, self.offsets, tallies):
+        with judging(claims, self.offsets, tallies):
             checks()
         judge_merged(tallies)
 

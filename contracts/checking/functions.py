@@ -191,12 +191,12 @@ class Contract(Checker):
         self._finish(run)
 
     def _check(self, check: Check, value: Any, path: str, at: Context) -> None:
-        claimed = len(at.run.claims)
+        claimed = len(at.run.ruled)
         try:
             check.check(value, path, at)
         except ContractError as error:
             # Rules can't be held against a value of the wrong shape.
-            at.run.claims = at.run.claims[:claimed]
+            at.run.ruled = at.run.ruled[:claimed]
             self.report(error)
 
     def _finish(self, run: Run) -> None:

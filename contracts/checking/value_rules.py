@@ -97,10 +97,12 @@ class RuledCheck(Check):
         if torch.compiler.is_compiling():
             warn_of_skipped_rules()
         elif not is_absent(value):
-            frame = frame_of(at.scope, at.run)
-            layout = frame.layouts.get(path.removeprefix(frame.path).lstrip(".")) or self.alone.layouts[""]
-            for rule in self.rules:
-                at.run.claims += [(path, claim) for claim in _claims(rule, value, path, layout, frame, 0)]
+            at.run.ruled.append((path, functools.partial(self._claims, value, path, at.scope)))
+
+    def _claims(self, value: Any, path: str, scope: Scope, run: Run) -> list[Claim]:
+        frame = frame_of(scope, run)
+        layout = frame.layouts.get(path.removeprefix(frame.path).lstrip(".")) or self.alone.layouts[""]
+        return [claim for rule in self.rules for claim in _claims(rule, value, path, layout, frame, 0)]
 
 
 def _claims(

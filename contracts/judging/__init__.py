@@ -25,4 +25,5 @@ _CLAIMS: dict[type, type[Claim]] = {
 
 
 def claim_for(rule: ValueRule, subject: Subject, frame: Frame) -> Claim:
-    return next(_CLAIMS[cls] for cls in type(rule).__mro__ if cls in _CLAIMS)(rule, subject, frame)
+    claim = _CLAIMS.get(type(rule)) or next(_CLAIMS[cls] for cls in type(rule).__mro__ if cls in _CLAIMS)
+    return claim(rule, subject, frame)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -87,10 +88,8 @@ class Claim:
                 fix=self.misfit_fix(),
             )
         if is_empty and rest != own_rest:
-            emptied = grid if not own_tokens else beside
-            emptied.values = emptied.values.new_empty(
-                (len(emptied.values), 0, *(own_rest if own_tokens else rest))
-            )
+            zeros = beside.values.new_zeros(len(beside.values), tokens, *own_rest)
+            beside = dataclasses.replace(beside, values=zeros)
         self.grids.append(beside)
         return beside
 

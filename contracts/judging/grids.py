@@ -36,6 +36,7 @@ class Grid:
     # `verify` reads `offsets` on the host, and raises if they don't fit the values.
     offsets: Sequence[Tensor] = ()
     verify: Callable[[], object] | None = None
+    _operands: dict[tuple[torch.device, int], Operand] = dataclasses.field(default_factory=dict, init=False)
 
     @property
     def rows(self) -> int:
@@ -46,6 +47,11 @@ class Grid:
         return 0 if self.axis is None else self.values.ndim - 1
 
     def operand(self, device: torch.device, rows: int) -> Operand:
+        if (operand := self._operands.get((device, rows))) is None:
+            operand = self._operands[device, rows] = self._operand(device, rows)
+        return operand
+
+    def _operand(self, device: torch.device, rows: int) -> Operand:
         values, starts, stops = self.values, self.starts, self.stops
         values = values.unsqueeze(2) if values.ndim == 2 else values.flatten(2)
         if values.device != device:
@@ -79,6 +85,9 @@ def read(subject: Subject, axis: int | None, *, as_one_row: bool = False, is_uno
 
     A rule that `is_unordered` looks at each entry by itself, so its rows need have no shape in common.
     """
+    has_rows = subject.has_rows and not as_one_row and subject.cutter is None
+    if type(value := subject.value) is Tensor and not value.is_nested and value.ndim <= 1 + has_rows:
+        axis, is_unordered = None, False  # there is one way to read it, which all its rules then share
     key = axis, as_one_row, is_unordered
     if key not in subject.grids:
         subject.grids[key] = _read(subject, axis, as_one_row or not subject.has_rows, is_unordered)

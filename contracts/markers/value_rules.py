@@ -9,7 +9,7 @@ import ast
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from ..values import show
 from .marker import Marker
@@ -19,6 +19,12 @@ Bound = float | str | None
 
 class ValueRule(Marker):
     """A promise about values. Any number of them may stand beside a field's layout marker."""
+
+    def _refuse_to_combine(self, *others: object) -> NoReturn:
+        # beartype's operators would hide the rule inside a validator that always passes.
+        raise TypeError(f"{self!r} does not combine with &, | or ~: list it, as in Annotated[Tensor, a, b]")
+
+    __and__ = __rand__ = __or__ = __ror__ = __invert__ = _refuse_to_combine
 
 
 class Finite(ValueRule):

@@ -17,9 +17,13 @@ STOPS = {
     "guessed-axis": ("concat", "position_ids: ragged at axis 1, not at axis 2"),
     "stale-policy": ("gather", "policy_version: 2 != 1 (shared, but ranks 0 and 1 differ)"),
     "repeated-id": ("gather", "ids[0]: on rank 1, row id"),
-    "doubled-rows": ("scatter", "advantages: on rank 0, has 40 rows, but the batch has 20"),
+    "doubled-rows": ("scatter", "advantages: on rank 0, has 48 rows, but the batch has 24"),
     "dtype": ("agree", "advantages: dtype is bfloat16 in rank 1, but float32 in rank 0"),
     "micro-batches": ("agree", "micro_batches: is 3 on rank 1, but 2 on rank 0"),
+    "nan-reward": ("gather", "reward: on rank 1, row 5 is nan, but must be finite"),
+    "mixed-groups": ("gather", "prompts: on rank 1, row 15 has the id 'Thank you very', but is apart"),
+    "repeated-chunk": ("check_moved", "`after` repeats rows 0, 1, 2, 3, 4, 5 of `before`"),
+    "rolled-tokens": ("grpo_loss", "log_probs: row "),
     "shifted-tokens": ("grpo_loss", "old_log_probs: "),
 }
 
@@ -37,7 +41,7 @@ def test_healthy_steps_train_on_rows_that_kept_their_own_data(sections):
     steps = re.findall(pattern, sections["healthy"])
     assert len(steps) == 2
     for rows, shortest, longest, norm, drift in steps:
-        assert int(rows) == 20
+        assert int(rows) == 24
         assert int(shortest) < int(longest)
         assert 0 < float(norm) < 100
         assert float(drift) < 1e-2

@@ -22,7 +22,7 @@ from .tasks import NO_ROW, UNSIGNED, Kind, Side
 CHUNK = 1024
 # All tasks judge one slice of their rows before the next, so that a field which several read comes from
 # memory once.
-SLICES = 128
+SLICES = 32
 # A thread costs about as much as judging this many entries. See `copies.cpu` for the square root.
 THREAD_COST_ENTRIES = 1 << 20
 _RANGE, _MASK, _POSITIONS, _CLOSE = map(int, Kind)

@@ -10,6 +10,7 @@ from typing import Annotated, NamedTuple, TypedDict
 import numpy as np
 import pytest
 import torch
+from beartype.vale import Is
 from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
@@ -66,6 +67,9 @@ def judge(request):
         lambda: Groups(2.0),
         lambda: Holds("x", "y"),
         lambda: Holds(len, ""),
+        lambda: Finite() & Within(0, 1),
+        lambda: Is[lambda value: True] | Finite(),
+        lambda: ~Finite(),
     ],
 )
 def test_a_senseless_rule_is_refused_where_it_is_written(make):
