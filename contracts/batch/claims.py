@@ -31,7 +31,8 @@ class ShardFrame(Frame):
         self.shard = parent.shard if parent else shard
 
     def path_of(self, name: Any) -> str:
-        return join_path(self.path, self.node.recipe.by_name[name].path)
+        part = self.node.recipe.by_name.get(name)
+        return join_path(self.path, part.path if part else join_path(self.node.path, name))
 
     def inner(self, name: str) -> Frame | None:
         node = self.node.nested.get(self.node.recipe.by_name[name].index)

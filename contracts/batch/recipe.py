@@ -19,7 +19,7 @@ from ..containers.kinds import ATOM, NO_ROWS, NOTHING, Kind
 from ..hints.records import Declared, declares_batch, declares_rules, fields_of
 from ..hints.row_axes import is_by_row, row_axes
 from ..judging.subjects import Layout as ValueLayout
-from ..markers import Groups, Holds, Marker, Offsets, Packed, Rows, Shared, Tracks
+from ..markers import Fill, Groups, Holds, Marker, Offsets, Packed, Rows, Shared, Tracks
 from ..markers.rows import Layers
 from ..markers.shared import Undeclared
 from ..values import join_path
@@ -105,7 +105,7 @@ class Recipe:
             for index, (key, kind) in enumerate(zip(layout.keys, kinds, strict=True))
         ]
         if layout.is_broadcast:
-            rowed = [fill or (role and role.per_row) for role, fill, _ in markings.values()]
+            rowed = [each.needs_rows() or (each.role and each.role.per_row) for each in markings.values()]
             self.to_spread = [index for index, is_rowed in enumerate(rowed) if is_rowed]
 
         self.nested = [part for part in self.parts if isinstance(part, Nested)]
@@ -152,6 +152,7 @@ class Recipe:
             m.role for m in markings.values()
         ]
         self.row_names = {marker.name for marker in named if isinstance(marker, Rows)}
+        self.fills = _fills(declared, paths, place)
         self.required = _required(schema, self.keys, paths) if schema and declared and not place.depth else []
         self.unrowed = frozenset(part.field.key for part in self.parts if not part.per_row)
         self.build = container.builder(self.keys, self.unrowed)
@@ -164,7 +165,8 @@ class Recipe:
 
     @functools.cached_property
     def layouts(self) -> dict[Any, ValueLayout]:
-        return {
+        absent = {name: ValueLayout(fill=fill) for name, fill in self.fills.items()}
+        return absent | {
             name: ValueLayout(p.field.marker, p.field.fill, p.field.spec) for name, p in self.by_name.items()
         }
 
@@ -174,7 +176,7 @@ class Recipe:
         key, (role, fill, rules) = self.keys[index], marking
         kinds, kind = (kind, None) if type(kind) is tuple else ((kind,), kind)
         path, short_path = self.place.paths_of(key, is_positional=self.container.is_positional)
-        has_rows = fill or kinds == (NOTHING,) or any(kind.has_rows for kind in kinds)
+        has_rows = marking.needs_rows() or kinds == (NOTHING,) or any(kind.has_rows for kind in kinds)
         is_list = declared.is_list if declared and (declared.is_list or declared.holds_arrays) else None
         spec, record = (declared.spec, declared.record) if declared else (None, None)
         marker = role or (
@@ -301,6 +303,16 @@ def _place_row_axes(markings: dict[Any, Marking], declared: Mapping[str, Declare
             )
         elif not (role and (role.row_axis or (axis < 0 and not isinstance(role, Rows)))):
             markings[key] = Marking(along(role, axis, join_path(place.path, key)), fill, rules)
+
+
+def _fills(declared: Mapping[str, Declared], paths: Paths, place: Place) -> dict[str, Fill]:
+    """By name, the fills that are declared here. A rule may name such a field though no shard has it."""
+    fills = {name: m for name, field in declared.items() for m in field.markers if isinstance(m, Fill)}
+    for path, marking in paths.markings.items():
+        parent, _, name = path.rpartition(".")
+        if marking.fill and parent in (place.path, place.short_path) and path not in paths.globs:
+            fills[name] = marking.fill
+    return fills
 
 
 def _required(schema: type, keys: Sequence[Any], paths: Paths) -> list[tuple[str, str, list[int]]]:

@@ -60,12 +60,16 @@ class Marking(NamedTuple):
         return cls(roles[0] if roles else None, fills[0] if fills else None, rules)
 
     def over(self, weaker: Marking) -> Marking:
-        # A fill says that the field is per-row.
-        role = self.role or (weaker.role if not self.fill or (weaker.role and weaker.role.per_row) else None)
+        is_overruled = self.needs_rows() and not (weaker.role and weaker.role.per_row)
+        role = self.role or (None if is_overruled else weaker.role)
         # A rule replaces those of its own sort, and a bare Rows() lifts Groups.
         replaced = {type(rule) for rule in self.rules} - {Holds} | ({Groups} if self.role == _ROWS else set())
         kept = [rule for rule in weaker.rules if type(rule) not in replaced and rule not in self.rules]
         return Marking(role, self.fill or weaker.fill, (*self.rules, *kept))
+
+    def needs_rows(self) -> bool:
+        """A fill and Groups both say that the field is per-row."""
+        return bool(self.fill) or any(isinstance(rule, Groups) for rule in self.rules)
 
     def markers(self) -> list[Marker]:
         return [marker for marker in (self.role, self.fill, *self.rules) if marker]

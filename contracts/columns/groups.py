@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ import torch
 from ...triton_kernels.copies import Ints, upload
 from ..base.plan import Output, Plan
 from ..base.selections import Selection
-from ..judging.groups import group_fault
 from ..markers import Groups
 from ..values import object_array, show
 from .column import Shards
@@ -53,49 +52,67 @@ class GroupsColumn(RowsColumn):
     def take(self, at: Shards, selection: Selection, plan: Plan) -> Output:
         if not self.ids(at):
             return super().take(at, selection, plan)
-        taken = [self._whole_groups(at, positions) for positions in selection.positions()]
+        if selection.spans:
+            is_joined = np.append(self.joins(at), 0)
+            for start, stop in selection.spans:
+                if start < stop and (is_joined[start] or is_joined[stop]):
+                    self._require_whole(at, np.arange(start, stop))
+            return super().take(at, selection, plan)
+        [positions] = selection.positions()
+        self._require_whole(at, positions)
+        # For each taken row, how often it was taken before.
+        order = np.argsort(positions, kind="stable")
+        repeats = np.empty_like(order)
+        repeats[order] = np.arange(len(order)) - np.searchsorted(positions[order], positions[order])
+        if any(rule.adjacent for rule in self.rules()):
+            self._require_adjacent(at, positions, repeats)
         if not selection.repeats:
             return super().take(at, selection, plan)
-        return [self._like(at.values[self.index][0], self._fresh(at, taken[0]))]
+        return [self._like(at.values[self.index][0], self._with_fresh_ids(at, positions, repeats))]
 
-    def _whole_groups(self, at: Shards, positions: Ints) -> list[tuple[Hashable, int]]:
-        """Each taken row's id, and how often that row was taken before. Raises if a group comes apart."""
-        ids, labels = self.ids(at), self.labels(at)
+    def _require_whole(self, at: Shards, positions: Ints) -> None:
+        labels = self.labels(at)
         times = np.bincount(positions, minlength=len(labels))
         most = np.zeros(len(labels), dtype=np.int64)
         np.maximum.at(most, labels, times)
         if (is_short := times < most[labels]).any():
             row = int(is_short.argmax())
             how = "taken less often than" if times[row] else "parted from"
-            problem = f"row {row} would be {how} the rest of its group, {show(ids[row])}"
+            problem = f"row {row} would be {how} the rest of its group, {show(self.ids(at)[row])}"
             raise self.error(problem, "ids", None, row=row, expected="whole groups", fix=_LIFT)
-        counters: dict[int, Iterator[int]] = collections.defaultdict(itertools.count)
-        taken = [(ids[row], next(counters[row])) for row in positions.tolist()]
-        if any(rule.adjacent for rule in self.rules()) and (fault := group_fault(taken, Groups())):
-            row = int(positions[fault[0]])
-            problem = f"row {row} would not be beside the rest of its group, {show(ids[row])}"
-            fix = "declare Groups(adjacent=False), or " + _LIFT
-            raise self.error(problem, "ids", None, row=row, expected=fault[2], fix=fix)
-        return taken
 
-    def _fresh(self, at: Shards, taken: list[tuple[Any, int]]) -> list[Any]:
+    def _require_adjacent(self, at: Shards, positions: Ints, repeats: Ints) -> None:
+        labels = self.labels(at)
+        groups = labels[positions] + repeats * len(labels)
+        starts = np.flatnonzero(np.diff(groups, prepend=-1))
+        if len(again := np.delete(starts, np.unique(groups[starts], return_index=True)[1])):
+            row = int(positions[again[0]])
+            problem = f"row {row} would not be beside the rest of its group, {show(self.ids(at)[row])}"
+            fix = "declare Groups(adjacent=False), or " + _LIFT
+            raise self.error(problem, "ids", None, row=row, expected="its rows side by side", fix=fix)
+
+    def _with_fresh_ids(self, at: Shards, positions: Ints, repeats: Ints) -> list[Any]:
         """A repeat of the group `a` becomes `a#1`, and that of a number one more than the greatest."""
         ids: Sequence[Any] = self.ids(at)
-        used, fresh = set(ids), {}
+        used, taken = set(ids), list(map(ids.__getitem__, positions.tolist()))
         are_strings = all(isinstance(each, str) for each in used)
-        if not (are_strings or all(type(each) in (int, float) for each in used)):
+        if not (are_strings or {int, float}.issuperset(map(type, used))):
             problem = "a repeated group needs a fresh id, which can be made only for strings and numbers"
             raise self.error(problem, "ids", None, found=show(ids[0]), fix="give the groups a field of ids")
-        numbers = None if are_strings else itertools.count(max(used) + 1)
-        for each, repeat in dict.fromkeys(pair for pair in taken if pair[1]):
-            names = numbers or (f"{each}#{n}" for n in itertools.count(repeat))
-            fresh[each, repeat] = name = next(iter(names))
-            while name in used and not numbers:
-                fresh[each, repeat] = name = next(iter(names))
-            if name in used:  # a float too large to count on from
-                raise self._no_room(name)
-            used.add(name)
-        return [fresh.get(pair, pair[0]) for pair in taken]
+        greatest = None if are_strings else max(used)
+        fresh: dict[tuple[Any, int], Any] = {}
+        for row in np.flatnonzero(repeats).tolist():
+            if (key := (taken[row], int(repeats[row]))) not in fresh:
+                if greatest is None:
+                    names = (f"{taken[row]}#{n}" for n in itertools.count(key[1]))
+                    fresh[key] = next(name for name in names if name not in used)
+                else:
+                    fresh[key] = greatest = greatest + 1
+                if fresh[key] in used:  # a float too large to count on from
+                    raise self._no_room(fresh[key])
+                used.add(fresh[key])
+            taken[row] = fresh[key]
+        return taken
 
     def _like(self, model: Any, ids: list[Any]) -> Any:
         if isinstance(model, (list, tuple)):

@@ -54,8 +54,8 @@ class _Docket:
 
     def launch(self) -> list[Tensor]:
         """Returns the tensors that `settle` will read on the host."""
-        if torch.cuda.is_initialized() and capturing(torch.device("cuda")):  # type: ignore[no-untyped-call]
-            warn_once("value rules are skipped while a CUDA graph is captured", "capture")
+        if reason := _why_unreadable():
+            warn_once(f"value rules are skipped {reason}, where no value can be read", reason)
             self.claims = []
         by_device: dict[torch.device, list[Claim]] = {}
         fetched: list[Tensor] = []
@@ -101,6 +101,13 @@ class _Docket:
         except ContractError as error:
             error.shard = claim.frame.shard
             raise
+
+
+def _why_unreadable() -> str | None:
+    if torch._C._are_functorch_transforms_active():
+        return "inside a transform of torch.func"
+    is_capturing = torch.cuda.is_initialized() and capturing(torch.device("cuda"))  # type: ignore[no-untyped-call]
+    return "while a CUDA graph is captured" if is_capturing else None
 
 
 def judge_merged(tallies: Mapping[tuple[str, ValueRule], Mapping[int | None, Any]]) -> None:

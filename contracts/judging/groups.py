@@ -75,7 +75,7 @@ def _hashable(cell: Any, depth: int = 0) -> Hashable:
 def require_groups(path: str, rule: Groups, shards: Mapping[int | None, Sequence[Hashable]]) -> None:
     """Judge the shards' ids, laid end to end."""
     ids = list(itertools.chain.from_iterable(shards.values()))
-    if (fault := group_fault(ids, rule)) is None:
+    if (fault := _first_fault(ids, rule)) is None:
         return
     row, problem, expected, found = fault
     for shard, own in shards.items():
@@ -94,7 +94,7 @@ def require_groups(path: str, rule: Groups, shards: Mapping[int | None, Sequence
         row -= len(own)
 
 
-def group_fault(ids: Sequence[Hashable], rule: Groups) -> tuple[int, str, object, object] | None:
+def _first_fault(ids: Sequence[Hashable], rule: Groups) -> tuple[int, str, object, object] | None:
     """The first row that breaks the rule, what is wrong with it, and what was expected and found."""
     sizes = collections.Counter(ids)
     is_apart = rule.adjacent and sum(1 for _ in itertools.groupby(ids)) > len(sizes)

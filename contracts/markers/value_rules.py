@@ -20,6 +20,10 @@ Bound = float | str | None
 class ValueRule(Marker):
     """A promise about values. Any number of them may stand beside a field's layout marker."""
 
+    def __repr__(self) -> str:
+        given = [f"{name}={value!r}" for name, value in self._arguments().items() if value is not None]
+        return f"{type(self).__name__}({', '.join(given)})"
+
     def _refuse_to_combine(self, *others: object) -> NoReturn:
         # beartype's operators would hide the rule inside a validator that always passes.
         raise TypeError(f"{self!r} does not combine with &, | or ~: list it, as in Annotated[Tensor, a, b]")

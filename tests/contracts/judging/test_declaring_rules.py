@@ -24,6 +24,7 @@ from batchpact.contracts import (
     Mask,
     Offsets,
     Packed,
+    Padded,
     Positions,
     Rows,
     Shared,
@@ -155,7 +156,7 @@ def test_a_rule_that_cannot_apply_is_an_error(judge, rule, words):
     ],
 )
 def test_what_is_not_real_numbers_is_refused(value):
-    assert "Finite(where=None) cannot apply to" in refusal(check, value, Annotated[object, Finite()])
+    assert "Finite() cannot apply to" in refusal(check, value, Annotated[object, Finite()])
 
 
 def test_a_list_that_holds_itself_is_refused():
@@ -229,6 +230,7 @@ def test_a_mask_spreads_over_the_axes_that_it_lacks(judge):
 def test_a_sibling_that_is_absent_has_its_fill(judge):
     fields = {"x": Finite(where="mask"), "mask": Fill(0)}
     judge({"x": torch.tensor([NAN]), "mask": None}, fields=fields)
+    judge({"x": torch.tensor([NAN])}, fields=fields)
     assert "is nan" in refusal(
         judge, {"x": torch.tensor([NAN]), "mask": None}, fields=fields | {"mask": Fill(1)}
     )
@@ -280,6 +282,16 @@ def test_ragged_rows_must_be_as_long_as_their_mask_s():
 def test_an_unsound_jagged_tensor_is_not_judged():
     value = torch.nested.nested_tensor_from_jagged(torch.ones(3), torch.tensor([0, 2, 9]))
     assert "the lengths sum to 9" in refusal(check, value, Annotated[Tensor, Finite()])
+
+
+def test_concat_judges_the_padding_and_the_fills_that_it_adds():
+    masks = [{"mask": torch.tensor([[0, 1]])}, {"mask": torch.tensor([[1, 1, 1]])}]
+    concat(masks, fields={"mask": [Padded(1, side="left"), Mask("left")]})
+    words = refusal(concat, masks, fields={"mask": [Padded(1), Mask("left")]})
+    assert "row 0, position 2 is 0, after a 1" in words
+    assert "once padded and filled" in words
+    shards = [{"x": [1], "y": [1.0]}, {"x": [2]}]
+    assert "y: row 1 is nan" in refusal(concat, shards, fields={"y": [Fill(NAN), Finite()]})
 
 
 def test_one_sample_is_one_sequence():

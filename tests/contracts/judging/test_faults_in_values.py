@@ -199,6 +199,16 @@ def test_the_mode_given_wins_over_the_environment(checker, monkeypatch):
         checker(batch, mode="loud")
 
 
+def test_a_transform_says_that_it_skips_the_rules():
+    @checked
+    def total(reward: Annotated[torch.Tensor, Finite()]):
+        return reward.sum()
+
+    with pytest.warns(ContractWarning, match="value rules are skipped inside a transform"):
+        assert torch.vmap(total)(torch.ones(2, 3)).tolist() == [3, 3]
+    assert torch.func.grad(total)(torch.ones(2)).tolist() == [1, 1]
+
+
 def test_torch_compile_says_that_it_skips_the_rules():
     @checked
     def total(reward: Annotated[torch.Tensor, Finite()]):

@@ -10,6 +10,7 @@ from typing import Annotated, TypedDict
 import numpy as np
 import pytest
 import torch
+from tensordict import NonTensorData, TensorDict
 
 from batchpact.contracts import (
     ContractError,
@@ -220,6 +221,11 @@ def test_each_argument_has_groups_of_its_own():
     merge(batch_of("aa"), [batch_of("aa"), batch_of("aa")], ["a", "a"])
     with pytest.raises(ContractError, match=r"rest\[1\]\.uid: row 0"):
         merge(batch_of("aa"), [batch_of("aa"), batch_of("a")], ["a", "a"])
+
+
+def test_one_id_that_a_tensordict_holds_for_all_rows_is_one_group():
+    batch = TensorDict({"uid": NonTensorData("a", batch_size=[2]), "reward": torch.ones(2)}, [2])
+    assert list(pad_to_multiple(batch, 4, **grouped(2))[0]["uid"]) == ["a", "a", "a#1", "a#1"]
 
 
 def test_row_ids_cannot_be_groups():
