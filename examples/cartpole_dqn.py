@@ -4,11 +4,16 @@ pip install gymnasium
 python examples/cartpole_dqn.py --dump run_a
 python examples/cartpole_dqn.py --dump run_b
 batchpact compare-per run_a run_b
+
+With --checkpoints FOLDER, a run that is killed goes on from its last report, to the same weights.
 """
 
 import argparse
 import copy
+import pickle
+import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -61,40 +66,72 @@ def mean_return(network: nn.Module, seed: int) -> float:
     return float(returns.mean())
 
 
-def train(steps: int, seed: int, dump: str | None) -> None:
+class Run:
+    """All that the next step depends on, but for the buffer."""
+
+    def __init__(self, seed: int) -> None:
+        torch.manual_seed(seed)
+        self.step, self.rng = 0, np.random.default_rng(seed)
+        layers = nn.Linear(4, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2)
+        self.network = nn.Sequential(*layers)
+        self.target = copy.deepcopy(self.network)
+        self.optimizer = torch.optim.Adam(self.network.parameters(), lr=2e-3)
+        self.environments = make_environments()
+        self.state, _ = self.environments.reset(seed=seed)
+        # The step after an episode's last only resets its environment, and is not a transition.
+        self.playing = np.ones(ENVIRONMENTS, dtype=bool)
+
+    def play(self, buffer: PrioritizedBuffer[Transitions], epsilon: float) -> None:
+        explores = self.rng.random(ENVIRONMENTS) < epsilon
+        action = np.where(explores, self.rng.integers(2, size=ENVIRONMENTS), greedy(self.network, self.state))
+        next_state, reward, terminated, truncated, _ = self.environments.step(action)
+        for i in np.flatnonzero(self.playing):
+            before, after = torch.from_numpy(self.state[i]), torch.from_numpy(next_state[i])
+            buffer.add_row(Transitions(before, action[i], reward[i], after, terminated[i]))
+        self.state, self.playing = next_state, ~(terminated | truncated)
+
+    def learn(self, batch: Transitions, weights: Tensor) -> Tensor:
+        errors = td_errors(self.network, self.target, batch)
+        self.optimizer.zero_grad()
+        (weights * errors.square()).mean().backward()
+        self.optimizer.step()
+        if self.step % TARGET_PERIOD == 0:
+            self.target.load_state_dict(self.network.state_dict())
+        return errors
+
+
+def save(run: Run, buffer: PrioritizedBuffer[Transitions], folder: Path) -> None:
+    """The two must be of one step, so the run's file names the buffer's folder, and is replaced last."""
+    buffer.save(replay := folder / f"replay_{run.step}")
+    (folder / "run.partial").write_bytes(pickle.dumps(vars(run)))
+    (folder / "run.partial").replace(folder / "run.pickle")
+    for older in set(folder.glob("replay_*")) - {replay}:
+        shutil.rmtree(older)
+
+
+def train(steps: int, seed: int, dump: str | None = None, checkpoints: Path | None = None) -> nn.Module:
     torch.set_num_threads(1)  # the network is tiny, and its float sums then have one order
-    torch.manual_seed(seed)
-    rng = np.random.default_rng(seed)
-    network = nn.Sequential(nn.Linear(4, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2))
-    target = copy.deepcopy(network)
-    optimizer = torch.optim.Adam(network.parameters(), lr=2e-3)
-    buffer: PrioritizedBuffer[Transitions] = PrioritizedBuffer(20_000, seed=seed)
-    environments = make_environments()
-    state, _ = environments.reset(seed=seed)
-    # The step after an episode's last only resets its environment, and is not a transition.
-    playing = np.ones(ENVIRONMENTS, dtype=bool)
+    run = Run(seed)
+    buffer: PrioritizedBuffer[Transitions] = PrioritizedBuffer(20_000, schema=Transitions, seed=seed)
+    if checkpoints and (checkpoints / "run.pickle").exists():
+        vars(run).update(pickle.loads((checkpoints / "run.pickle").read_bytes()))
+        buffer.load(checkpoints / f"replay_{run.step}")
+        print(f"resumed at step {run.step}, with {len(buffer)} transitions")
 
-    for step in range(1, steps + 1):
-        explores = rng.random(ENVIRONMENTS) < max(0.05, 1 - 2 * step / steps)
-        action = np.where(explores, rng.integers(2, size=ENVIRONMENTS), greedy(network, state))
-        next_state, reward, terminated, truncated, _ = environments.step(action)
-        columns = (state, action, reward, next_state, terminated)
-        buffer.add(Transitions(*(torch.from_numpy(column[playing]) for column in columns)))
-        state, playing = next_state, ~(terminated | truncated)
-
-        batch, draw = buffer.sample(BATCH_SIZE, beta=0.4 + 0.6 * step / steps)
-        if step % REPORT_PERIOD == 0:
-            print(f"step {step}: mean return {mean_return(network, seed + 1):.0f}")
+    while run.step < steps:
+        run.step += 1
+        run.play(buffer, epsilon=max(0.05, 1 - 2 * run.step / steps))
+        batch, draw = buffer.sample(BATCH_SIZE, beta=0.4 + 0.6 * run.step / steps)
+        reports = run.step % REPORT_PERIOD == 0
+        if reports:
+            print(f"step {run.step}: mean return {mean_return(run.network, seed + 1):.0f}", flush=True)
             if dump:
-                buffer.dump(dump, step)  # before the update, so that the tree is the one that was sampled
-
-        errors = td_errors(network, target, batch)
-        optimizer.zero_grad()
-        (draw.weights * errors.square()).mean().backward()
-        optimizer.step()
+                buffer.dump(dump, run.step)  # before the update, so that the tree is the one that was sampled
+        errors = run.learn(batch, draw.weights)
         buffer.update(draw.indices, errors.abs() + 1e-3, stamps=draw.stamps)
-        if step % TARGET_PERIOD == 0:
-            target.load_state_dict(network.state_dict())
+        if reports and checkpoints:
+            save(run, buffer, checkpoints)
+    return run.network
 
 
 if __name__ == "__main__":
@@ -102,5 +139,6 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dump", metavar="FOLDER", help="write the sampler's state here at each report")
+    parser.add_argument("--checkpoints", metavar="FOLDER", type=Path, help="save here, and resume from here")
     args = parser.parse_args()
-    train(args.steps, args.seed, args.dump)
+    train(args.steps, args.seed, args.dump, args.checkpoints)

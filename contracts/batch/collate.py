@@ -47,17 +47,9 @@ def collate(
     rules, rows = Rules(schema, fields), as_shard_list(rows)
     try:
         if (classes := dict.fromkeys(map(type, rows))).keys() != {dict}:
-            rows = list(map(_as_mapping, rows, itertools.count()))
-            rules = Rules(schema, {**_own_markers(classes, rules), **(fields or {})})
-        lifted, lone_rows = _lift_rows(rows, rules.paths, Place(schema=rules.paths.schema))
-        root = Node(lifted, rules)
-        root.lone_rows = lone_rows
-        if rules.paths.has_new_keys:
-            # By the rows' own keys, since a misspelt path with a Fill has become a field by now.
-            given = dict.fromkeys(pair for row in rows for pair in _paths_in(row, ""))
-            rules.paths.warn_of_near_misses(given, fields_of(schema) if schema else ())
-        batch: dict[Any, Any] = check_and_join(root, judge="nothing")
-        fill_absent(root, batch)
+            rows = list(map(as_mapping, rows, itertools.count()))
+            rules = Rules(schema, {**own_markers(classes, rules), **(fields or {})})
+        batch, root = collate_mappings(rows, rules)
     except ContractError as error:
         for fault in faults_of(error):
             fault.row = fault.shard
@@ -72,6 +64,20 @@ def collate(
     return batch
 
 
+def collate_mappings(rows: Sequence[Mapping[Any, Any]], rules: Rules) -> tuple[dict[Any, Any], Node]:
+    """The batch, whose value rules are not judged yet, and the tree of its rows."""
+    lifted, lone_rows = _lift_rows(rows, rules.paths, Place(schema=rules.paths.schema))
+    root = Node(lifted, rules)
+    root.lone_rows = lone_rows
+    if rules.paths.has_new_keys:
+        # By the rows' own keys, since a misspelt path with a Fill has become a field by now.
+        given = dict.fromkeys(pair for row in rows for pair in _paths_in(row, ""))
+        rules.paths.warn_of_near_misses(given, fields_of(rules.schema) if rules.schema else ())
+    batch: dict[Any, Any] = check_and_join(root, judge="nothing")
+    fill_absent(root, batch)
+    return batch, root
+
+
 def _paths_in(row: Mapping[Any, Any], parent: str, depth: int = 0) -> Iterator[tuple[str, str]]:
     for key, cell in row.items():
         yield (path := join_path(parent, key)), path
@@ -79,7 +85,7 @@ def _paths_in(row: Mapping[Any, Any], parent: str, depth: int = 0) -> Iterator[t
             yield from _paths_in(cell, path, depth + 1)
 
 
-def _as_mapping(row: Any, index: int) -> Any:
+def as_mapping(row: Any, index: int) -> Any:
     if isinstance(row, Mapping):
         return row
     if is_named_tuple(type(row)):
@@ -94,7 +100,7 @@ def _as_mapping(row: Any, index: int) -> Any:
     return attributes(row)
 
 
-def _own_markers(classes: Iterable[type], rules: Rules) -> dict[str, Any]:
+def own_markers(classes: Iterable[type], rules: Rules) -> dict[str, Any]:
     """Those in the rows' classes, where nothing else speaks. Their types describe a row, and not a batch."""
     marked = {name for name, field in fields_of(rules.schema or dict).items() if field.markers}
     markers: dict[str, Any] = {}

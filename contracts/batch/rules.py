@@ -202,9 +202,10 @@ class Rules:
         self.paths = Paths(weakly(self.schema), state["markings"], state.get("hints", {}))
 
     def with_markings(self, markings: Mapping[str, Marking]) -> Rules:
-        """These rules, and further markings for the paths that `fields` does not name."""
-        rules = Rules.__new__(Rules)
-        rules.__setstate__(self.__getstate__() | {"markings": {**markings, **self.paths.markings}})
+        """These rules, and further markings, over which those of `fields` win."""
+        rules, own = Rules.__new__(Rules), self.paths.markings
+        merged = {path: own.get(path, UNMARKED).over(marking) for path, marking in markings.items()}
+        rules.__setstate__(self.__getstate__() | {"markings": own | merged})
         return rules
 
     def summary(self) -> frozenset[str]:

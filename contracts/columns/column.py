@@ -218,7 +218,7 @@ class Store:
     """One field's rows in a replay buffer. `ring` has an entry for each slot; `kind` is in the stored format.
 
     It takes new rows in two steps, so that every field can refuse them before any is changed: `cut` copies
-    the first shard of a column, and `put` can't fail.
+    the first shard of a column, and `put` can't fail, and may be repeated.
     """
 
     kind = "rows"
@@ -242,17 +242,18 @@ class Store:
         raise NotImplementedError
 
     def put(self, start: int, rows: Any) -> None:
-        fitting = len(self.ring) - start
-        if len(rows) <= fitting:
-            self.ring[start : start + len(rows)] = rows
+        # By their shapes, since `len` of a tensor is slow.
+        count, fitting = rows.shape[0], self.ring.shape[0] - start
+        if count <= fitting:
+            self.ring[start : start + count] = rows
         else:
-            self.ring[start:], self.ring[: len(rows) - fitting] = rows[:fitting], rows[fitting:]
+            self.ring[start:], self.ring[: count - fitting] = rows[:fitting], rows[fitting:]
 
     def get(self, picks: Picks, plan: Plan) -> Output:
         raise NotImplementedError
 
-    def groups(self, count: int) -> list[Hashable] | None:
-        """A label for each of the first rows, if joining rows with different labels would change them."""
+    def groups(self, start: int, stop: int) -> list[Hashable] | None:
+        """A label for each of these rows, if joining rows with different labels would change them."""
         return None
 
 

@@ -24,7 +24,7 @@ class TensorStore(Store):
             return torch.empty((capacity, *model.shape[1:]), dtype=model.dtype, device=model.device)
 
     def cut(self, at: Shards, column: Column, slots: Ints) -> Any:
-        return at.values[column.index][0]
+        return at.values[column.index][0].detach()
 
     def get(self, picks: Picks, plan: Plan) -> Output:
         return picks.of_tensors([self.ring], plan)[0]
@@ -102,5 +102,5 @@ class ShardStore(Store):
         joined = self.column.join_values(self.ring[picks.indices].tolist(), plan)
         return then(joined, lambda parts: [unshared(parts[0], self.column.path)])
 
-    def groups(self, count: int) -> list[Hashable]:
-        return [tuple(getattr(row, "shape", None) or ())[1:] for row in self.ring[:count]]
+    def groups(self, start: int, stop: int) -> list[Hashable]:
+        return [tuple(getattr(row, "shape", None) or ())[1:] for row in self.ring[start:stop]]

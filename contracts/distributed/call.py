@@ -22,6 +22,7 @@ from .link import Link
 
 # Each operation, and what it calls the rank that holds the whole batch.
 _ROOT_NAMES = {"agree": "", "scatter": "src", "gather": "dst"}
+_ROOT_NAMES |= dict.fromkeys(("sample", "update", "save", "load"), "")
 _OPERATIONS = tuple(_ROOT_NAMES)
 _NO_ROOT = -1
 _NOTE_WORDS = 3
@@ -88,6 +89,13 @@ class Call:
             first = next(filter(None, self.link.all_gather_bytes(message, lengths)))
             raise pickle.loads(first) from cause
         step.notes = [report.note for report in reports]
+
+    def exchange(self, value: Any) -> list[Any]:
+        """Every rank's value, in the group's order. It is a step of its own, for values that are small."""
+        with self.step() as step:
+            message = pickle.dumps(value)
+            step.note = [len(message)]
+        return list(map(pickle.loads, self.link.all_gather_bytes(message, [note[0] for note in step.notes])))
 
     def _require_one_call(self, reports: Sequence[_Report]) -> None:
         if len({(report.operation, report.root) for report in reports}) == 1:

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ...triton_kernels.copies import Ints
 from ..base.errors import ContractError
 
 _CPU = torch.device("cpu")
@@ -56,6 +57,16 @@ class Link:
         padded = np.frombuffer(bytearray(own.ljust(max(lengths), b"\0")), np.uint8)
         rows = self.all_gather(padded).numpy()
         return [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
+
+    def all_to_all(self, rows: Ints, counts: Ints) -> Ints:
+        """Send each rank, in the group's order, its count of the rows. Returns those sent here, likewise."""
+        with torch.inference_mode(False):
+            sizes, sent = (torch.from_numpy(array).to(self.host_wire) for array in (counts, rows))
+            dist.all_to_all_single(coming := torch.empty_like(sizes), sizes, group=self.group)
+            incoming = coming.tolist()
+            received = sent.new_empty((sum(incoming), *rows.shape[1:]))
+            dist.all_to_all_single(received, sent, incoming, counts.tolist(), group=self.group)
+            return received.cpu().numpy()
 
     def connect_devices(self) -> None:
         """NCCL sets itself up in its first call, which all ranks must make. A transfer may leave some out."""

@@ -2,5 +2,6 @@
 
 from .buffer import PrioritizedBuffer
 from .sampler import Draw, PrioritizedSampler
+from .sharded import ShardedBuffer
 
-__all__ = ["Draw", "PrioritizedBuffer", "PrioritizedSampler"]
+__all__ = ["Draw", "PrioritizedBuffer", "PrioritizedSampler", "ShardedBuffer"]

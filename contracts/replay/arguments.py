@@ -120,16 +120,31 @@ def _as_array(name: str, value: Any, vector: _Kind) -> NDArray[Any]:
 
 
 def refuse_entries(
-    slots: Vector, given_priorities: Vector, stamps: Vector | None, *, capacity: int, added: int, limit: float
+    slots: Vector, priorities: Vector, stamps: Vector | None, *, capacity: int, added: int, limit: float
 ) -> NoReturn:
     """Name the first entry that made a kernel refuse a write."""
+    current = arithmetic.stamp(on_host(slots), capacity, added, added % capacity)
+    filled = f"0 to {min(added, capacity) - 1}" if added else "none, before any add"
+    require_sound(slots, priorities, stamps, current, capacity=capacity, filled=filled, limit=limit)
+    raise AssertionError("the kernel refused a sound write")
+
+
+def require_sound(
+    slots: Vector,
+    given_priorities: Vector,
+    stamps: Vector | None,
+    current: Longs,
+    *,
+    capacity: int,
+    filled: str,
+    limit: float,
+) -> None:
+    """`current` has each slot's stamp, which is negative if it is unfilled. `filled` says which are not."""
     indices, priorities = on_host(slots), on_host(as_bits(given_priorities)).view(np.float64)
-    filled = min(added, capacity)
-    in_ring, in_filled = f"0 to {capacity - 1}", f"0 to {filled - 1}" if filled else "none, before any add"
     in_range = f"0 to {limit:g}"
     bad_index = functools.partial(_refuse_any, "indices", indices)
-    bad_index((indices < 0) | (indices >= capacity), "is out of range", in_ring)
-    bad_index(indices >= filled, "is an unfilled slot", in_filled, "add rows before updating them")
+    bad_index((indices < 0) | (indices >= capacity), "is out of range", f"0 to {capacity - 1}")
+    bad_index(current < 0, "is an unfilled slot", filled, "add rows before updating them")
     bad_priority = functools.partial(_refuse_any, "priorities", priorities)
     bad_priority(np.isnan(priorities), "is NaN", in_range, "look for a diverged loss")
     bad_priority(np.isinf(priorities), "is infinite", in_range, "look for a diverged loss")
@@ -137,13 +152,11 @@ def refuse_entries(
     bad_priority(priorities > limit, "is too large", in_range, "clamp it, or raise max_priority")
     if stamps is not None:
         given = on_host(stamps)
-        current = arithmetic.stamp(indices, capacity, added, added % capacity)
         foreign = ~arithmetic.was_issued(given, current, capacity)
         fix = "pass the indices and stamps of one draw, in one order"
         _refuse_any(
             "stamps", given, foreign, "doesn't belong to its index", "a stamp that its slot has had", fix
         )
-    raise AssertionError("the kernel refused a sound write")
 
 
 def _refuse_any(

@@ -50,20 +50,18 @@ def pack(state: SamplerState) -> dict[str, Any]:
     return {"format": _FORMAT, "version": VERSION, **state._asdict(), "checksum": _checksum(state)}
 
 
-def check_header(stored: object, format: str, keys: Sequence[Collection[str]]) -> None:
+def check_header(stored: object, format: str, keys: Sequence[Collection[str]], path: str = "state") -> None:
     """Raise unless `stored` is a state of this format. `keys` has the other keys of each version, from 1."""
     found = stored.get("format") if isinstance(stored, Mapping) else None
     if not isinstance(stored, Mapping) or not isinstance(found, str) or found != format:
         found = found if isinstance(found, str) else type(stored).__name__
-        raise ContractError(
-            "is not a state of this class", "state", path="state", expected=format, found=found
-        )
+        raise ContractError("is not a state of this class", "state", path=path, expected=format, found=found)
     version = stored.get("version")
     if type(version) is not int or not 1 <= version <= len(keys):
         raise ContractError(
             "has an unknown version",
             "state",
-            path="state.version",
+            path=f"{path}.version",
             expected=len(keys),
             found=repr(version),
             fix="load it with a release of batchpact at least as new as the one that saved it",
@@ -72,7 +70,7 @@ def check_header(stored: object, format: str, keys: Sequence[Collection[str]]) -
     for problem, names in (("lacks", wanted - set(stored)), ("has unknown", set(stored) - wanted)):
         if names:
             raise ContractError(
-                f"is damaged: it {problem} {', '.join(sorted(map(repr, names)))}", "state", path="state"
+                f"is damaged: it {problem} {', '.join(sorted(map(repr, names)))}", "state", path=path
             )
 
 
@@ -96,16 +94,7 @@ def unpack(
 ) -> SamplerState:
     """Check a stored state against the `settings` of the sampler that is to take it."""
     check_header(stored, _FORMAT, [[*SamplerState._fields, "checksum"]])
-    for name, own in settings.items():
-        if type(stored[name]) is not type(own) or stored[name] != own:
-            raise ContractError(
-                "was saved by a sampler with another setting",
-                "state",
-                path=f"state.{name}",
-                expected=own,
-                found=stored[name],
-                fix=f"construct this one with the same {name}",
-            )
+    require_settings(stored, settings, "state")
     added = integer("state.added", stored["added"], 0, _COUNTER_MAX)
     filled = min(added, stored["capacity"])
     state = SamplerState(
@@ -122,6 +111,20 @@ def unpack(
         raise _damaged("masses", f"{filled} entries", len(state.masses))
     require_unchanged(stored, _checksum(state))
     return state
+
+
+def require_settings(stored: Mapping[str, Any], settings: Mapping[str, Any], path: str) -> None:
+    for name, own in settings.items():
+        if type(stored[name]) is not type(own) or stored[name] != own:
+            raise ContractError(
+                "was saved by a sampler with another setting",
+                "state",
+                path=f"{path}.{name}",
+                expected=own,
+                found=stored[name],
+                fix=f"construct this one with the same {name}"
+                + ", summed over its ranks if it has any" * (name == "capacity"),
+            )
 
 
 def require_unchanged(stored: Mapping[str, Any], checksum: int) -> None:

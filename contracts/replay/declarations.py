@@ -23,7 +23,7 @@ from ..containers.records import RecordContainer
 from ..markers.reduced import BroadcastReduced
 from ..markers.shared import Shared, Undeclared
 from ..values.equality import SCALARS, Elements, Parts, take_apart
-from .storage import Storage
+from .storage import Storage, checked
 
 _DEPTH = 8
 _LONGEST = 200
@@ -46,7 +46,34 @@ def arguments_of(storage: Storage | None) -> dict[str, dict[str, str]]:
     return found
 
 
-def as_saved(rules: Rules, batch: Any, kinds: Mapping[str, str]) -> Rules:
+class Loader:
+    """Stores saved batches one after another, and holds them to the markers that they were saved under."""
+
+    def __init__(
+        self,
+        rules: Rules,
+        capacity: int,
+        kinds: Mapping[str, str],
+        arguments: Mapping[str, Mapping[str, str]],
+    ) -> None:
+        self._rules, self._capacity, self._kinds, self._arguments = rules, capacity, kinds, arguments
+        self._storage: Storage | None = None
+        self._added = 0
+
+    def rules_for(self, batch: Any) -> Rules:
+        return self._storage.rules if self._storage else _as_saved(self._rules, batch, self._kinds)
+
+    def add(self, batch: Any) -> None:
+        start, rules = self._added % self._capacity, self.rules_for(batch)
+        addition = checked(self._storage, batch, start, self._capacity, rules, from_buffer=True)
+        self._storage, self._added = addition.commit(), self._added + addition.rows
+
+    def finish(self) -> tuple[Storage | None, Rules]:
+        _require_same(self._storage, self._kinds, self._arguments)
+        return self._storage, self._storage.rules if self._storage else self._rules
+
+
+def _as_saved(rules: Rules, batch: Any, kinds: Mapping[str, str]) -> Rules:
     """The rules, with `Shared()` for what was saved as shared by a default that has changed since.
 
     Version 0.1 took deques, attrs and pydantic objects, a TensorDict's `metrics` and any other object so.
@@ -65,7 +92,7 @@ def _has_new_default(field: Field) -> bool:
     return is_new_kind or isinstance(field.marker, (BroadcastReduced, Undeclared))
 
 
-def require_same(
+def _require_same(
     storage: Storage | None, kinds: Mapping[str, str], arguments: Mapping[str, Mapping[str, str]]
 ) -> None:
     """An argument that only one side has is no difference: a Fill may be added, say."""

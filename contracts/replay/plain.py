@@ -30,7 +30,7 @@ from ..ragged import layout
 from ..values import is_named_tuple, object_array
 from ..values.copying import attributes, copied_shared
 
-_SCALARS = frozenset({type(None), bool, int, float, str})
+SCALARS = frozenset({type(None), bool, int, float, str})
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset, "unfused": Unfused}
 _MAPPINGS: dict[str, type] = {"dict": dict, "ordered dict": collections.OrderedDict}
 _TAGS = {cls: tag for tag, cls in (_COLLECTIONS | _MAPPINGS).items()}
@@ -55,10 +55,10 @@ class Encoder:
 
     def encode(self, value: Any) -> Any:
         cls = type(value)
-        if cls in _SCALARS:
+        if cls in SCALARS:
             return value
         if cls is list:
-            return list(value) if _SCALARS.issuperset(map(type, value)) else list(map(self.encode, value))
+            return list(value) if SCALARS.issuperset(map(type, value)) else list(map(self.encode, value))
         if cls is dict and all(type(key) is str for key in value):
             return {key: self.encode(item) for key, item in value.items()}
         if cls in _TAGS:
@@ -147,6 +147,8 @@ class Decoder:
                 return tensor.to(self._device(device))
             case "jagged", values, offsets, dim:
                 return layout.build(layout.Jagged(values, read_offsets(offsets), dim))
+            case "ndarray", tensor:
+                return tensor.numpy()
             case "scalar", array:
                 return array[()]
             case "masked", array, mask, fill:
@@ -229,7 +231,7 @@ def checksum(stored: Any, value: int = 0) -> int:
         stored = ["dict", list(stored), *stored.values()]
     if type(stored) is tuple and stored and type(stored[0]) is str and stored[0] == "opaque":
         stored = "opaque"
-    if type(stored) not in (list, tuple) or _SCALARS.issuperset(map(type, stored)):
+    if type(stored) not in (list, tuple) or SCALARS.issuperset(map(type, stored)):
         return zlib.crc32(ascii(stored).encode(), value)
     value = checksum(f"{type(stored).__name__} of {len(stored)}", value)
     for item in stored:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
+from typing_extensions import Self
 
 from ...triton_kernels import sum_tree
 from ...triton_kernels.backend import capturing
 from ...triton_kernels.sum_tree import Longs, Vector, Written
 from ..base.errors import ContractError
-from . import arguments
+from . import arguments, checkpoint
 from .arguments import Reals
+from .dump import write_step
 from .journal import Journal
 
 DefaultPriority = Literal["largest_seen", "largest_stored"]
@@ -29,6 +32,8 @@ class Priorities:
 
     # For a sampler that release 0.1 pickled.
     _default_priority = "largest_seen"
+    # Whether an unfilled leaf may come before a filled one.
+    _may_have_gaps = False
 
     def __init__(
         self,
@@ -82,23 +87,27 @@ class Priorities:
         """Those that decide the masses. A state loads only under the same."""
         return {"capacity": self._capacity, "alpha": self._alpha, "max_priority": self._max_priority}
 
-    def _new_tree(self, device: torch.device) -> sum_tree.SumTree:
-        return sum_tree.SumTree(
-            self._capacity, self._alpha, self._limit, device, self._settings()["capacity"]
-        )
+    @property
+    def _whole_capacity(self) -> int:
+        return self._capacity
 
-    def _next_slots(self, count: int) -> Longs:
-        """The slots of the next rows to be added."""
-        start = self._added % self._capacity
-        slots = np.arange(start, start + count, dtype=np.int64)
-        return slots if start + count <= self._capacity else slots % self._capacity
+    def _new_tree(self, device: torch.device) -> sum_tree.SumTree:
+        return sum_tree.SumTree(self._capacity, self._alpha, self._limit, device, self._whole_capacity)
+
+    def _leaves_at(self, positions: Any) -> Any:
+        """The leaf of the tree for each position in the ring."""
+        return positions
 
     def _largest_mass(self) -> int:
         return sum_tree.largest_mass(self._tree)
 
-    def _fill(self, slots: Longs, priorities: Reals | None, store: Callable[[], object] | None) -> None:
+    def _fill(self, count: int, priorities: Reals | None, store: Callable[[], object] | None) -> Longs:
         """Give the next slots their priorities and call `store`, perhaps twice, or do neither."""
-        count, mass = len(slots), 0
+        start, mass = self._added % self._capacity, 0
+        positions = np.arange(start, start + count, dtype=np.int64)
+        slots: Longs = self._leaves_at(
+            positions if start + count <= self._capacity else positions % self._capacity
+        )
         if priorities is not None:
             given = arguments.priorities(priorities, self._tree.device, count)
         else:
@@ -108,6 +117,7 @@ class Priorities:
             default = 0.0 if mass else (is_seen and self._largest_priority) or min(1.0, self._max_priority)
             given.fill(sum_tree.float_bits(default))
         self._write(slots, given, None, self._added + count, mass, store)
+        return slots
 
     def _write(
         self,
@@ -122,9 +132,10 @@ class Priorities:
         if not len(slots):
             return
         tree, stale, largest = self._tree, self._stale_updates, self._largest_priority
+        filled = max(added, self._capacity) if self._may_have_gaps else added
 
         def change() -> Written | None:
-            if written := sum_tree.write(tree, slots, priorities, stamps, added=added, mass=mass):
+            if written := sum_tree.write(tree, slots, priorities, stamps, added=filled, mass=mass):
                 self._added, self._stale_updates = added, stale + written.stale
                 self._largest_priority = max(largest, sum_tree.bits_float(written.largest))
                 if then:
@@ -137,7 +148,7 @@ class Priorities:
 
         if self._journal.apply(change, redo) is None:
             arguments.refuse_entries(
-                slots, priorities, stamps, capacity=self._capacity, added=added, limit=self._limit
+                slots, priorities, stamps, capacity=self._capacity, added=filled, limit=self._limit
             )
 
     def _require_mass(self, total: int, rows: int) -> None:
@@ -151,3 +162,64 @@ class Priorities:
                 found=f"{rows} rows, all of priority 0" if rows else "no rows",
                 fix="add rows, or update some with a positive priority",
             )
+
+    def _masses(self, start: int, stop: int) -> Longs:
+        """A copy of those at a range of positions in the ring."""
+        return self._tree.get_leaves(self._leaves_at(np.arange(start, stop)))
+
+    def _set_masses(self, start: int, masses: Longs) -> None:
+        self._tree.set_leaves(self._leaves_at(np.arange(start, start + len(masses))), masses)
+
+    def _emptied(self, journal: Journal) -> Self:
+        """Another with the same settings and generator, and no rows."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _tree=self._new_tree(self.device), _journal=journal)
+        other._added, other._last_indices = 0, np.empty(0, np.int64)
+        return other
+
+    def _shared_counters(self) -> dict[str, Any]:
+        """What is the same in all shards of a buffer."""
+        counters = {"seed": self._seed, "draws": self._draws, "stale_updates": self._stale_updates}
+        return {"settings": self._settings(), **counters}
+
+    def _own_counters(self) -> dict[str, Any]:
+        last = sum_tree.on_host(self._last_indices).tolist()
+        return {"added": self._added, "largest_priority": self._largest_priority, "last_indices": last}
+
+    def _take_counters(self, shared: Mapping[str, Any], own: Mapping[str, Any]) -> None:
+        self._seed, self._draws, self._stale_updates = (
+            shared["seed"],
+            shared["draws"],
+            shared["stale_updates"],
+        )
+        self._added, self._largest_priority = own["added"], own["largest_priority"]
+        self._last_indices = np.asarray(own["last_indices"], np.int64)
+
+    def _state(self) -> dict[str, Any]:
+        self._journal.finish()
+        state = checkpoint.SamplerState(
+            **self._settings(),
+            seed=self._seed,
+            draws=self._draws,
+            added=self._added,
+            stale_updates=self._stale_updates,
+            largest_priority=self._largest_priority,
+            masses=torch.from_numpy(self._masses(0, len(self))),
+            last_indices=checkpoint.host_copy(self._last_indices),
+        )
+        return checkpoint.pack(state)
+
+    def _take_state(self, state: Mapping[str, Any]) -> None:
+        """Fill a sampler that is empty, and that nobody uses yet."""
+        max_mass = 1 << self._tree.mass_bits
+        loaded = checkpoint.unpack(state, self._settings(), limit=self._limit, max_mass=max_mass)
+        self._set_masses(0, loaded.masses.numpy())
+        self._tree.rebuild()
+        counters = loaded._asdict() | {"last_indices": loaded.last_indices.numpy()}
+        Priorities._take_counters(self, counters, counters)
+
+    def _dump(self, folder: Path, step: int) -> None:
+        step = arguments.integer("step", step, 0, (1 << 63) - 1)
+        self._journal.finish()
+        drawn = self._leaves_at(self._last_indices)
+        write_step(folder, step, self._tree, self._settings(), self._seed, self._draws, drawn)

@@ -7,14 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from ...triton_kernels import sum_tree
 from ..base.eager import eager
-from . import arguments, checkpoint
+from . import arguments
 from .arguments import Integers, Reals
-from .dump import write_step
 from .journal import Journal
 from .priorities import MAX_SIZE, Priorities
 
@@ -49,9 +47,9 @@ class PrioritizedSampler(Priorities):
         `default_priority` says, or 1 if that is not positive.
         """
         self._journal.finish()
-        slots = self._next_slots(arguments.integer("n", n, 0, self._capacity))
-        self._fill(slots, priorities, None)
-        return self._tree.on_device(slots)
+        return self._tree.on_device(
+            self._fill(arguments.integer("n", n, 0, self._capacity), priorities, None)
+        )
 
     @eager
     def sample(self, batch_size: int, *, beta: float = 0.4, shuffle: bool = False) -> Draw:
@@ -85,54 +83,25 @@ class PrioritizedSampler(Priorities):
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the whole state, generator included, in plain values and CPU tensors."""
-        self._journal.finish()
-        state = checkpoint.SamplerState(
-            **self._settings(),
-            seed=self._seed,
-            draws=self._draws,
-            added=self._added,
-            stale_updates=self._stale_updates,
-            largest_priority=self._largest_priority,
-            masses=checkpoint.host_copy(self._tree.leaves[: len(self)]),
-            last_indices=checkpoint.host_copy(self._last_indices),
-        )
-        return checkpoint.pack(state)
+        return self._state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a state saved with the same capacity, alpha and max_priority. It brings its seed."""
-        vars(self).update(self._loaded(state, self.device))  # one step, which nothing can interrupt
-
-    def _loaded(self, state: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
-        """The attributes that a state replaces."""
-        tree = self._new_tree(device)
-        loaded = checkpoint.unpack(state, self._settings(), limit=self._limit, max_mass=1 << tree.mass_bits)
-        tree.set_leaves(0, loaded.masses.numpy())
-        tree.rebuild()
-        return {
-            "_tree": tree,
-            "_journal": Journal(),
-            "_seed": loaded.seed,
-            "_draws": loaded.draws,
-            "_added": loaded.added,
-            "_stale_updates": loaded.stale_updates,
-            "_largest_priority": loaded.largest_priority,
-            "_last_indices": loaded.last_indices.numpy(),
-        }
+        loaded = self._emptied(Journal())
+        loaded._take_state(state)
+        vars(self).update(vars(loaded))  # nothing can interrupt one step
 
     # The tree's tensors and arrays share memory, which a copy of its attributes would not.
     def __getstate__(self) -> dict[str, Any]:
-        state = PrioritizedSampler.state_dict(self)
+        state = self._state()
         attributes = {name: value for name, value in vars(self).items() if name not in ("_tree", "_journal")}
         return {"attributes": attributes, "device": self.device, "state": state}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         vars(self).update(pickled["attributes"])
-        vars(self).update(self._loaded(pickled["state"], pickled["device"]))
+        self._tree, self._journal = self._new_tree(pickled["device"]), Journal()
+        self._take_state(pickled["state"])
 
     def dump(self, folder: str | os.PathLike[str], step: int) -> None:
         """Write the generator, the last draw and the tree, for `batchpact compare-per`."""
-        step = arguments.integer("step", step, 0, (1 << 63) - 1)
-        self._journal.finish()
-        write_step(
-            Path(folder), step, self._tree, self._settings(), self._seed, self._draws, self._last_indices
-        )
+        self._dump(Path(folder), step)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +25,9 @@ from ..containers.derived import RECOMPUTE
 from ..markers import Reduced
 from ..values import object_array
 from ..values.copying import copied, copied_shared, unshared
+from .quick import Puts, Quick
+from .rows import layout_rules
+from .sizes import row_bytes
 
 Keys = tuple[Hashable, ...]
 _Source = Callable[[Node, Column | None, Plan], Output | None]
@@ -35,12 +38,12 @@ def _is_reduced(part: Column) -> bool:
 
 
 def _parse(shards: Sequence[Any], rules: Rules, *, from_buffer: bool) -> Node:
-    """Like `parse`, but Reduced fields are dropped here, and so need not agree."""
+    """Like `parse`, but Reduced fields are dropped here, and so need not agree. No value rule is judged."""
     root = open_root(shards, rules)
     columns = [(node, column) for node in root.nodes() for column in node.recipe.columns]
     kept = [(node, column) for node, column in columns if not _is_reduced(column)]
     # A schema may require the Reduced fields that a buffer's own batches lack.
-    check_each(root, annotations=not from_buffer or len(kept) == len(columns))
+    check_each(root, annotations=not from_buffer or len(kept) == len(columns), values=False)
     for node, column in kept:
         # A checkpoint opens even if it holds an object that must now be declared.
         if not (from_buffer and isinstance(column, UndeclaredColumn)):
@@ -112,8 +115,8 @@ class _BatchStore(Store):
     def get(self, picks: Picks, plan: Plan) -> Output:
         return [self.concat(copied(self.ring[picks.indices].tolist()))]
 
-    def groups(self, count: int) -> list[Hashable]:
-        return list(range(count))
+    def groups(self, start: int, stop: int) -> list[Hashable]:
+        return list(range(start, stop))
 
 
 class Storage:
@@ -128,6 +131,21 @@ class Storage:
         for keys, (node, column) in _stored_parts(self.model):
             store = column.store(node, capacity) if column else _BatchStore(node, capacity)
             self.stores[keys] = self._by_part[column or node] = store
+        self.quick = Quick(self.model, self._by_part)
+        self._rules_for_rows: Rules | None = None
+        # Whether the other ranks of a sharded buffer have seen the model.
+        self.is_agreed = False
+
+    def rules_for_rows(self) -> Rules:
+        self._rules_for_rows = self._rules_for_rows or layout_rules(self.model, self.rules)
+        return self._rules_for_rows
+
+    def row_bytes(self, start: int, stop: int) -> Ints:
+        """About how much memory each of these rows takes, its mass included."""
+        sizes = np.full(stop - start, 8)
+        for store in self.stores.values():
+            sizes += row_bytes(store.ring[start:stop])
+        return sizes
 
     def kinds(self) -> dict[str, str]:
         shared = {c.path: "shared" for _, c in self.model.live_columns() if not (c.per_row or _is_reduced(c))}
@@ -147,7 +165,7 @@ class Storage:
             fault = error
         # Tell it in the order that it happened.
         if not from_buffer:
-            parse_one(batch, self.rules)
+            parse_one(batch, self.rules, judge="nothing")
         try:
             _parse([self.model.first, batch], self.rules, from_buffer=from_buffer)
         except ContractError as error:
@@ -163,7 +181,16 @@ class Storage:
         distinct, positions = np.unique(slots, return_inverse=True)
         return _select(_parse([self._read(distinct)], self.rules, from_buffer=True), positions)
 
+    def read_in_parts(self, slots: Ints, sizes: list[int]) -> list[Any]:
+        """`read`, cut into parts. A row that is in several has another id in each."""
+        if len(sizes) == 1:
+            return [self.read(slots)]
+        root = _parse([self.read(slots)], self.rules, from_buffer=True)
+        return [_select(root, np.arange(start, stop)) for start, stop in Ranges(sizes).spans]
+
     def _read(self, slots: Ints) -> Any:
+        if (batch := self.quick.read(slots)) is not None:
+            return batch
         picks = Picks(slots, self.capacity)
 
         def source(node: Node, column: Column | None, plan: Plan) -> Output | None:
@@ -172,59 +199,86 @@ class Storage:
 
         return _build(self.model, len(slots), source)
 
-    def batches(self) -> Iterator[Any]:
-        """Every row in the order of the slots, in as few batches as will keep each row as it is."""
-        labels = [groups for store in self.stores.values() if (groups := store.groups(self.count))]
+    def batches(self, start: int, stop: int) -> Iterator[Any]:
+        """A range of rows, in as few batches as will keep each row as it is."""
+        labels = [groups for store in self.stores.values() if (groups := store.groups(start, stop))]
         runs = itertools.groupby(zip(*labels, strict=True))
-        sizes = [len(list(run)) for _, run in runs] if labels else [self.count]
-        for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0)):
-            if start < stop:
-                yield self._read(np.arange(start, stop))
+        sizes = [len(list(run)) for _, run in runs] if labels else [stop - start]
+        return (self._read(np.arange(*span)) for span in Ranges(sizes, start).spans if span[0] < span[1])
 
 
-class Addition:
-    """A batch that has been checked and copied. Nothing changes until `commit`."""
+def rows_of(batches: Sequence[Any], rules: Rules, start: int, stop: int) -> list[Any]:
+    """A range of the rows that a buffer's batches hold between them, still in separate batches."""
+    kept, first = [], 0
+    for root in (_parse([batch], rules, from_buffer=True) for batch in batches):
+        if len(indices := np.arange(max(start - first, 0), min(stop - first, root.rows[0]))):
+            kept.append(_select(root, indices))
+        first += root.rows[0]
+    return kept
 
-    @torch.no_grad()
-    def __init__(
-        self,
-        storage: Storage | None,
-        batch: Any,
-        start: int,
-        *,
-        capacity: int,
-        rules: Rules,
-        from_buffer: bool = False,
-    ) -> None:
-        self._storage, self._start = storage, start
-        self._cuts: list[tuple[Store, Any]] = []
-        if storage is None:
-            if not from_buffer:
-                parse_one(batch, rules)  # its errors name no shard
-            root = _parse([batch], rules, from_buffer=from_buffer)
-        else:
-            root = storage.check(batch, from_buffer=from_buffer)
-        self.rows = root.rows[0]
-        if not self.rows:
-            _refuse_a_lone_row(root)
-            return
-        if self.rows > capacity:
-            problem, fix = "the batch has more rows than the buffer has slots", "add a part of it"
-            raise ContractError(problem, "rows", expected=f"at most {capacity}", found=self.rows, fix=fix)
-        parts = dict(_stored_parts(root))
-        if storage is None or not storage.can_hold(parts):
-            self._storage = storage = _storage_for(root, storage, capacity)
-            parts = dict(_stored_parts(storage.check(batch, from_buffer=from_buffer)))
-        slots = np.arange(start, start + self.rows) % capacity
-        self._cuts = [(store, store.cut(*parts[keys], slots)) for keys, store in storage.stores.items()]
 
-    @torch.no_grad()
+def merged(batches: Sequence[Any], rules: Rules, order: Ints) -> Any:
+    """The rows of several buffers' samples, in this order. No two may have one id."""
+    strict = Rules()
+    vars(strict).update(vars(rules), ids_may_repeat=False)
+    batch = join(_parse(batches, strict, from_buffer=True)) if len(batches) > 1 else batches[0]
+    is_in_order = (order[:-1] < order[1:]).all()
+    return batch if is_in_order else _select(_parse([batch], rules, from_buffer=True), order)
+
+
+class Addition(NamedTuple):
+    """Rows that have been checked. Nothing changes until `commit`, which may be repeated."""
+
+    storage: Storage | None
+    start: int
+    rows: int
+    puts: Puts
+
     def commit(self) -> Storage | None:
-        if storage := self._storage:
-            for store, rows in self._cuts:
-                store.put(self._start, rows)
-            storage.count = min(storage.count + self.rows, storage.capacity)
+        storage, start, rows, puts = self
+        if storage:
+            for put, cut in puts:
+                put(start, cut)
+            if storage.count < storage.capacity:
+                storage.count = min(start + rows, storage.capacity)
         return storage
+
+
+@torch.no_grad()
+def checked(
+    storage: Storage | None,
+    batch: Any,
+    start: int,
+    capacity: int,
+    rules: Rules,
+    *,
+    from_buffer: bool = False,
+    is_row: bool = False,
+) -> Addition:
+    """Hold a batch to the storage's contract, and copy what the caller might change."""
+    if storage is None:
+        if not from_buffer:
+            parse_one(batch, rules, judge="nothing")  # its errors name no shard
+        root = _parse([batch], rules, from_buffer=from_buffer)
+    else:
+        root = storage.check(batch, from_buffer=from_buffer)
+    if not (rows := root.rows[0]):
+        _refuse_a_lone_row(root)
+        return Addition(storage, start, 0, [])
+    if not from_buffer and root.has_rules():
+        parse_one(batch, rules, judge="part" if is_row else "batch")
+    if rows > capacity:
+        problem, fix = "the batch has more rows than the buffer has slots", "add a part of it"
+        raise ContractError(problem, "rows", expected=f"at most {capacity}", found=rows, fix=fix)
+    parts = dict(_stored_parts(root))
+    if storage is None or not storage.can_hold(parts):
+        storage = _storage_for(root, storage, capacity)
+        parts = dict(_stored_parts(storage.check(batch, from_buffer=from_buffer)))
+    slots = np.arange(start, start + rows) % capacity
+    puts: Puts = [(store.put, store.cut(*parts[keys], slots)) for keys, store in storage.stores.items()]
+    if not from_buffer:
+        storage.quick.passed(batch, rows)
+    return Addition(storage, start, rows, puts)
 
 
 def _refuse_a_lone_row(root: Node) -> None:
@@ -236,7 +290,7 @@ def _refuse_a_lone_row(root: Node) -> None:
             "rows",
             expected="a tensor, array or list with an entry for each row",
             found=f"only shared values, such as {columns[0].path}",
-            fix="collate([row]) makes a batch of one row",
+            fix="use add_row for a single transition, or collate(rows) for several",
         )
 
 
@@ -245,6 +299,6 @@ def _storage_for(root: Node, old: Storage | None, capacity: int) -> Storage:
     if old is None:
         return Storage(root, capacity)
     new = Storage(_parse([join(root)], old.rules, from_buffer=True), capacity)
-    for batch in old.batches():
-        Addition(new, batch, new.count, capacity=capacity, rules=old.rules, from_buffer=True).commit()
+    for batch in old.batches(0, old.count):
+        checked(new, batch, new.count, capacity, old.rules, from_buffer=True).commit()
     return new

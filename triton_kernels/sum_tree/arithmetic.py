@@ -111,7 +111,7 @@ def target(position: Ints, offset: Ints, count: int, quotient: int, remainder: i
     return position * quotient + (position * remainder + offset) // count
 
 
-def stamp(slot: Ints, capacity: int, added: int, cursor: int) -> Ints:
+def stamp(slot: Ints, capacity: int, added: Ints, cursor: Ints) -> Ints:
     """How many rows were added before the one now in `slot`. The cursor is `added % capacity`."""
     return added - cursor + slot - capacity * (slot >= cursor)
 

@@ -94,7 +94,7 @@ def largest_mass(tree: SumTree) -> int:
     """From a second tree, of maxima. The first call builds it, and `write` then keeps it up."""
     if (maxima := tree.maxima) is None:
         *starts, first_leaf = tree.level_starts
-        maxima, children = np.zeros(first_leaf, np.int64), tree.arrays[0][first_leaf:]
+        maxima, children = np.zeros(first_leaf, np.int64), on_host(tree.nodes)[first_leaf:]
         for level in reversed(np.split(maxima, starts[1:])):
             level[: len(children) // FAN_OUT] = children.reshape(-1, FAN_OUT).max(axis=1)
             children = level

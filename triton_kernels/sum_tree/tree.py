@@ -113,14 +113,14 @@ class SumTree:
     def on_device(self, vector: Vector) -> Tensor:
         return vector if isinstance(vector, Tensor) else upload(vector, self.device)
 
-    def set_leaves(self, start: int, masses: Longs) -> None:
-        """Overwrite a run of leaves. Call `rebuild` after the last."""
-        first = self.level_starts[-1] + start
-        self._writable()[first : first + len(masses)] = masses if self.arrays else self.on_device(masses)
+    def get_leaves(self, slots: Longs) -> Longs:
+        leaves = self._writable()[self.level_starts[-1] :]
+        return on_host(leaves[slots if self.arrays else self.on_device(slots)])
 
-    def clear(self) -> None:
-        self._writable()[:] = 0
-        self.known_total = self.scratch = self.maxima = None
+    def set_leaves(self, slots: Longs, masses: Longs) -> None:
+        """Call `rebuild` after the last."""
+        where, values = (slots, masses) if self.arrays else map(self.on_device, (slots, masses))
+        self._writable()[self.level_starts[-1] :][where] = values
 
     def rebuild(self) -> None:
         """Work out all else from the leaves, whatever a write that was cut short has left."""
