@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from harness import Result, duration, race, speedup
 from tensordict import TensorDict
-from verl import DataProto
 
 from batchpact.contracts import Packed, Ragged, RowIds, Rows, Shared, collate, concat, ragged, select, split
 
@@ -30,14 +29,6 @@ def against_tensordict(count: int, shape: tuple[int, int], target: float) -> Res
     times = race({"ours": lambda: concat(shards), "theirs": lambda: torch.cat(shards)})
     work = f"`concat`, 12 fields: {count} shards of {shape}"
     return speedup(work, "`torch.cat` of TensorDicts", **times, at_least=target)
-
-
-def against_verl(count: int, shape: tuple[int, int]) -> Result:
-    columns = {"uid": np.array(["prompt"] * shape[0], dtype=object)}
-    shards = [DataProto(tensors, columns, {"temperature": 1.0}) for tensors in dense_shards(count, shape)]
-    assert (concat(shards).batch == DataProto.concat(shards).batch).all()
-    times = race({"ours": lambda: concat(shards), "theirs": lambda: DataProto.concat(shards)})
-    return speedup(f"`concat` of DataProtos: {count} shards of {shape}", "verl's unchecked one", **times)
 
 
 def slowdown(
@@ -134,8 +125,6 @@ def operations(rows: int, shards: int) -> dict[str, Callable[[], object]]:
 def run() -> Iterator[Result]:
     for case in CONCAT_CASES:
         yield against_tensordict(*case)
-    for shape in ((16, 128), (128, 4096)):
-        yield against_verl(8, shape)
     yield from (one_scalar_more(), collating(), more_fields(10), more_fields(100))
     small, large = operations(10_000, 8), operations(100_000, 8)
     for name in small:
