@@ -26,6 +26,7 @@ from ..columns.stores import ArrayStore, CellStore, TensorStore
 from ..containers.container import short_key
 from ..markers import Finite, Within
 from ..markers.rows import WideningRows
+from ..values import object_array
 
 Puts = list[tuple[Callable[[int, Any], object], Any]]
 """For each field, a function that writes rows from a position on, and the rows."""
@@ -161,7 +162,7 @@ class _Cells(_Lane):
     def of_batch(self, value: Any, puts: Puts) -> int:
         if type(value) is not list or not self._CLASSES.issuperset(map(type, value)):
             raise _Doubt
-        puts.append((self.store.put, np.array(value, object)))
+        puts.append((self.store.put, object_array(value)))
         return len(value)
 
     def of_row(self, cell: Any, puts: Puts) -> None:
@@ -249,8 +250,8 @@ class _Container(_Lane):
         return counts.pop() if counts else _ANY_COUNT
 
     def of_row(self, cell: Any, puts: Puts) -> None:
-        cells = cell if type(cell) is dict else as_mapping(cell, 0)
-        if len(cells.keys()) != len(self.names):
+        cells = cell if type(cell) is dict else dict(as_mapping(cell, 0).items())
+        if len(cells) != len(self.names):
             raise _Doubt
         for name, lane in zip(self.names, self.lanes):
             lane.of_row(cells[name], puts)

@@ -151,6 +151,6 @@ def _checksum(state: Mapping[str, Any]) -> int:
 
 def _point_to_add_row(error: ContractError) -> None:
     """One transition looks like a batch whose fields disagree on their rows, or whose numbers are shared."""
-    if error.kind in ("rows", "shared", "shape", "type") and error.path:
+    if error.kind in ("rows", "shared", "shape") and error.path:
         advice = "if this is a single transition, use add_row"
         error.fix = f"{error.fix}; {advice}" if error.fix else advice

@@ -96,6 +96,7 @@ def _typed(cells: Mapping[Any, Any], node: Node) -> dict[Any, Any]:
 def _housed(batch: dict[Any, Any], cells: Mapping[Any, Any], node: Node) -> Any:
     """The collated fields, in a container like the node's."""
     fields = {}
+    cutters = [part.cutter for part in node.recipe.parts if isinstance(part, PackedColumn)]
     for part in node.recipe.parts:
         name, stored = short_key(key := part.field.key), node.values[part.index][0]
         value, cell = batch.pop(name, None), cells.get(name)
@@ -105,11 +106,23 @@ def _housed(batch: dict[Any, Any], cells: Mapping[Any, Any], node: Node) -> Any:
             value = cell
         elif (inner := node.nested.get(part.index)) and isinstance(value, dict):
             value = _housed(value, cell or {}, inner)
-        elif _holds_cells(part, stored) and cell is not None:
-            value = _one_cell(cell, stored)
-        elif not (cell is not None or _holds_cells(part, stored) or type(value) is not list or any(value)):
-            value = None  # an array is absent, and not a list of None
+        elif part in cutters and cell is None and isinstance(value, torch.Tensor):  # collate has made it
+            cuts = value.tolist()
+            value = (
+                cuts
+                if isinstance(stored, (list, tuple))
+                else as_arrays([cuts, stored], Wanted(), part.path)[0]
+            )
+        elif _holds_cells(part, stored):
+            value = value if cell is None else _one_cell(cell, stored)
+        elif cell is None and not inner:
+            value = None  # collate has made a list, where an array is absent
         fields[key] = value
+    batch = {
+        name: value
+        for name, value in batch.items()
+        if cells.get(name) is not None or isinstance(value, torch.Tensor)
+    }
     if batch and not isinstance(node.first, Mapping):
         path, problem = join_path(node.path, next(iter(batch))), f"is no field of {type(node.first).__name__}"
         raise ContractError(problem, "absent", path=path, fix="give the fields of the buffer's first batch")

@@ -244,7 +244,6 @@ class Addition(NamedTuple):
         return storage
 
 
-@torch.no_grad()
 def checked(
     storage: Storage | None,
     batch: Any,
@@ -256,6 +255,25 @@ def checked(
     is_row: bool = False,
 ) -> Addition:
     """Hold a batch to the storage's contract, and copy what the caller might change."""
+    had_gradients = torch.is_grad_enabled()
+    try:
+        with torch.no_grad():
+            return _checked(storage, batch, start, capacity, rules, from_buffer, is_row)
+    except BaseException:
+        # Ctrl-C may come while no_grad switches, which would leave the learner without gradients.
+        torch.set_grad_enabled(had_gradients)
+        raise
+
+
+def _checked(
+    storage: Storage | None,
+    batch: Any,
+    start: int,
+    capacity: int,
+    rules: Rules,
+    from_buffer: bool,
+    is_row: bool,
+) -> Addition:
     if storage is None:
         if not from_buffer:
             parse_one(batch, rules, judge="nothing")  # its errors name no shard

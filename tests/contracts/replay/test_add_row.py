@@ -105,6 +105,20 @@ def test_shared_and_ragged_fields_of_the_first_batch_stay_so():
         buffer.add_row({"tokens": torch.ones(2, 5), "temperature": 0.8})
 
 
+@pytest.mark.parametrize("offsets", [lambda cuts: torch.tensor(cuts).int(), np.array, list])
+def test_offsets_are_worked_out_and_a_fill_field_may_come_late(offsets):
+    buffer = PrioritizedBuffer(4, fields={"x": Packed("cuts"), "bonus": Fill(-1.0)})
+    buffer.add({"x": torch.ones(1), "cuts": offsets([0, 1])})
+    for extra in ({}, {"bonus": torch.tensor(5.0)}, {"bonus": None}):
+        buffer.add_row({"x": [1, 1]} | extra)
+    expected = {
+        "x": torch.ones(7),
+        "cuts": offsets([0, 1, 3, 5, 7]),
+        "bonus": torch.tensor([-1.0, -1, 5, -1]),
+    }
+    assert stored(buffer) == contents(expected)
+
+
 @pytest.mark.tensordict
 def test_a_row_joins_a_tensordict():
     from tensordict import TensorDict

@@ -94,6 +94,16 @@ def test_a_handler_that_takes_a_checkpoint_and_returns_at_any_line(name):
         assert seen[0] in allowed and observed(buffer) == allowed[1], point
 
 
+def test_gradients_stay_on():
+    files, call = re.compile(r"grad_mode|_contextlib"), CALLS["first add"][1]
+    for point in lines_of(lambda: call(PrioritizedBuffer(12)), files):
+        with torch.enable_grad(), contextlib.suppress(KeyboardInterrupt):
+            try:
+                run_with(ctrl_c, lambda: call(PrioritizedBuffer(12)), point, files)
+            finally:
+                assert torch.is_grad_enabled(), point
+
+
 def test_an_exception_at_any_line_of_a_load(tmp_path):
     (other := used(first=20)).sample(3)
     other.save(tmp_path)

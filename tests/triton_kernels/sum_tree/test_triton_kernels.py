@@ -59,6 +59,10 @@ def test_a_draw_that_fits_one_program_is_one_launch_and_an_update_two(monkeypatc
     with device_work() as work:
         sampler.update(draw.indices, priorities, stamps=draw.stamps)
     assert work == ["_claim_kernel", "_write_kernel", "wait"]
+    one = priorities[:1]
+    with device_work() as work:
+        sampler.add(1, one)
+    assert [name for name in work if "copy" not in name] == ["_claim_kernel", "_write_kernel", "wait"]
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
