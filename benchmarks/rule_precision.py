@@ -1,7 +1,7 @@
-"""Compare the rules' findings with their labels: `python benchmarks/rule_precision.py FOLDER`.
+"""The precision table of docs/rules.md, from the labels: `python benchmarks/rule_precision.py FOLDER`.
 
-FOLDER holds the trainers, installed as docs/rules.md says. The exit status is 1 if a finding has no label
-or a label no finding, so that a change to a rule is followed by reading what it changed.
+FOLDER holds the trainers, installed as that page says. The exit status is 1 if one of today's findings has
+no label, so that a change to a rule is followed by reading what it changed.
 """
 
 from __future__ import annotations
@@ -9,21 +9,23 @@ from __future__ import annotations
 import argparse
 import contextlib
 import csv
-import importlib.util
 import sys
-import sysconfig
+from collections import Counter
 from pathlib import Path
 
 from batchpact.codemods.source import SourceError
 from batchpact.codemods.workspace import Workspace
 
 LABELS = Path(__file__).with_name("rule_labels.csv")
-TRAINERS = (
-    *("verl", "trl", "openrlhf", "unirl", "areal", "swift", "skyrl_train", "trinity", "art", "siirl", "oat"),
-    # No rule has been tuned on these.
-    *("nemo_automodel", "fastvideo", "maxtext", "stable_baselines3", "skrl", "rl_games", "d3rlpy"),
-    *("sample_factory", "genrl"),
-)
+GROUPS = {
+    "verl": ("verl",),
+    "TRL": ("trl",),
+    "UniRL": ("unirl",),
+    "held out": (
+        *("agentlightning", "atroposlib", "axolotl", "llamafactory", "lmms_engine", "oumi", "rlinf"),
+        *("tinker_cookbook", "torchtune", "tunix", "veomni", "verifiers", "xtuner"),
+    ),
+}
 
 
 def findings(package: Path) -> tuple[int, set[tuple[str, int, str]]]:
@@ -42,25 +44,24 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder.resolve()
-    if absent := [name for name in TRAINERS if not (folder / name).is_dir()]:
+    if absent := [name for names in GROUPS.values() for name in names if not (folder / name).is_dir()]:
         parser.error(f"{folder} does not hold {', '.join(absent)}")
     with LABELS.open(newline="") as file:
         labels = {(row["path"], int(row["line"]), row["code"]): row["label"] for row in csv.DictReader(file)}
 
-    print("| Code | Files | Findings | True | True BP201 and BP202 |\n|---|---|---|---|---|")
-    seen = set()
-    for name in TRAINERS:
-        files, found = findings(folder / name)
-        true = [code for path, line, code in found if labels.get((path, line, code)) == "true"]
-        print(f"| {name} | {files} | {len(found)} | {len(true)} | {sum(code >= 'BP2' for code in true)} |")
-        seen |= found
-    numpy = Path(importlib.util.find_spec("numpy").origin).parent
-    for name, package in (("standard library", Path(sysconfig.get_path("stdlib"))), ("numpy", numpy)):
-        files, found = findings(package)
-        print(f"| {name} | {files} | {len(found)} | | |")
-    for place in sorted(seen ^ labels.keys()):
-        print("no label for" if place in seen else "no finding at", *place, file=sys.stderr)
-    return int(seen != labels.keys())
+    print("| Code | Files | Findings | Worth changing | Merely true | False | Reported today |")
+    print("|---|---|---|---|---|---|---|")
+    unlabelled = set()
+    for group, names in GROUPS.items():
+        results = [findings(folder / name) for name in names]
+        files, today = sum(count for count, _ in results), set().union(*(found for _, found in results))
+        counts = Counter(label for (path, *_), label in labels.items() if path.partition("/")[0] in names)
+        cells = (group, files, counts.total(), counts["worth"], counts["true"], counts["false"], len(today))
+        print("|", " | ".join(map(str, cells)), "|")
+        unlabelled |= today - labels.keys()
+    for place in sorted(unlabelled):
+        print("no label for", *place, file=sys.stderr)
+    return int(bool(unlabelled))
 
 
 if __name__ == "__main__":

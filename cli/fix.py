@@ -68,9 +68,17 @@ def _write(path: Path, old: bytes, new: bytes) -> None:
 def _patch(path: Path, old: bytes, new: bytes) -> bytes:
     """A unified diff that `git apply` and `patch -p1` accept."""
     name = os.fsencode(Path(reports.shown(path)).as_posix()).lstrip(b"/")
-    name += b"\t" if b" " in name else b""
     before, after = (re.findall(rb"[^\n]*\n|[^\n]+", data) for data in (old, new))
-    lines = difflib.diff_bytes(difflib.unified_diff, before, after, b"a/" + name, b"b/" + name)
+    lines = difflib.diff_bytes(
+        difflib.unified_diff, before, after, _quoted(b"a/" + name), _quoted(b"b/" + name)
+    )
     return b"".join(
         line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines
     )
+
+
+def _quoted(name: bytes) -> bytes:
+    """A file's name as git writes it in a patch."""
+    if os.fsdecode(name).isprintable() and not re.search(rb'["\\]', name):
+        return name + b"\t" * (b" " in name)
+    return b'"%s"' % re.sub(rb'[^ -~]|["\\]', lambda found: b"\\%03o" % ord(found[0]), name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import gc
 import io
 import os
@@ -10,14 +11,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import TextIO, TypeVar
 
-from ..codemods.project import ConfigError
+from ..codemods.project.settings import ConfigError
 from ..codemods.source import MAX_BYTES, SourceError
 from ..codemods.workspace import Workspace
 from .main import RARELY
 from .processes import mapped
-from .reports import shown
+from .reports import printable, shown
 
 _Result = TypeVar("_Result")
 _QUIET_SECONDS = 0.5
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "paths", nargs="*", metavar="PATH", help="files or folders, or - for stdin (default: .)"
     )
-    for name, meaning in (("select", "run only"), ("ignore", "leave out")):
+    for name, meaning in (("select", "run only"), ("extend-select", "also run"), ("ignore", "leave out")):
         parser.add_argument(
             f"--{name}",
             metavar="CODES",
@@ -36,11 +37,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             default=[],
             help=f"{meaning} these rules, such as BP101,BP2",
         )
+    parser.add_argument(
+        "--baseline", metavar="FILE", type=Path, help="pass over the findings that are in FILE"
+    )
     parser.add_argument("--stdin-filename", metavar="PATH", help="the file that stdin stands for")
 
 
 def reporting_errors(run: Callable[[argparse.Namespace], int], args: argparse.Namespace) -> int:
-    """Run a command, turning a wrong setting into a message and exit status 2."""
+    """Run a command, turning a wrong setting or a failed write into a message and exit status 2."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by the shell
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -48,15 +55,34 @@ def reporting_errors(run: Callable[[argparse.Namespace], int], args: argparse.Na
     thresholds = gc.get_threshold()
     gc.set_threshold(RARELY, *thresholds[1:])
     try:
-        return run(args)
+        status = run(args)
+        sys.stdout.flush()
+        return status
     except ConfigError as error:
-        print(f"error: {error}", file=sys.stderr)
+        _complain(str(error))
         return 2
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+    except OSError as error:
+        _discard(sys.stdout)
+        if isinstance(error, BrokenPipeError):
+            _discard(sys.stderr)
+            return 1
+        _complain(f"{error.filename or 'input or output'}: {error.strerror}")
+        return 2
     finally:
         gc.set_threshold(*thresholds)
+
+
+def _complain(message: str) -> None:
+    try:
+        print(f"error: {printable(message)}", file=sys.stderr)
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    """What a stream could not write would otherwise fail again when Python exits."""
+    with contextlib.suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 class Run:
@@ -68,7 +94,13 @@ class Run:
         if (self.from_stdin or args.stdin_filename) and names != ["-"]:
             raise ConfigError("stdin can't be combined with other paths")
         paths = [Path(args.stdin_filename or "-")] if self.from_stdin else list(map(Path, names))
-        self.workspace = Workspace(paths, select=tuple(args.select), ignore=tuple(args.ignore))
+        self.workspace = Workspace(
+            paths,
+            select=tuple(args.select),
+            extend_select=tuple(args.extend_select),
+            ignore=tuple(args.ignore),
+            baseline=args.baseline,
+        )
         self.problems = list(self.workspace.problems)
         self.stdin = sys.stdin.buffer.read() if self.from_stdin else b""
         if self.from_stdin:
@@ -107,12 +139,14 @@ class Run:
         """Print the problems and the summary, and give the exit status."""
         sys.stdout.flush()
         for path, cause in self.problems:
-            print(f"error: {shown(path)}: {cause}", file=sys.stderr)
+            _complain(f"{shown(path)}: {cause}")
+        if not (self.workspace.files or self.workspace.excluded or self.problems):
+            print("warning: no Python file was checked; see `.gitignore` and `exclude`", file=sys.stderr)
         if self.workspace.excluded:
             summary += f" {len(self.workspace.excluded)} excluded by [tool.batchpact]."
         if self.problems:
             summary += f" {len(self.problems)} could not be done."
-        print(summary, file=sys.stderr)
+        print(printable(summary), file=sys.stderr)
         return 2 if self.problems else int(found)
 
 

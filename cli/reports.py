@@ -1,4 +1,4 @@
-"""Findings as text, JSON, GitHub annotations and SARIF."""
+"""Findings as full or concise text, JSON, GitHub annotations and SARIF."""
 
 from __future__ import annotations
 
@@ -20,6 +20,13 @@ def shown(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
+def printable(words: str) -> str:
+    """One line that neither a terminal nor a CI runner can take for a command."""
+    if not words.isprintable():
+        words = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in words)
+    return f"./{words}" if words.lstrip().startswith("::") else words
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("x") else "s")
 
@@ -33,10 +40,11 @@ def fix_hint(findings: Sequence[Finding]) -> str:
 def _notes(finding: Finding, limit: int | None = None) -> list[str]:
     label = {"safe": "fix (safe)", "unsafe": "fix (unsafe)", None: "fix (by hand)"}[finding.fix]
     notes = [f"{label}: {finding.advice}", *(f"unsafe: {risk}" for risk in finding.risks)]
-    notes += [f"unsafe: {shown(each.path)}:{each.line} {each.how}" for each in finding.consumers[:limit]]
+    verdict = "unsafe" if finding.fix else "a rewrite could break"
+    notes += [f"{verdict}: {shown(each.path)}:{each.line} {each.how}" for each in finding.consumers[:limit]]
     if limit and len(finding.consumers) > limit:
         notes.append(f"and {len(finding.consumers) - limit} more, which --format json lists")
-    return notes
+    return list(map(printable, notes))
 
 
 def text(findings: Sequence[Finding], problems: Problems = ()) -> str:
@@ -46,17 +54,28 @@ def text(findings: Sequence[Finding], problems: Problems = ()) -> str:
     for each in findings:
         gutter = " " * len(str(each.line))
         start, end = (
-            len(each.source_line[: column - 1].expandtabs(4)) for column in (each.column, each.end_column)
+            len(printable(each.source_line[: column - 1].expandtabs(4)))
+            for column in (each.column, each.end_column)
         )
-        place = f"{shown(each.path)}:{each.line}:{each.column}:"
         lines += [
-            f"{bold}{place}{plain} {red}{each.code}{plain} {each.message}",
-            f" {each.line} | {each.source_line.expandtabs(4)}",
+            f"{bold}{_place(each)}{plain} {red}{each.code}{plain} {printable(each.message)}",
+            f" {each.line} | {printable(each.source_line.expandtabs(4))}",
             f" {gutter} | {' ' * start}{red}{'^' * max(1, end - start)}{plain}",
             *(f" {gutter} = {note}" for note in _notes(each, _MAX_CONSUMERS)),
             "",
         ]
     return "".join(line + "\n" for line in lines)
+
+
+def _place(finding: Finding) -> str:
+    return f"{printable(shown(finding.path))}:{finding.line}:{finding.column}:"
+
+
+def _concise(findings: Sequence[Finding], problems: Problems) -> str:
+    endings = {"safe": " [safe fix]", "unsafe": " [unsafe fix]", None: ""}
+    return "".join(
+        f"{_place(each)} {each.code} {printable(each.message)}{endings[each.fix]}\n" for each in findings
+    )
 
 
 def _dumped(document: object) -> str:
@@ -85,7 +104,7 @@ def _json(findings: Sequence[Finding], problems: Problems) -> str:
 
 def _github(findings: Sequence[Finding], problems: Problems) -> str:
     def escaped(value: object, special: str = "%\r\n") -> str:
-        return "".join(f"%{ord(each):02X}" if each in special else each for each in str(value))
+        return "".join(f"%{ord(each):02X}" if each in special else printable(each) for each in str(value))
 
     def command(message: str, **properties: object) -> str:
         listed = ",".join(name + "=" + escaped(value, "%\r\n:,") for name, value in properties.items())
@@ -156,7 +175,8 @@ def _sarif(findings: Sequence[Finding], problems: Problems) -> str:
     run = {
         "tool": {"driver": {"name": "batchpact", "version": version("batchpact"), "rules": rules}},
         "columnKind": "unicodeCodePoints",
-        "invocations": [{"executionSuccessful": not problems, "toolExecutionNotifications": notices}],
+        # GitHub drops the whole upload of a run that says it failed, so a bad file is only a notification.
+        "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notices}],
         "results": results,
     }
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
@@ -165,6 +185,7 @@ def _sarif(findings: Sequence[Finding], problems: Problems) -> str:
 
 FORMATS: dict[str, Callable[[Sequence[Finding], Problems], str]] = {
     "text": text,
+    "concise": _concise,
     "json": _json,
     "github": _github,
     "sarif": _sarif,

@@ -8,6 +8,7 @@ import textwrap
 
 from ..codemods.rules import RULES
 from ..codemods.rules.rule import Rule
+from .linting import reporting_errors
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    return reporting_errors(_explain, args)
+
+
+def _explain(args: argparse.Namespace) -> int:
     if args.code is None:
         for each in RULES.values():
-            print(f"{each.code}  {each.summary}")
+            print(f"{each.code}  {each.summary}" + ("" if each.default else " (off unless selected)"))
         return 0
     rule = RULES.get(args.code.upper())
     if rule is None:

@@ -10,10 +10,13 @@ from pathlib import Path
 
 from .files import write_atomically
 from .findings import Finding
-from .project import ConfigError
+from .project.settings import ConfigError
+from .rules import RULES
 
 VERSION = 1
 _FIELDS = ("path", "code", "function", "source")
+# Version 1 was defined when these findings were BP202's.
+_STORED_AS = {"BP203": "BP202"}
 _Key = tuple[str, ...]
 
 
@@ -22,7 +25,7 @@ class Baseline:
 
     def __init__(self, path: Path, *, must_exist: bool = True) -> None:
         self.path = Path(os.path.abspath(path))
-        self.counts: Counter[_Key] = self._load(path) if must_exist or path.exists() else Counter()
+        self.counts: Counter[_Key] = self._load(path) if must_exist or os.path.lexists(path) else Counter()
 
     @staticmethod
     def _load(path: Path) -> Counter[_Key]:
@@ -37,7 +40,7 @@ class Baseline:
             raise ConfigError(f"there is no baseline at {path}; make one with --update-baseline") from None
         except OSError as error:
             raise ConfigError(f"{path} can't be read: {error.strerror}") from None
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise ConfigError(
                 f"{path} is not a batchpact baseline ({type(error).__name__}: {error})"
             ) from None
@@ -46,24 +49,34 @@ class Baseline:
         return Path(os.path.relpath(path, self.path.parent)).as_posix()
 
     def _key(self, finding: Finding) -> _Key:
-        code = finding.source_line[finding.column - 1 : finding.end_column - 1].partition("  #")[0]
-        return self._relative(finding.path), finding.code, finding.function, " ".join(code.split())
+        code = _STORED_AS.get(finding.code, finding.code)
+        return self._relative(finding.path), code, finding.function, finding.spellings[0]
+
+    def _other_keys(self, finding: Finding) -> list[_Key]:
+        """An earlier release may have reported the same fault under another code, or at a related line."""
+        codes = (finding.code, *RULES[finding.code].formerly)
+        path = self._relative(finding.path)
+        return [(path, code, finding.function, each) for code in codes for each in finding.spellings]
 
     def new(self, findings: Iterable[Finding]) -> list[Finding]:
         """Those that it does not hold. Each entry excuses one finding, so a second copy of a fault is new."""
-        left = self.counts.copy()
-        fresh = []
-        for finding in findings:
-            left[self._key(finding)] -= 1
-            if left[self._key(finding)] < 0:
-                fresh.append(finding)
-        return fresh
+        used: Counter[_Key] = Counter()
+
+        def excused(keys: list[_Key]) -> bool:
+            free = [key for key in keys if used[key] < self.counts[key]][:1]
+            used.update(free)
+            return bool(free)
+
+        inexact = [finding for finding in findings if not excused([self._key(finding)])]
+        return [finding for finding in inexact if not excused(self._other_keys(finding))]
 
     def update(self, checked: Collection[Path], findings: Iterable[Finding]) -> None:
         """Replace the entries of the files checked, and keep those of other files that still exist."""
         replaced = set(map(self._relative, checked))
         kept = (key for key in self.counts.elements() if key[0] not in replaced)
-        keys = [key for key in kept if (self.path.parent / key[0]).exists()] + list(map(self._key, findings))
+        keys = [key for key in kept if os.path.exists(self.path.parent / key[0])] + list(
+            map(self._key, findings)
+        )
         entries = [dict(zip(_FIELDS, key, strict=True)) for key in sorted(keys)]
         document = json.dumps({"version": VERSION, "findings": entries}, indent=2)
         write_atomically(self.path, document.encode() + b"\n")

@@ -4,38 +4,56 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterator
 
 from .analysis.scope import Module, Scope
 from .analysis.syntax import Function
 from .findings import Hazard
+from .noqa import silenced_codes, silences
 
-_NOQA = r"(?i)#\s*noqa(?!\w)(?:\s*:\s*(?P<codes>[A-Z]+\d+(?:[,\s]+[A-Z]+\d+)*))?"
 _PRODUCER = r"#\s*batchpact\s*:\s*producer\b"
 
 
-def is_suppressed(module: Module, code: str, hazard: Hazard) -> bool:
-    for line in {line for node in (hazard.node, *hazard.also) for line in _own_lines(node)}:
-        if "noqa" not in module.lines[line - 1].lower():
-            continue  # telling comments from strings takes longer than the rules do
-        for found in re.finditer(_NOQA, module.comments.get(line, "")):
-            if found["codes"] is None or code in re.split(r"[,\s]+", found["codes"].upper()):
-                return True
-    return False
+class Suppressions:
+    """The comments of one file that silence findings, and which of them have done so."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._used: set[tuple[int, str]] = set()
+
+    def silence(self, codes: tuple[str, ...], hazard: Hazard) -> bool:
+        """Whether a comment on one of the hazard's lines names one of these codes."""
+        lines = {line for node in (hazard.node, *hazard.also) for line in _own_lines(node)}
+        found = {(line, code) for line in lines for code in codes if silences(self._comment(line), code)}
+        self._used |= found
+        return bool(found)
+
+    def unused(self) -> Iterator[tuple[int, int, str]]:
+        """The line, column and code of each `noqa: BP…` that has silenced nothing."""
+        for line, content in enumerate(self._module.lines, 1):
+            comment = self._comment(line) if "bp" in content.lower() else ""
+            for code in silenced_codes(comment):
+                if code.startswith("BP") and (line, code) not in self._used:
+                    yield line, len(content) - len(comment), code
+
+    def _comment(self, line: int) -> str:
+        # Telling comments from strings takes longer than the rules do.
+        may_silence = re.search("(?i)noqa|ragged-write", self._module.lines[line - 1])
+        return self._module.comments.get(line, "") if may_silence else ""
 
 
 def _own_lines(node: ast.expr | ast.stmt) -> range:
     """For a compound statement, only its header."""
-    header = (
-        getattr(node, "test", None) or getattr(node, "iter", None) if isinstance(node, ast.stmt) else None
-    )
+    parts = (getattr(node, name, None) for name in ("test", "iter", "subject"))
+    header = next(filter(None, parts), None) if isinstance(node, ast.stmt) else None
     first = getattr(node, "lineno", 0)
-    last = first if isinstance(node, ast.Try) else getattr(header or node, "end_lineno", first)
+    last = first if isinstance(node, ast.Try | ast.With) else getattr(header or node, "end_lineno", first)
     return range(first, last + 1)
 
 
 def declared_producers(module: Module) -> set[Scope]:
     """The comment declares the function or class that it is in or just above, or else the whole file."""
-    if not (module.mentions("batchpact") and re.search(_PRODUCER, module.text)):
+    if not re.search(_PRODUCER, module.text):
         return set()
     definitions: list[Function | ast.ClassDef] = []
     for scope in module.scopes:

@@ -50,10 +50,7 @@ def replace(
 
 def reshape(node: Any, edit: ChangeArguments | AddItems | DropFilters) -> Any:
     if isinstance(edit, DropFilters):
-        ifs = (
-            [node.for_in.ifs[0].with_changes(test=cst.parse_expression(edit.instead))] if edit.instead else []
-        )
-        return node.with_changes(for_in=node.for_in.with_changes(ifs=ifs))
+        return node.with_changes(for_in=node.for_in.with_changes(ifs=()))
     if isinstance(edit, AddItems):
         items = cst.ensure_type(cst.parse_expression("{" + ", ".join(edit.items) + "}"), cst.Dict).elements
         gap, comment = _take_comment(node.rbrace.whitespace_before)

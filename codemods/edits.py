@@ -59,10 +59,17 @@ class AddItems(NamedTuple):
 
 
 class DropFilters(NamedTuple):
-    """Remove the `if` clauses of a comprehension's first `for`, or put one in their place."""
+    """Remove the `if` clauses of a comprehension's first `for`."""
 
     node: ast.ListComp | ast.DictComp | ast.GeneratorExp
-    instead: str = ""
+
+
+class DropUse(NamedTuple):
+    """Another edit removes `read`. Once all `total` reads of its variable are gone, `statements` go too."""
+
+    read: ast.Name
+    total: int
+    statements: tuple[ast.stmt, ...]
 
 
 class Import(NamedTuple):
@@ -82,7 +89,21 @@ NodeEdit = Replace | ReplaceStatement | Insert | AddElse | Unwrap | ChangeArgume
 Edit = NodeEdit | Import
 
 
-def builtins_used(edits: Iterable[Edit]) -> list[str]:
+def settled(edits: Iterable[Edit | DropUse]) -> list[Edit]:
+    """The edits of all the fixes that are made together, with the removal of what they leave unused."""
+    result: list[Edit] = []
+    gone: dict[tuple[ast.stmt, ...], set[ast.Name]] = {}
+    for edit in edits:
+        if not isinstance(edit, DropUse):
+            result.append(edit)
+            continue
+        gone.setdefault(edit.statements, set()).add(edit.read)
+        if len(gone[edit.statements]) == edit.total:
+            result += [ReplaceStatement(statement, "") for statement in edit.statements]
+    return result
+
+
+def builtins_used(edits: Iterable[Edit | DropUse]) -> list[str]:
     """Those that the new code calls, of the few that fixes rely on."""
     parts = (getattr(edit, field, "") for edit in edits for field in ("code", "add", "items"))
     code = " ".join(part if isinstance(part, str) else " ".join(part) for part in parts)

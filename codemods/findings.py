@@ -5,45 +5,49 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from .edits import Edit
+from .edits import DropUse, Edit
 
-Before = Literal["missing", "none", "short"]
+HAS_A_VALUE = "any(each is not None for each in {})"
 
 
 class Change(NamedTuple):
-    """What a fix does to a batch, so that code which could notice it can be looked for.
+    """What a fix does to a batch, so that the code which reads it can be asked."""
 
-    `before` is what used to be at `keys` and `after` what is there now. No keys means any key.
-    `value` is the new value, if it passes through a variable on its way into the batch.
-    `mended` are the reads of the batch that the fix takes care of, or that come before it.
-    """
-
-    batch: ast.expr
     keys: tuple[str, ...]
-    before: Before
-    after: Literal["none", "rows"]
-    value: ast.expr | None = None
-    mended: tuple[ast.expr, ...] = ()
+    """The fields that change. Empty if they have no names here, as in a collator."""
+    before: Literal["missing", "none", "empty", "short"]
+    """What a batch used to have there. Now it has a list with an entry for each row."""
+    column: Sequence[ast.expr] = ()
+    """The expressions in the producer that give the new list."""
+    batch: Sequence[ast.expr] = ()
+    """Those that give the mapping which has it."""
+    maker: str = ""
+    """The batch's class, if the fields are attributes."""
+    adds_none: bool = False
+    """Whether a list that had no None may now have some."""
+    has_value: str = HAS_A_VALUE
+    """Code that asks of the new list what the dropped condition asked. Empty if nothing can."""
+    one_row: bool = False
+    """Whether the mapping is one row, which gets a plain None in place of a list."""
 
 
 class Fix(NamedTuple):
-    """`risks` are the reasons, evident on the spot, why the edits could break working code.
+    """`risks` say why the edits could break working code. Only a fix on the manual's safe list has none."""
 
-    It `lengthens` a column if that gets a None for each row that it used to skip.
-    """
-
-    edits: Sequence[Edit]
+    edits: Sequence[Edit | DropUse]
     risks: Sequence[str] = ()
-    changes: Sequence[Change] = ()
-    lengthens: bool = False
+    change: Change | None = None
+    advice: str = ""
+    """What it does, if that is not what the hazard advises."""
 
 
 class Hazard(NamedTuple):
-    """One place that a rule objects to. A `# noqa` counts on `node` and on each of `also`."""
+    """One place that a rule objects to. A `# noqa` or a baseline counts on `node` and on each of `also`."""
 
     node: ast.expr | ast.stmt
     message: str
     advice: str
+    """What to do by hand."""
     fix: Fix | None = None
     also: Sequence[ast.expr | ast.stmt] = ()
 
@@ -68,7 +72,9 @@ class Finding(NamedTuple):
     advice: str
     function: str
     source_line: str
-    edits: Sequence[Edit] = ()
+    spellings: Sequence[str] = ()
+    """The code of the hazard's `node` and `also`, by which a baseline knows it."""
+    edits: Sequence[Edit | DropUse] = ()
     risks: Sequence[str] = ()
     consumers: Sequence[Consumer] = ()
     fixable: bool = False

@@ -209,7 +209,9 @@ class _Editor(cst.CSTTransformer):
                 if not edited:
                     orphans += result.pop().leading_lines
             if result:
-                body += _lead(result, orphans)
+                # Where a removed statement stood between blank lines, one gap is enough.
+                spaced = any(line.comment is None for line in result[0].leading_lines[:1])
+                body += _lead(result, [line for line in orphans if line.comment or not spaced])
                 orphans = []
             orphans += below
         comments = [line for line in orphans if line.comment]

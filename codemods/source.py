@@ -16,7 +16,6 @@ from pathlib import Path
 
 MAX_BYTES = 2 * 2**20
 MAX_DEPTH = 400
-HOLLOW = "(): 0"
 _CHUNK = 2**16
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, or past what Python itself can parse"
 
@@ -57,19 +56,15 @@ def room_to_recurse() -> Iterator[None]:
 
 
 class Source:
-    """`text` has "\\n" line ends and no BOM. Lines count from 1 and columns, in characters, from 0.
+    """`text` has "\\n" line ends and no BOM. Lines count from 1 and columns, in characters, from 0."""
 
-    With a word to look `around`, the functions that do not mention it may be hollow in the tree.
-    """
-
-    def __init__(self, path: Path, data: bytes, around: str = "") -> None:
+    def __init__(self, path: Path, data: bytes) -> None:
         if len(data) > MAX_BYTES:
             raise SourceError(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
         self.path = path
         self.data = data
         self.encoding, self.text = _decode(data)
-        self.around = around
-        self._parsed_text, self.tree = _parse_around(self.text, around) if around else _parse(self.text)
+        self._parsed_text, self.tree = _parse(self.text)
 
     @cached_property
     def lines(self) -> list[str]:
@@ -80,16 +75,16 @@ class Source:
         tokens = tokenize.generate_tokens(io.StringIO(self._parsed_text).readline)
         return {token.start[0]: token.string for token in tokens if token.type == tokenize.COMMENT}
 
-    def covers(self, word: str) -> bool:
-        """Whether every function that mentions the word is in the tree."""
-        all_there = self._parsed_text.count(word) == self.text.count(word)
-        return all_there and not re.search(rf"{re.escape(word)}\w*{re.escape(HOLLOW)}", self._parsed_text)
-
     def start(self, node: Positioned) -> tuple[int, int]:
         return self._position(node.lineno, node.col_offset)
 
     def end(self, node: Positioned) -> tuple[int, int]:
         return self._position(node.end_lineno or node.lineno, node.end_col_offset or 0)
+
+    def first_line(self, node: Positioned) -> tuple[int, int, int]:
+        """The line on which it starts, and the columns that it takes up there."""
+        (line, start), (last, end) = self.start(node), self.end(node)
+        return line, start, end if last == line else len(self.lines[line - 1].rstrip())
 
     def code(self, node: ast.expr) -> str:
         """The expression on one line, spelled as the author did if it already fits on one."""
@@ -101,10 +96,6 @@ class Source:
         code = ast.unparse(node)
         plain = '"' not in code and "\\" not in code
         return code.replace("'", '"') if plain and self.text.count('"') >= self.text.count("'") else code
-
-    def lines_of(self, node: ast.stmt) -> str:
-        """The whole lines on which a statement lies."""
-        return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
 
     def operand(self, node: ast.expr) -> str:
         """As `code`, in parentheses if it would otherwise bind too loosely."""
@@ -119,10 +110,6 @@ class Source:
             ast.Dict,
         )
         return self.code(node) if isinstance(node, tight) else f"({self.code(node)})"
-
-    def conjunct(self, node: ast.expr) -> str:
-        """As `operand`, for one side of an `and`."""
-        return self.code(node) if isinstance(node, ast.Compare | ast.UnaryOp) else self.operand(node)
 
     @cached_property
     def _parsed_lines(self) -> list[str]:
@@ -142,16 +129,6 @@ def _decode(data: bytes) -> tuple[str, str]:
         return encoding, data.decode(encoding)
     except (SyntaxError, UnicodeError, LookupError) as error:
         raise SourceError(f"can't be decoded ({error}); save it as UTF-8 or add a coding line") from None
-
-
-def _parse_around(text: str, word: str) -> tuple[str, ast.Module]:
-    from .excerpts import excerpt  # its pattern takes a while to compile, and few runs search
-
-    part = excerpt(text, word, HOLLOW)
-    try:
-        return part, _parse_quietly(part)
-    except SyntaxError:
-        return _parse(text)
 
 
 def _parse(text: str) -> tuple[str, ast.Module]:

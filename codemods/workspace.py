@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from . import comments
-from .analysis.consumers import ConsumerSearch
-from .analysis.passing import Query, Search
 from .analysis.scope import Module, Scope
-from .edits import Edit, Import, Insert, NodeEdit, builtins_used
-from .findings import Consumer, Finding, Fix, Hazard
-from .project import Folder, expand_codes
+from .baseline import Baseline
+from .comments import Suppressions, declared_producers
+from .edits import DropUse, Edit, Import, Insert, NodeEdit, builtins_used, settled
+from .findings import Finding, Fix, Hazard
+from .project.folders import Folder
+from .project.settings import expand_codes
+from .readers.search import Readers
 from .rules import RULES
 from .source import SourceError, read, room_to_recurse
 
-_MAX_PASSES = 20
+_MAX_PASSES = 100
 _CACHED_FILES = 256
-
-_Files = list[tuple[str, bytes]]
+_UNUSED_NOQA = "BP001"
 
 
 class Fixed(NamedTuple):
@@ -32,23 +31,34 @@ class Fixed(NamedTuple):
 
 
 class Workspace:
-    """The files of one run. `files` are those to check; `problems` are folders that can't be listed."""
+    """The files of one run. `files` are those to check; `problems` are folders that can't be listed.
+
+    The keywords are the command's options, which go before a project's settings.
+    """
 
     def __init__(
-        self, paths: Sequence[Path], *, select: tuple[str, ...] = (), ignore: tuple[str, ...] = ()
+        self,
+        paths: Sequence[Path],
+        *,
+        select: tuple[str, ...] = (),
+        extend_select: tuple[str, ...] = (),
+        ignore: tuple[str, ...] = (),
+        baseline: Path | None = None,
     ) -> None:
-        self._select, self._ignore = expand_codes(select), expand_codes(ignore)
+        self._select, self._extend, self._ignore = map(expand_codes, (select, extend_select, ignore))
+        self._baseline = baseline
+        self._baselines: dict[Path, Baseline] = {}
         self._top = Folder(Path(os.path.abspath(os.sep)), {})
         self._contents: dict[str, bytes] = {}
-        self._listed: dict[Path | None, _Files] = {}
-        self._searched: dict[Path, list[Module]] = {}
+        self._listed: dict[Path, list[tuple[str, bytes]]] = {}
+        self._searched: dict[str, Module | None] = {}
         self.problems: list[tuple[Path, str]] = []
         self.excluded: list[Path] = []
         found = [file for path in paths for file in self._expand(Path(os.path.abspath(path)))]
         self.files = list({os.path.realpath(file): file for file in reversed(found)}.values())[::-1]
 
     def _expand(self, path: Path) -> Iterator[Path]:
-        if not path.is_dir():
+        if not os.path.isdir(path):
             if self._top.folder(path.parent).excludes(path):
                 self.excluded.append(path)
             else:
@@ -71,133 +81,135 @@ class Workspace:
         self._searched.clear()
         self._listed.clear()
 
+    def baseline_path(self, path: Path) -> Path | None:
+        """The baseline that holds for a file."""
+        return self._baseline or self._top.folder(path.parent).settings.baseline
+
+    def unexcused(self, path: Path, findings: list[Finding]) -> list[Finding]:
+        """A file's findings, without those that its baseline holds."""
+        if (stored := self.baseline_path(path)) is None:
+            return findings
+        if stored not in self._baselines:
+            self._baselines[stored] = Baseline(stored)
+        return self._baselines[stored].new(findings)
+
     def check(self, path: Path) -> list[Finding]:
+        """All findings, those in a baseline too."""
         with room_to_recurse(), self._opened(path) as module:
             return self._findings(module)
 
     def fix(self, path: Path, *, unsafe: bool = False) -> Fixed:
-        """The file as it would be after its fixes. Nothing is written."""
+        """The file as it would be after the fixes of its unexcused findings. Nothing is written."""
         allowed = ("safe", "unsafe") if unsafe else ("safe",)
         applied = 0
         with room_to_recurse(), self._opened(path) as original:
             module = original
             for _ in range(_MAX_PASSES):
-                findings = self._findings(module)
+                findings = self.unexcused(path, self._findings(module))
                 chosen = _without_overlaps([each for each in findings if each.fix in allowed])
                 if not chosen:
                     return Fixed(module.data, applied, findings)
-                module = _rewritten(module, [edit for each in chosen for edit in each.edits])
+                module = _rewritten(module, settled(edit for each in chosen for edit in each.edits))
                 applied += len(chosen)
         raise SourceError(f"its fixes did not settle in {_MAX_PASSES} passes, so it is left as it was")
 
     def _opened(self, path: Path) -> contextlib.AbstractContextManager[Module]:
         return contextlib.closing(Module(path, self.contents(path)))
 
-    def _kept(self, path: Path, word: str) -> Module:
-        """What one search has read is likely to be read by the next."""
-        parts = self._searched[path] = self._searched.pop(path, [])
-        if len(self._searched) > _CACHED_FILES:
-            del self._searched[next(iter(self._searched))]
-        if not (module := next((each for each in parts if each.around == word or each.covers(word)), None)):
-            parts.append(module := Module(path, self.contents(path), around=word))
-        return module
+    def _codes(self, folder: Folder, path: Path) -> set[str]:
+        settings = folder.settings
+        chosen = expand_codes(settings.select) or {code for code, rule in RULES.items() if rule.default}
+        chosen = (chosen | expand_codes(settings.extend_select)) - expand_codes(settings.ignore)
+        return ((self._select or chosen) | self._extend) - self._ignore - folder.ignored_codes(path)
 
     def _findings(self, module: Module) -> list[Finding]:
         folder = self._top.folder(module.path.parent)
-        settings = folder.settings
-        codes = self._select or (expand_codes(settings.select) or set(RULES)) - expand_codes(settings.ignore)
-        declared = comments.declared_producers(module)
+        codes, declared = self._codes(folder, module.path), declared_producers(module)
+        suppressions = Suppressions(module)
         findings: dict[tuple[int, int, str, str], Finding] = {}
         for scope in module.scopes:
             scope.declared = scope in declared or folder.declares(module.path, scope.qualified_name)
-            for code in sorted(codes - self._ignore):
-                for hazard in RULES[code].find(scope):
-                    if not comments.is_suppressed(module, code, hazard):
-                        finding = self._finding(folder, scope, code, hazard)
-                        findings.setdefault((finding.line, finding.column, code, finding.message), finding)
+            for rule in (each for each in RULES.values() if each.code in codes or _UNUSED_NOQA in codes):
+                for hazard in rule.find(scope):
+                    if not suppressions.silence((rule.code, *rule.formerly), hazard) and rule.code in codes:
+                        found = self._finding(folder, scope, rule.code, hazard)
+                        findings.setdefault((found.line, found.column, found.code, found.message), found)
+        for line, column, code in suppressions.unused() if _UNUSED_NOQA in codes else ():
+            content, message = module.lines[line - 1], f"`noqa: {code}` silences nothing"
+            place = (module.path, line, column + 1, len(content) + 1)
+            found = Finding(
+                *place, _UNUSED_NOQA, message, f"remove `{code}` from the comment", "", content, [code]
+            )
+            findings[line, column + 1, _UNUSED_NOQA, message] = found
         return [findings[place] for place in sorted(findings)]
 
     def _finding(self, folder: Folder, scope: Scope, code: str, hazard: Hazard) -> Finding:
         module = scope.module
-        (line, column), (last, end) = module.start(hazard.node), module.end(hazard.node)
-        source_line = module.lines[line - 1]
-        end = end if last == line else len(source_line.rstrip())
-        place = (module.path, line, column + 1, end + 1)
-        finding = Finding(*place, code, hazard.message, hazard.advice, scope.qualified_name, source_line)
-        if hazard.fix is None:
-            return finding
-        if hidden := next(filter(scope.shadows, builtins_used(hazard.fix.edits)), None):
-            return finding._replace(advice=f"{hazard.advice}; the fix would need the builtin `{hidden}`")
-        edits, (risks, consumers) = hazard.fix.edits, self._objections(folder, scope, hazard.fix)
-        return finding._replace(edits=edits, risks=risks, consumers=consumers, fixable=bool(edits))
+        spans = [module.first_line(node) for node in (hazard.node, *hazard.also)]
+        pieces = (module.lines[line - 1][start:end].partition("  #")[0] for line, start, end in spans)
+        line, start, end = spans[0]
+        finding = Finding(
+            *(module.path, line, start + 1, end + 1),
+            *(code, hazard.message, hazard.advice, scope.qualified_name, module.lines[line - 1]),
+            spellings=[" ".join(piece.split()) for piece in pieces],
+        )
+        return self._judged(folder, scope, finding, hazard.fix) if hazard.fix else finding
 
-    def _objections(self, folder: Folder, scope: Scope, fix: Fix) -> tuple[list[str], list[Consumer]]:
-        risks = list(fix.risks)
-        imported = any(isinstance(edit, Import) and edit.module.startswith("batchpact") for edit in fix.edits)
+    def _judged(self, folder: Folder, scope: Scope, finding: Finding, fix: Fix) -> Finding:
+        """The finding with its fix, or with the readers that keep it from having one."""
+        edits, risks = list(fix.edits), list(fix.risks)
+        imported = any(isinstance(edit, Import) and edit.module.startswith("batchpact") for edit in edits)
         if imported and not folder.depends_on_batchpact:
             risks.append("it imports batchpact, which the project does not list as a dependency")
-        consumers: set[Consumer] = set()
-        home = scope.module.path
-        for change in fix.changes:
-            consumers |= ConsumerSearch(
-                scope, change, self._search(home, self._files_named(), set()), thorough=False
-            ).consumers
-        if fix.changes and not risks and not consumers:
-            # Nothing among the files named objects. To call the fix safe, nothing in the project may.
-            unreadable: set[Path] = set()
-            search = self._search(home, self._files_around(folder), unreadable)
-            for change in fix.changes:
-                found = ConsumerSearch(scope, change, search, thorough=True)
-                consumers |= found.consumers
-                risks += sorted(found.doubts - set(risks))
-            risks += [f"{path.name} may read the batch, but can't be parsed" for path in sorted(unreadable)]
-        return risks, sorted({each[:2]: each for each in sorted(consumers)}.values())
+        if fix.change:
+            readers = Readers(scope, fix.change, lambda word: self._search(folder, scope.module, word, risks))
+            if readers.broken:
+                return finding._replace(consumers=sorted(readers.broken))
+            edits += readers.mends
+            risks += readers.risks
+            finding = finding._replace(
+                consumers=list({each[:2]: each for each in sorted(readers.others)}.values())
+            )
+        if hidden := next(filter(scope.shadows, builtins_used(edits)), None):
+            return finding._replace(
+                advice=f"{finding.advice}; the fix would need the builtin `{hidden}`", consumers=()
+            )
+        risks = list(dict.fromkeys(risks))
+        return finding._replace(advice=fix.advice or finding.advice, edits=edits, risks=risks, fixable=True)
 
-    def _files_named(self) -> _Files:
-        if None not in self._listed:
-            self._listed[None] = self._smallest_first(self.files)
-        return self._listed[None]
+    def _search(self, folder: Folder, home: Module, word: str, risks: list[str]) -> Iterator[Module]:
+        """The project's other files in which the word stands."""
+        spellings = {word.encode(), word.encode("latin-1", "replace")}
+        for name, data in self._files_around(folder):
+            if name == os.fspath(home.path) or not any(each in data for each in spellings):
+                continue
+            if module := self._kept(name, data):
+                yield module
+            else:
+                risks.append(f"{os.path.basename(name)} may read the batch, but can't be parsed")
 
-    def _files_around(self, folder: Folder) -> _Files:
+    def _kept(self, name: str, data: bytes) -> Module | None:
+        """What one search has read is likely to be read by the next."""
+        if name not in self._searched:
+            if len(self._searched) >= _CACHED_FILES:
+                del self._searched[next(iter(self._searched))]
+            self._searched[name] = None
+            with contextlib.suppress(SourceError):
+                self._searched[name] = Module(Path(name), data)
+        return self._searched[name]
+
+    def _files_around(self, folder: Folder) -> list[tuple[str, bytes]]:
+        """Smallest first, so that a search which ends at its first broken reader ends soon."""
         home = folder.root or folder
         if home.path not in self._listed:
             found = folder.root.python_files(with_excluded=True) if folder.root else folder.path.glob("*.py")
-            around = (each for each in found if not isinstance(each, OSError))
-            self._listed[home.path] = self._smallest_first([*self.files, *around])
+            files = {}
+            for path in (*self.files, *found):
+                with contextlib.suppress(SourceError):
+                    if not isinstance(path, OSError):
+                        files[os.fspath(path)] = self.contents(path)
+            self._listed[home.path] = sorted(files.items(), key=lambda file: (len(file[1]), file[0]))
         return self._listed[home.path]
-
-    def _smallest_first(self, paths: Sequence[Path | str]) -> _Files:
-        """So that a search which ends at its first consumers ends soon."""
-        files = {}
-        for path in paths:
-            with contextlib.suppress(SourceError):
-                files[os.fspath(path)] = self.contents(path)
-        return sorted(files.items(), key=lambda file: len(file[1]))
-
-    def _search(self, home: Path, files: _Files, unreadable: set[Path]) -> Search:
-        def search(query: Query) -> Iterator[Module]:
-            word, hints = query.word.encode(), [each.encode() for each in query.hints]
-            for name, data in _mentioning(files, word, hints):
-                if re.search(query.pattern.encode(), data) and (path := Path(name)) != home:
-                    try:
-                        yield self._kept(path, query.word)
-                    except SourceError:
-                        unreadable.add(path)
-
-        return search
-
-
-def _mentioning(files: _Files, word: bytes, hints: list[bytes]) -> Iterator[tuple[str, bytes]]:
-    """Those with a hint come as they are met, so that a search may end before all files are sifted."""
-    later = []
-    for name, data in files:
-        if (first := data.find(word)) < 0:
-            continue
-        if not hints or any(data.find(hint, first) >= 0 for hint in hints):
-            yield name, data
-        else:
-            later.append((name, data))
-    yield from later
 
 
 def _without_overlaps(findings: list[Finding]) -> list[Finding]:
@@ -205,7 +217,7 @@ def _without_overlaps(findings: list[Finding]) -> list[Finding]:
     taken: set[int] = set()
     chosen = []
     for finding in findings:
-        nodes = (edit for edit in finding.edits if not isinstance(edit, Import))
+        nodes = (edit for edit in finding.edits if not isinstance(edit, Import | DropUse))
         lines = {line for edit in nodes for line in _lines(edit)}
         if taken.isdisjoint(lines):
             taken |= lines

@@ -16,7 +16,7 @@ from mypy.options import Options
 from mypy.plugin import FunctionContext
 from mypy.server.subexpr import get_subexpressions
 
-from .plugin import MESSAGE, RAGGED_WRITE, RaggedPlugin
+from .plugin import MESSAGE, RAGGED_WRITE, RaggedPlugin, has_noqa
 from .writes import is_mark
 
 # What would make mypy's parser drop code or give up, and a harmless text of the same length.
@@ -78,7 +78,8 @@ def _findings(sources: Mapping[str, str]) -> Iterator[str]:
         tree = result.files[module.module]
         marks = [node for node in get_subexpressions(tree) if is_mark(node)]
         for line, column, end_line in sorted({(m.line, m.column, m.end_line or m.line) for m in marks}):
-            if (tree.path, line, column) not in plugin.allowed and not _is_ignored(tree, line, end_line):
+            silenced = _is_ignored(tree, line, end_line) or has_noqa(sources[path], line, end_line)
+            if (tree.path, line, column) not in plugin.allowed and not silenced:
                 yield f"{path}:{line}:{column + 1}: error: {MESSAGE}  [{RAGGED_WRITE.code}]"
 
 

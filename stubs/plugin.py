@@ -5,7 +5,10 @@ It gives torch's tensor classes the members of `jagged.pyi`, and reports each wr
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import io
+import tokenize
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,6 +19,7 @@ from mypy.nodes import AssignmentStmt, ClassDef, Decorator, FuncDef, MypyFile, N
 from mypy.options import Options
 from mypy.plugin import FunctionContext, Plugin, ReportConfigContext
 
+from ..codemods import noqa
 from .writes import ATTRIBUTE, MARK_FUNCTION, is_mark, mark_writes, names_a_tensor_base
 
 __all__ = ["plugin"]
@@ -36,7 +40,7 @@ class RaggedPlugin(Plugin):
         self._trees: dict[str, MypyFile] = {}
         self._prepared: dict[str, MypyFile] = {}
         self._tree_count = 0
-        sources = (_STUB, Path(__file__), Path(__file__).with_name("writes.py"))
+        sources = (_STUB, Path(__file__), Path(__file__).with_name("writes.py"), Path(noqa.__file__))
         self._digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
     def set_modules(self, modules: dict[str, MypyFile]) -> None:
@@ -75,7 +79,8 @@ class RaggedPlugin(Plugin):
         if _owns_attribute(written):
             self.allow(ctx)
             return written
-        ctx.api.fail(MESSAGE, ctx.context, code=RAGGED_WRITE)
+        if not has_noqa(_read(ctx.api.path), ctx.context.line, ctx.context.end_line or ctx.context.line):
+            ctx.api.fail(MESSAGE, ctx.context, code=RAGGED_WRITE)
         # Any keeps mypy from reporting the same write under a second code.
         return types.AnyType(types.TypeOfAny.from_error)
 
@@ -96,6 +101,30 @@ class RaggedPlugin(Plugin):
         members = {name: member for member in jagged.defs.body if (name := _defined_name(member))}
         kept = [member for member in cls.defs.body if _defined_name(member) not in members]
         cls.defs.body[:] = [*kept, *members.values()]
+
+
+def has_noqa(source: str, first_line: int, last_line: int) -> bool:
+    """Whether one of these lines has the `noqa` that allows the write for `batchpact check`."""
+    with contextlib.suppress(tokenize.TokenError, SyntaxError):
+        for token in tokenize.generate_tokens(io.StringIO(source).readline):
+            if token.start[0] > last_line:
+                break
+            # mypy's own comment is left to mypy, which would call it unused if no error came.
+            if (
+                token.type == tokenize.COMMENT
+                and token.start[0] >= first_line
+                and noqa.silences(token.string, "BP101")
+            ):
+                return not noqa.allows_in_mypy(token.string)
+    return False
+
+
+def _read(path: str) -> str:
+    try:
+        with tokenize.open(path) as file:
+            return file.read()
+    except (OSError, SyntaxError, UnicodeError):
+        return ""
 
 
 def _defined_name(statement: Statement) -> str | None:

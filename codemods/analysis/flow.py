@@ -1,333 +1,356 @@
-"""Follow a value forwards through one scope, and tell whether it ends up as a batch."""
+"""The one forward pass over a function, on which the rules about batches are queries.
+
+Each statement is visited once. After an `if`, a variable that the branches left different is a `Choice`
+between them. After a loop, a list that was appended to is a `Column`, which knows the tests that let
+a row skip it.
+"""
+
+from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
-from . import vocabulary
+from .calls import Calls
 from .scope import Scope
-from .syntax import (
-    Comprehension,
-    Loop,
-    callee,
-    item_read,
-    last_name,
-    position,
-    positional,
-    receiver,
-    root,
-    string,
-    text,
-    walk,
+from .state import Variables
+from .syntax import Loop, callee, is_none, item_read, names, text
+from .values import (
+    Absent,
+    Aggregate,
+    Choice,
+    Column,
+    Fork,
+    Mapping,
+    Row,
+    Rows,
+    Sides,
+    Unknown,
+    Value,
+    as_mapping,
+    changed,
+    columns,
+    join,
+    leaves,
+    main,
+    without_absent,
 )
 
-ANY = "*"
-Route = tuple[str, ...]
-"""The keys that lead from an expression down to the value followed. Empty if it is that value."""
-
-_COPIES = ("dict", "copy", "deepcopy", "list", "tuple", "to", "cpu", "cuda", "OrderedDict", "cast")
-_AWAITS = ("ray.get", "asyncio.run", "asyncio.wait_for", "asyncio.create_task", "asyncio.ensure_future")
-_MAX_ROUTE = 4
+_RESULT = "return"
+_LOOKUP_ERRORS = {"KeyError", "LookupError", "AttributeError"}
+_Jump = tuple[Sides, Variables]
+_Step = Callable[[], object]
 
 
-def is_constructor(call: ast.AST) -> bool:
-    """Whether the call looks as if it makes an object that holds its arguments."""
-    name = (
-        "" if isinstance(getattr(call, "func", None), ast.Call) and callee(call) != "type" else callee(call)
-    )
-    owner = last_name(receiver(call))
-    made_by_class = name.startswith("from_") and (owner[:1].isupper() or owner == "cls")
-    return name.lstrip("_")[:1].isupper() or name in ("cls", "replace", "_replace", "type") or made_by_class
+def flow_of(scope: Scope) -> Flow:
+    """The pass over this function, which is made when a rule first asks for it."""
+    if not isinstance(scope.flow, Flow):
+        scope.flow = Flow(scope)
+    return scope.flow
 
 
-def follow(scope: Scope, start: ast.expr, route: Route = ()) -> Iterator[tuple[ast.expr, Route]]:
-    """Every expression that is the value at `start`, or holds it. `start` may be an assignment's target."""
-    written = isinstance(getattr(start, "ctx", None), ast.Store)
-    queue = list(_stored(scope, start, route)) if written else [(start, route)]
-    seen = set(queue)
-    for node, way in queue:
-        yield node, way
-        for step in _steps(scope, node, way):
-            if step not in seen and len(step[1]) <= _MAX_ROUTE:
-                seen.add(step)
-                queue.append(step)
+class Flow(Calls):
+    """`_statement` calls the method that is named for the node's class, such as `_If`."""
 
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self._reached = True
+        self._sides: Sides = {}
+        self._returns: list[_Jump] = []
+        self._loops: list[list[_Jump]] = []
+        self._tries: list[list[Variables]] = []
+        given = scope.parameters
+        self.variables = {each.arg: Unknown(each.arg) for each in given}
+        self._outliving = [_RESULT, "self", *(each.arg for each in given)]
+        self._block(scope.node.body)
+        if self._reached:
+            self._Return(ast.Return(None))
+        self._rejoin(self._returns)
+        self.handed_on += [self.variables[name] for name in self._outliving if name in self.variables]
 
-def later_reads(scope: Scope, path: ast.expr) -> list[ast.expr]:
-    """The reads of a name, attribute or item that can come after `path`."""
-    base = root(path)
-    if not isinstance(base, ast.Name):
-        return []
-    above = list(scope.ancestors(path))
-    own = scope.bindings(base.id, base)
-    if isinstance(base.ctx, ast.Store):
-        own = [each for each in scope.bound.get(base.id, ()) if each.node in above[:3]]
-    loops = [each for each in above if isinstance(each, Loop | ast.While | Comprehension)]
-    return [
-        each
-        for each in scope.occurrences(path)
-        if (position(each) > position(path) or (loops and scope.inside(each, loops[-1])))
-        and (not own or any(binding in own for binding in scope.bindings(base.id, each)))
-    ]
+    def _block(self, statements: Sequence[ast.stmt]) -> None:
+        for statement in statements:
+            if not self._reached:
+                return
+            if self._tries and self.scope.declared:
+                self._tries[-1].append(dict(self.variables))
+            if visit := getattr(self, f"_{type(statement).__name__}", None):
+                visit(statement)
 
+    def _Expr(self, node: ast.Expr) -> None:
+        call = node.value
+        if isinstance(call, ast.BoolOp) and isinstance(call.op, ast.And):
+            test = self.test(ast.BoolOp(call.op, call.values[:-1]))
+            self._fork(Fork(call, test), lambda: self.value(call.values[-1]), lambda: None)
+        else:
+            self.value(call)
 
-def follow_holder(scope: Scope, holder: ast.expr) -> Iterator[tuple[ast.expr, Route]]:
-    """As `follow`, for a mapping that is being written to: any later read of it sees the write."""
-    seen = set()
-    for start, route in [(holder, ()), *_stored(scope, holder, ())]:
-        for step in follow(scope, start, route):
-            if step not in seen:
-                seen.add(step)
-                yield step
-
-
-def _stored(scope: Scope, target: ast.expr, route: Route) -> Iterator[tuple[ast.expr, Route]]:
-    if isinstance(target, ast.Tuple | ast.List):
-        for index, element in enumerate(target.elts):
-            if route and route[0] in (ANY, str(index)):
-                yield from _stored(scope, element, route[1:])
-        return
-    yield from ((each, route) for each in later_reads(scope, target))
-    if isinstance(target, ast.Attribute):
-        yield from _stored(scope, target.value, (target.attr, *route))
-    elif isinstance(target, ast.Subscript):
-        yield from _stored(scope, target.value, (string(target.slice) or ANY, *route))
-
-
-def _steps(scope: Scope, node: ast.expr, route: Route) -> Iterator[tuple[ast.expr, Route]]:
-    above = scope.parent.get(node)
-    if isinstance(above, ast.Assign) and node is above.value:
-        for target in above.targets:
-            yield from _stored(scope, target, route)
-    elif isinstance(above, ast.AnnAssign | ast.AugAssign | ast.NamedExpr) and node is above.value:
-        yield from _stored(scope, above.target, route)
-        if isinstance(above, ast.NamedExpr):
-            yield above, route
-    elif isinstance(above, Loop | ast.comprehension):
-        if node is above.iter and route:
-            yield from _stored(scope, above.target, route[1:])
-    elif isinstance(above, ast.BoolOp | ast.Await | ast.Starred | ast.BinOp):
-        yield above, route
-    elif isinstance(above, ast.IfExp):
-        if node is not above.test:
-            yield above, route
-    elif isinstance(above, ast.Dict) and node in above.values:
-        key = above.keys[above.values.index(node)]
-        yield above, route if key is None else (string(key) or ANY, *route)
-    elif isinstance(above, ast.Tuple):
-        yield above, (str(above.elts.index(node)), *route)
-    elif isinstance(above, ast.List | ast.Set | ast.SetComp | ast.ListComp | ast.GeneratorExp | ast.DictComp):
-        yield above, (ANY, *route)
-    elif isinstance(above, ast.Attribute | ast.Subscript) and node is above.value:
-        yield from _read_from(scope, above, route)
-    elif isinstance(above, ast.keyword | ast.Call):
-        yield from _passed(scope, node, above, route)
-
-
-def _read_from(
-    scope: Scope, read: ast.Attribute | ast.Subscript, route: Route
-) -> Iterator[tuple[ast.expr, Route]]:
-    call = scope.parent[read]
-    found: ast.expr = read
-    if isinstance(read, ast.Attribute) and isinstance(call, ast.Call) and call.func is read:
-        if read.attr in (*_COPIES, "result"):
-            yield call, route
-        if read.attr == "items" and not route:
-            yield from _rebuilt(scope, call)
-        if read.attr not in ("get", "pop"):
-            return
-        found = call
-    elif not isinstance(read.ctx, ast.Load):
-        return
-    elif not route and last_name(read) == "value" and isinstance(node := read.value, ast.Attribute):
-        yield from [(read, route)] if node.attr.isupper() else []  # a member of an enum
-    item = item_read(found)
-    key = (string(item[1]) or ANY) if item else last_name(found)
-    if item and isinstance(item[1], ast.Slice):
-        yield found, route
-    elif route and (key == route[0] or (item and ANY in (key, route[0]))):
-        yield found, route[1:]
-
-
-def _rebuilt(scope: Scope, items: ast.Call) -> Iterator[tuple[ast.expr, Route]]:
-    """A mapping that is made from these items, key for key, has the same keys."""
-    loop = scope.parent[items]
-    if not isinstance(loop, ast.For | ast.comprehension) or not isinstance(loop.target, ast.Tuple):
-        return
-    key, made = text(loop.target.elts[0]), scope.parent[loop]
-    if isinstance(made, ast.DictComp) and text(made.key) == key:
-        yield made, ()
-    for node in walk(loop.body) if isinstance(loop, ast.For) else ():
-        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store) and text(node.slice) == key:
-            yield from _stored(scope, node.value, ())
-
-
-def _passed(
-    scope: Scope, node: ast.expr, above: ast.keyword | ast.Call, route: Route
-) -> Iterator[tuple[ast.expr, Route]]:
-    call = scope.parent[above] if isinstance(above, ast.keyword) else above
-    if not isinstance(call, ast.Call) or node is call.func:
-        return
-    keyword = above.arg if isinstance(above, ast.keyword) else None
-    within = (keyword, *route) if keyword else route
-    if holder := receiver(call, "append", "add", "put", "setdefault"):
-        yield from _stored(scope, holder, (ANY, *route))
-    elif holder := receiver(call, "update", "extend"):
-        yield from _stored(scope, holder, within)
-    elif callee(call) in _COPIES or is_constructor(call) or scope.dotted(call.func) in _AWAITS:
-        yield call, within
-    elif callee(call) in ("next", "iter", "set", "frozenset", "sorted", "reversed") and route:
-        yield call, route[1:] if callee(call) == "next" else route
-    elif scope.dotted(call.func) == "asyncio.gather":
-        yield call, route if isinstance(node, ast.Starred) else (ANY, *route)
-    elif callee(call) in ("enumerate", "zip") and route and node in call.args:
-        yield call, (ANY, str(call.args.index(node) + (callee(call) == "enumerate")), *route[1:])
-
-
-def kept_in(scope: Scope, node: ast.expr, route: Route) -> Iterator[tuple[ast.expr, Route]]:
-    """The names and the attributes of `self` in which this statement puts the value, with its route there."""
-    above = scope.parent[node]
-    targets = (
-        [getattr(above, "target", None), *getattr(above, "targets", ())]
-        if node is getattr(above, "value", None)
-        else []
-    )
-    if node in positional(above) and (holder := receiver(above, "append", "add", "put", "extend", "update")):
-        targets, route = [holder], route if callee(above) in ("extend", "update") else (ANY, *route)
-    for target in targets:
-        place, way = target, route
-        while isinstance(place, ast.Subscript) or (
-            isinstance(place, ast.Attribute) and text(place.value) != "self"
+    def _Assign(self, node: ast.Assign) -> None:
+        target, source = node.targets[0], node.value
+        if isinstance(source, ast.BinOp) and isinstance(source.op, ast.Add) and self._loops:
+            start = source.left.values[0] if isinstance(source.left, ast.BoolOp) else source.left
+            if type(start) is type(target) and text(start) == text(target) and self._is_a_list(source.left):
+                self.grow(target, source.right, node, many=True)
+                return
+        pairs = [(target, source)]
+        if (
+            isinstance(target, ast.Tuple)
+            and isinstance(source, ast.Tuple)
+            and len(target.elts) == len(source.elts)
         ):
-            step = place.attr if isinstance(place, ast.Attribute) else string(place.slice) or ANY
-            place, way = place.value, (step, *way)
-        if isinstance(place, ast.Name | ast.Attribute):
-            yield place, way
+            pairs = list(zip(target.elts, source.elts, strict=True))
+        values = [
+            self.value(each) if isinstance(place, ast.Name) else self.whole(each) for place, each in pairs
+        ]
+        for (place, each), value in zip(pairs, values, strict=True):
+            self.assign(place, value, each, node)
+        for place in node.targets[1:]:
+            self.assign(place, values[0], source, node)
 
-
-def is_followed_through(scope: Scope, call: ast.Call) -> bool:
-    """Whether `follow` knows all that the call does with its arguments."""
-    return callee(call) in _COPIES or scope.dotted(call.func) in (*_AWAITS, "asyncio.gather")
-
-
-class Destination(NamedTuple):
-    """`escapes`: it leaves the function. `elsewhere`: it is keyword arguments, a log or a request.
-
-    `whole`: it is returned or collated as it is, or in a list, and not only under a key of something else.
-    """
-
-    escapes: bool
-    elsewhere: bool
-    collated: bool
-    whole: bool
-    object_arrays: bool
-    tensors_only: bool
-
-    @property
-    def is_data(self) -> bool:
-        return self.escapes and not self.elsewhere
-
-
-def destination(scope: Scope, mapping: ast.expr) -> Destination:
-    """Where a mapping, or an object under construction, goes from here."""
-    signs: set[str] = set()
-    for node, route in follow_holder(scope, mapping):
-        here = set(_signs(scope, node, route))
-        if here & {"collated", "returned", "escapes"} and all(
-            step == ANY or step.isdigit() for step in route
-        ):
-            here.add("whole")
-        signs |= here
-    if "returned" in signs and _is_wrapped_by_a_caller(scope):
-        signs |= {"collated", "object_arrays"}
-    base, made = root(mapping), scope.resolve(mapping)
-    if isinstance(made, ast.Call) and "TensorDict" in text(made.func):
-        signs.add("tensors_only")
-    if isinstance(base, ast.Name) and not isinstance(mapping, ast.Call):
-        shared = any(each.kind == "parameter" for each in scope.bindings(base.id, base))
-        if shared or vocabulary.has(text(mapping), vocabulary.BATCH):
-            signs.add("escapes")
-    if vocabulary.is_reporting(scope.name) and "collated" not in signs:
-        signs.add("elsewhere")
-    if ("named" in signs and "fields" not in signs) or (
-        "sent" in signs and not signs & {"collated", "returned"}
-    ):
-        signs.add("elsewhere")
-    if signs & {"collated", "returned"}:
-        signs.add("escapes")
-    return Destination(*(field in signs for field in Destination._fields))
-
-
-def goes_into_a_dataproto(scope: Scope, node: ast.expr) -> bool:
-    """Whether the mapping is given to one for its columns, which must then be tensors or object arrays."""
-    above = scope.parent.get(node)
-    call = scope.parent[above] if isinstance(above, ast.keyword) else above
-    if not isinstance(call, ast.Call) or node is call.func or "DataProto" not in text(call.func):
-        return False
-    return getattr(above, "arg", None) != "meta_info"
-
-
-def _is_wrapped_by_a_caller(function: Scope) -> bool:
-    """Whether another function of this file makes a DataProto of the result."""
-    if not function.name or not function.module.mentions("DataProto"):
-        return False
-    for scope in (
-        each for each in function.module.scopes if function.name in each.text and "DataProto" in each.text
-    ):
-        results = (
-            step
-            for call in scope.all(ast.Call)
-            if callee(call) == function.name
-            for step in follow(scope, call)
+    def _is_a_list(self, node: ast.expr) -> bool:
+        return isinstance(node, ast.BoolOp) or any(
+            isinstance(each, Absent) or (isinstance(each, Column) and each.form == "list")
+            for each in leaves(self.value(node))
         )
-        if any(not route and goes_into_a_dataproto(scope, node) for node, route in results):
-            return True
-    return False
+
+    def _AnnAssign(self, node: ast.AnnAssign) -> None:
+        if node.value:
+            self.assign(node.target, self.value(node.value), node.value, node)
+
+    def _AugAssign(self, node: ast.AugAssign) -> None:
+        if isinstance(node.op, ast.Add) and self._is_a_list(node.target):
+            self.grow(node.target, node.value, node, many=True)
+        elif isinstance(node.op, ast.BitOr) and isinstance(self.value(node.target), Mapping):
+            self.merge_into(node.target, node, self.value(node.value))
+        elif isinstance(value := self.value(node.value), Row) and isinstance(node.target, ast.Name):
+            self.variables[node.target.id] = value
+
+    def _Delete(self, node: ast.Delete) -> None:
+        for read in filter(None, map(item_read, node.targets)):
+            self.remove(*read)
+
+    def _Assert(self, node: ast.Assert) -> None:
+        self.checks.append(self.test(node.test))
+        self._narrow(node.test, holds=True)
+
+    def _Raise(self, node: ast.Raise) -> None:
+        self.checks += [fork.test for fork in list(self._sides)[-1:]]
+        self._reached = False
+
+    def _Return(self, node: ast.Return) -> None:
+        result = self.whole(node.value) if node.value else Unknown(node)
+        if isinstance(result, Mapping) and not (columns(result) or result.name or self.scope.declared):
+            result = result._replace(
+                maker=f"{result.maker} without rows"
+            )  # an error or a status, not a shard
+        kept = {name: self.variables[name] for name in self._outliving[1:] if name in self.variables}
+        self._returns.append((dict(self._sides), {**kept, _RESULT: result}))
+        self._reached = False
+
+    def _Continue(self, node: ast.Continue | ast.Break) -> None:
+        if self._loops:
+            self._loops[-1].append((dict(self._sides), self.variables))
+        self._reached = False
+
+    _Break = _Continue
+
+    def _If(self, node: ast.If) -> None:
+        def side(block: list[ast.stmt], holds: bool) -> _Step:
+            def run() -> None:
+                self._narrow(node.test, holds=holds)
+                self._block(block)
+
+            return run
+
+        self._fork(Fork(node, self.test(node.test)), side(node.body, True), side(node.orelse, False))
+
+    def _narrow(self, test: ast.expr, *, holds: bool) -> None:
+        """Where a test has shown a value to be there, forget that it might not be."""
+        kinds: tuple[str, ...] = ("missing", "none", "empty")
+        while isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+            test, holds = test.operand, not holds
+        if isinstance(test, ast.Compare):
+            operator, other = test.ops[0], test.comparators[0]
+            if isinstance(operator, ast.In | ast.NotIn):
+                test, kinds = ast.Subscript(other, test.left), kinds[:1]
+            elif is_none(other):
+                test, kinds = test.left, kinds[:2]
+            holds = holds == isinstance(operator, ast.In | ast.IsNot | ast.NotEq)
+        if not (holds and (isinstance(test, ast.Name | ast.Attribute) or item_read(test))):
+            return
+        if read := item_read(test):
+            value = as_mapping(self.value(read[0])).get(self.key(read[1])[0])
+        else:
+            value = self.value(test)
+        if isinstance(value, Choice):
+            self.update(test, without_absent(value, kinds))
+
+    def _Match(self, node: ast.Match) -> None:
+        test = self.test(node.subject)
+
+        def cases(rest: list[ast.match_case]) -> None:
+            if (
+                rest
+                and isinstance(first := rest[0].pattern, ast.MatchAs)
+                and not (first.pattern or rest[0].guard)
+            ):
+                self._block(rest[0].body)
+            elif rest:
+                self._fork(Fork(node, test), lambda: self._block(rest[0].body), lambda: cases(rest[1:]))
+
+        cases(node.cases)
+
+    def _With(self, node: ast.With | ast.AsyncWith) -> None:
+        suppressed = [each.context_expr for each in node.items if callee(each.context_expr) == "suppress"]
+        for each in node.items:
+            if each.optional_vars:
+                self.assign(each.optional_vars, Unknown(each), None, node)
+        if suppressed:
+            self._attempt(node, node.body, [[]], names(suppressed[0]))
+        else:
+            self._block(node.body)
+
+    _AsyncWith = _With
+
+    def _Try(self, node: ast.Try) -> None:
+        caught = {name for each in node.handlers if each.type for name in names(each.type)}
+        self._attempt(node, node.body + node.orelse, [each.body for each in node.handlers], caught)
+        self._block(node.finalbody)
+
+    _TryStar = _Try
+
+    def _attempt(
+        self, node: ast.stmt, body: list[ast.stmt], handlers: list[list[ast.stmt]], caught: set[str]
+    ) -> None:
+        """A `try` around a read of every row is a test of whether they all have the field."""
+        fork, earlier = Fork(node, Unknown(node)), len(self.strict_reads)
+        partly_done: list[Variables] = []
+
+        def run() -> None:
+            self._tries.append(partly_done)
+            self._block(body)
+            self._tries.pop()
+            if self._tries:
+                self._tries[-1] += partly_done
+            reads = [each for each in self.strict_reads[earlier:] if not each.first]
+            if reads and caught & _LOOKUP_ERRORS:
+                fork.test = Aggregate(reads[0].rows, "every", reads[0].fields, True)
+
+        def handle(rest: list[list[ast.stmt]]) -> None:
+            while partly_done:
+                self.variables = _joined(Fork(node, Unknown(node)), partly_done.pop(), self.variables, {})
+            if len(rest) > 1:
+                self._fork(Fork(node, Unknown(node)), lambda: self._block(rest[0]), lambda: handle(rest[1:]))
+            else:
+                self._block(rest[0])
+
+        if handlers:
+            self._fork(fork, run, lambda: handle(handlers))
+        else:
+            self._block(body)
+
+    def _fork(self, fork: Fork, yes: _Step, no: _Step) -> None:
+        before, ends = self.variables, []
+        for side, step in ((True, yes), (False, no)):
+            self.variables, self._reached, self._sides[fork] = dict(before), True, side
+            step()
+            ends += [self.variables] if self._reached else []
+        del self._sides[fork]
+        self._reached = bool(ends)
+        if ends:
+            self.variables = _joined(fork, ends[0], ends[1], {}) if len(ends) == 2 else ends[0]
+
+    def _rejoin(self, jumps: list[_Jump]) -> None:
+        """Bring the ways that left early, by `return` or `continue`, back together with this one."""
+        for sides, variables in reversed(jumps):
+            if self._reached:
+                merged, known = variables, dict(sides)
+                for fork in reversed([each for each in sides if each not in self._sides]):
+                    pair = (merged, self.variables) if known.pop(fork) else (self.variables, merged)
+                    merged = _joined(fork, *pair, known)
+                self.variables = merged
+            else:
+                self.variables, self._reached = variables, True
+
+    def _For(self, node: Loop | ast.While) -> None:
+        before = dict(self.variables)
+        if isinstance(node, ast.While):
+            self.test(node.test)
+            over: Column | None = Column(frozenset([node]), Unknown(node))
+        else:
+            over = self.enter(node.target, node.iter)
+        self._loops.append([])
+        self._block(node.body)
+        self._rejoin(self._loops.pop())
+        if not self._reached:
+            self.variables, self._reached = before, True
+        elif over is not None:
+            for name, value in self.variables.items():
+                if name in before and value is not before[name]:
+                    self.variables[name] = _after_loop(value, before[name], over, inner=bool(self._loops))
+        self._block(node.orelse)
+
+    _AsyncFor = _While = _For
 
 
-def _signs(scope: Scope, node: ast.expr, route: Route) -> Iterator[str]:
-    above = scope.parent.get(node)
-    call = scope.parent[above] if isinstance(above, ast.keyword) else above
-    labels = [] if len(route) > 1 else list(route)
-    if not route:
-        labels.append(last_name(node) if not isinstance(node, ast.Call) or is_constructor(node) else "")
-        labels.append(above.arg or "" if isinstance(above, ast.keyword) else "")
-    if any(map(vocabulary.is_not_data, labels)):
-        yield "named"
-    if not route and any(label.startswith("non_tensor") for label in labels):
-        yield "object_arrays"
-    if not route and last_name(node) == "batch" and isinstance(node, ast.Attribute):
-        yield "tensors_only"
-    if isinstance(above, ast.Return | ast.Yield) or isinstance(scope.parent.get(node), ast.Lambda):
-        yield "returned"
-    if isinstance(above, ast.Assign) and any(text(root(target)) == "self" for target in above.targets):
-        yield "escapes"
-    if text(root(node)) == "self":
-        yield "escapes"
-    if isinstance(node, ast.Call) and is_constructor(node) and not route:
-        yield from _made_by(node)
-    if isinstance(call, ast.Call) and node is not call.func:
-        name = callee(call)
-        if vocabulary.has(name, vocabulary.BATCH) and not vocabulary.is_not_data(name):
-            yield "collated"
-        if vocabulary.has(name, vocabulary.TRAINING):
-            yield "escapes"
-        splat = isinstance(above, ast.keyword) and above.arg is None
-        if splat and is_constructor(call) and vocabulary.has(name, vocabulary.BATCH | vocabulary.ROW):
-            yield "elsewhere" if vocabulary.is_not_data(name) else "fields"
-        if splat and not route and not is_constructor(call) and name not in ("dict", "update"):
-            yield "sent"
-        if name in vocabulary.SENDING or vocabulary.is_reporting(name) or "json" in labels:
-            yield "sent"
-        if not route and is_constructor(call):
-            yield from _made_by(call)
+def _joined(fork: Fork, yes: Variables, no: Variables, known: Sides) -> Variables:
+    """A variable that only one side has set is taken to be used only after that side."""
+    both = {
+        name: join(fork, value, no[name], known)
+        for name, value in yes.items()
+        if no.get(name, value) is not value
+    }
+    return no | yes | both
 
 
-def _made_by(call: ast.Call) -> Iterator[str]:
-    maker = text(call.func)
-    if vocabulary.has(maker, vocabulary.BATCH):
-        yield "collated"
-    if "DataProto" in maker:
-        yield "object_arrays"
-    if "TensorDict" in maker:
-        yield "tensors_only"
+def _after_loop(value: Value, before: Value, over: Column, *, inner: bool) -> Value:
+    """Turn what one pass did into what all of them do. In an `inner` loop a column goes on growing."""
+    if value is before:
+        return value
+    if isinstance(value, Row) and isinstance(before, Unknown) and isinstance(before.origin, ast.Constant):
+        starts_false = before.origin.value in (False, 0) and value.present
+        return Aggregate(over.rows, "some" if starts_false else "every", value.fields, True)
+    grown = [each for each in leaves(value) if isinstance(each, Column) and each.growing]
+    if (
+        not grown
+        and isinstance(value, Choice)
+        and isinstance(test := value.fork.test, Row)
+        and not test.first
+    ):
+        # The first row that passes the test opens a column for all.
+        some = Aggregate(test.rows, "some", test.fields, test.present, alone=False)
+        return value._replace(fork=Fork(value.fork.node, some)) if isinstance(main(value), Column) else value
+    if not grown:
+        old = as_mapping(main(before))
+
+        def fields(leaf: Value) -> Value:
+            if not isinstance(leaf, Mapping) or leaf.node is not old.node:
+                return leaf
+            closed = {
+                key: _after_loop(each, old.get(key), over, inner=inner) for key, each in leaf.fields.items()
+            }
+            return leaf._replace(fields=closed)
+
+        return changed(value, fields)
+    earlier = [gap for each in (over, *grown) for gap in each.gaps]
+    gaps = tuple(dict.fromkeys([*earlier, *_gaps(value, over.rows)]))
+    nested = any(each.rows for each in grown)
+    return Column(
+        over.rows.union(*(each.rows for each in grown)),
+        next((each.cell for each in grown if isinstance(main(each.cell), Row | Mapping)), grown[0].cell),
+        makers=tuple(dict.fromkeys(maker for each in grown for maker in each.makers)),
+        source=None if gaps or nested or any(each.flat for each in grown) else over.source,
+        gaps=gaps,
+        flat=any(each.flat for each in grown),
+        growing=inner,
+    )
+
+
+def _gaps(value: Value, rows: Rows) -> Iterator[Fork]:
+    """The tests of one of these rows with which a list grows one way and not the other."""
+    if isinstance(value, Choice):
+        sides, test = (value.yes, value.no), value.fork.test
+        grows = [any(getattr(leaf, "growing", False) for leaf in leaves(side)) for side in sides]
+        if grows[0] != grows[1] and isinstance(test, Row) and not test.first and test.rows & rows:
+            yield value.fork
+        for side in sides:
+            yield from _gaps(side, rows)

@@ -8,17 +8,16 @@ from __future__ import annotations
 import ast
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from functools import cached_property, wraps
+from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from ..edits import Import
 from ..source import MAX_DEPTH, TOO_DEEP, Source, SourceError
-from .syntax import Function, Loop, callee, position, text
+from .syntax import Function, Loop, assignment, callee, last_name, position, string, text
 
 _Node = TypeVar("_Node", bound=ast.AST)
-_Answer = TypeVar("_Answer")
 _NOT_ENTERED = {ast.Name, ast.Constant, ast.FunctionDef, ast.AsyncFunctionDef}
 _NO_NODES = {"ctx", "op", "ops", "id", "attr", "arg", "name", "kind", "type_comment", "module", "level"}
 _COMPOUND = {
@@ -34,19 +33,6 @@ class Binding(NamedTuple):
     kind: Literal["value", "element", "parameter", "other"]
     value: ast.expr | None
     node: ast.AST
-
-
-def remembered(ask: Callable[[Scope, _Node], _Answer]) -> Callable[[Scope, _Node], _Answer]:
-    """Keep the answer about a node for as long as its scope lives."""
-
-    @wraps(ask)
-    def answer(scope: Scope, node: _Node) -> _Answer:
-        if (ask, node) not in scope._answers:
-            scope._answers[ask, node] = ask(scope, node)
-        found: _Answer = scope._answers[ask, node]
-        return found
-
-    return answer
 
 
 class _ChildFields(dict[type, tuple[str, ...]]):
@@ -78,12 +64,11 @@ class Scope:
         self.qualified_name: str = ".".join(
             filter(None, [outer.qualified_name if outer else "", *(each.name for each in classes), self.name])
         )
-        self.text = "" if isinstance(node, ast.Module) else module.code_lines(node)
-        """Its lines, by which a rule can pass over it before its nodes are indexed."""
         self.declared = False
         """Whether the user has declared it a producer."""
         self._reaching: dict[tuple[str, ast.AST], list[Binding]] = {}
-        self._answers: dict[tuple[object, ast.AST], Any] = {}
+        self.flow: object = None
+        """Where `flow_of` keeps its pass over this scope."""
 
     @cached_property
     def _index(self) -> tuple[dict[ast.AST, ast.AST], dict[type, list[Any]]]:
@@ -177,7 +162,7 @@ class Scope:
 
     def shadows(self, builtin: str) -> bool:
         """Whether the name of a builtin may mean something else here."""
-        own = builtin in self.text and any(
+        own = any(
             not isinstance(self.parent.get(each.node), ast.ClassDef) for each in self.bound.get(builtin, ())
         )
         return own or (self.outer is not None and self.outer.shadows(builtin))
@@ -311,85 +296,45 @@ class Scope:
 
 
 class Module(Source):
-    def __init__(self, path: Path, data: bytes, around: str = "") -> None:
-        super().__init__(path, data, around)
+    def __init__(self, path: Path, data: bytes) -> None:
+        super().__init__(path, data)
         self.scopes = [Scope(self, self.tree, None, ())]
+        self.classes: dict[str, ast.ClassDef] = {}
         self._imports: list[ast.Import | ast.ImportFrom] = []
-        self._mentioned: dict[str, bool] = {}
-        lines = map(str.strip, self._parsed_lines)
-        self._line_ends = [0, *itertools.accumulate([0 if line[:1] == "#" else len(line) for line in lines])]
-        self._surveyed_lines = 0
-        self._survey(self.scopes[0], self.tree, (), depth=1)
-        self.scopes[0].text = self._top_level()
+        self._survey(self.scopes[0], self.tree, ())
 
-    def code_lines(self, function: Function) -> str:
-        """Its lines without those that hold only its docstring, in which `if` and `for` are prose."""
-        first, rest = function.body[0], function.body[1:]
-        if not (_is_docstring(first) and rest and function.lineno < first.lineno):
-            return self.lines_of(function)
-        return "\n".join(
-            [
-                *self.lines[function.lineno - 1 : first.lineno],
-                *self.lines[rest[0].lineno - 1 : function.end_lineno],
-            ]
-        )
-
-    def _top_level(self) -> str:
-        """The lines outside functions, and the first of each function."""
-        lines, start = [], 0
-        for function in (each.node for each in self.scopes if each.outer is self.scopes[0]):
-            assert isinstance(function, Function)
-            lines += self.lines[start : function.lineno]
-            start = function.end_lineno or 0
-        return "\n".join([*lines, *self.lines[start:]])
-
-    def _survey(self, scope: Scope, node: ast.AST, classes: tuple[ast.ClassDef, ...], depth: int) -> None:
-        """Find functions and imports from the statements alone, which are a small part of the tree."""
+    def _survey(self, scope: Scope, node: ast.AST, classes: tuple[ast.ClassDef, ...]) -> None:
+        """Find functions, classes and imports from the statements alone, a small part of the tree."""
         for field in ("body", "handlers", "orelse", "finalbody", "cases"):
             for child in getattr(node, field, ()):
                 kind = type(child)
                 if kind is ast.FunctionDef or kind is ast.AsyncFunctionDef:
                     self.scopes.append(Scope(self, child, scope, classes))
-                    self._survey(self.scopes[-1], child, (), depth=1)
+                    self._survey(self.scopes[-1], child, ())
+                elif kind is ast.ClassDef:
+                    self.classes[child.name] = child
+                    self._survey(scope, child, (*classes, child))
                 elif kind in _COMPOUND:
-                    self._survey(
-                        scope, child, (*classes, child) if kind is ast.ClassDef else classes, depth + 1
-                    )
-                else:
-                    if kind is ast.Import or kind is ast.ImportFrom:
-                        self._imports.append(child)
-                    self._check_depth(scope, child, depth)
-
-    def _check_depth(self, scope: Scope, statement: ast.stmt, depth: int) -> None:
-        """Raise if this statement, or a header since the last one, is nested past the limit.
-
-        Each level takes a character, so only long code has to be walked.
-        """
-        end = statement.end_lineno or statement.lineno
-        length = (
-            self._line_ends[statement.lineno if _is_docstring(statement) else end]
-            - self._line_ends[self._surveyed_lines]
-        )
-        inner: Scope | None = scope
-        while inner and depth + length >= MAX_DEPTH:
-            inner.all()
-            # A header since the last statement may belong to the scope around this one.
-            inner = inner.outer if getattr(inner.node, "lineno", 0) > self._surveyed_lines else None
-        self._surveyed_lines = end - 1
+                    self._survey(scope, child, classes)
+                elif kind is ast.Import or kind is ast.ImportFrom:
+                    self._imports.append(child)
 
     @cached_property
-    def _unabridged(self) -> Module:
-        return Module(self.path, self.data)
+    def constants(self) -> dict[str, ast.expr]:
+        """The strings, and lists of strings, that the top level names."""
+        pairs = filter(None, map(assignment, self.tree.body))
+        return {
+            target.id: value
+            for target, value in pairs
+            if isinstance(target, ast.Name) and all(map(string, getattr(value, "elts", None) or [value]))
+        }
 
-    @property
-    def whole(self) -> Module:
-        """The same file with no function hollow."""
-        return self._unabridged if self.around else self
-
-    def mentions(self, word: str) -> bool:
-        if word not in self._mentioned:
-            self._mentioned[word] = word in self.text
-        return self._mentioned[word]
+    def fields_of(self, name: str) -> list[str]:
+        """The annotated fields of a class of this file that inherits none, in order."""
+        found = self.classes.get(name)
+        if found is None or any(last_name(base) != "NamedTuple" for base in found.bases):
+            return []
+        return [text(each.target) for each in found.body if isinstance(each, ast.AnnAssign)]
 
     def close(self) -> None:
         """Undo the cycle with the scopes, so that the tree is freed now and its memory used again."""
@@ -421,11 +366,7 @@ class Module(Source):
         return alias, [Import(module, name, alias)]
 
     def _binds_otherwise(self, name: str, dotted: str) -> bool:
-        bindings = (each for scope in self.scopes if name in scope.text for each in scope.bound.get(name, ()))
+        bindings = (each for scope in self.scopes for each in scope.bound.get(name, ()))
         return self.imports.get(name, dotted) != dotted or any(
             not isinstance(each.node, ast.Import | ast.ImportFrom) for each in bindings
         )
-
-
-def _is_docstring(statement: ast.stmt) -> bool:
-    return type(statement) is ast.Expr and type(statement.value) is ast.Constant

@@ -6,10 +6,8 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
-Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 Loop = ast.For | ast.AsyncFor
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -66,6 +64,15 @@ def receiver(node: ast.AST | None, *methods: str) -> ast.expr | None:
     return None
 
 
+def is_constructor(call: ast.Call) -> bool:
+    """Whether it looks like `Batch(...)`, `cls(...)` or `Batch.from_dict(...)`."""
+    name, owner = callee(call), last_name(receiver(call))
+    if isinstance(call.func, ast.Call):
+        return name == "type"
+    by_class = name.startswith(("from_", "pack")) and (owner[:1].isupper() or owner == "cls")
+    return name.lstrip("_")[:1].isupper() or name == "cls" or by_class
+
+
 def positional(node: ast.AST | None) -> list[ast.expr]:
     """The arguments that are given by position, if it is a call."""
     return node.args if isinstance(node, ast.Call) else []
@@ -76,13 +83,6 @@ def argument(call: ast.Call, position: int | None, *names: str) -> ast.expr | No
         if keyword.arg in names:
             return keyword.value
     return call.args[position] if position is not None and position < len(call.args) else None
-
-
-def defaults(given: ast.arguments) -> list[tuple[ast.arg, ast.expr]]:
-    """Each parameter that has a default, with it."""
-    positional = zip([*given.posonlyargs, *given.args][::-1], given.defaults[::-1], strict=False)
-    pairs = (*positional, *zip(given.kwonlyargs, given.kw_defaults, strict=True))
-    return [(parameter, default) for parameter, default in pairs if default]
 
 
 def has_splat(call: ast.Call) -> bool:
@@ -112,28 +112,6 @@ def names(node: ast.AST) -> set[str]:
     return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
-def contains(outer: ast.AST, wanted: ast.expr) -> bool:
-    spelling = text(wanted)
-    return any(type(each) is type(wanted) and text(each) == spelling for each in ast.walk(outer))
-
-
-def substituted(node: ast.expr, old: ast.expr, name: str) -> ast.expr:
-    """A copy with the name in place of every `old`."""
-    spelling = text(old)
-
-    def copied(part: Any) -> Any:
-        if isinstance(part, list):
-            return list(map(copied, part))
-        if not isinstance(part, ast.AST):
-            return part
-        if type(part) is type(old) and text(part) == spelling:
-            return ast.Name(name, ast.Load())
-        return ast.copy_location(type(part)(**{f: copied(each) for f, each in ast.iter_fields(part)}), part)
-
-    result: ast.expr = copied(node)
-    return result
-
-
 def item_read(node: ast.AST) -> tuple[ast.expr, ast.expr] | None:
     """`(x, k)` for `x[k]`, `x.get(k, ...)`, `x.pop(k, ...)` and `getattr(x, k, ...)`."""
     if isinstance(node, ast.Subscript):
@@ -144,14 +122,6 @@ def item_read(node: ast.AST) -> tuple[ast.expr, ast.expr] | None:
         if callee(node) == "getattr" and len(node.args) > 1:
             return node.args[0], node.args[1]
     return None
-
-
-def field_read(node: ast.AST) -> tuple[str, str] | None:
-    """The same pair for `x["k"]`, `x.get("k")` and `x.pop("k")`, and for `x.k` and `getattr(x, "k")`."""
-    if isinstance(node, ast.Attribute):
-        return text(node.value), repr(node.attr)
-    read = item_read(node)
-    return read and (text(read[0]), text(read[1]))
 
 
 def is_empty(node: ast.AST | None) -> bool:
@@ -168,14 +138,6 @@ def assignment(node: ast.AST | None) -> tuple[ast.expr, ast.expr] | None:
     if isinstance(node, ast.AnnAssign) and node.value:
         return node.target, node.value
     return None
-
-
-def leaves(block: Sequence[ast.stmt]) -> bool:
-    """Whether control never reaches the end of the block."""
-    last = block[-1] if block else None
-    if isinstance(last, ast.If):
-        return leaves(last.body) and leaves(last.orelse)
-    return isinstance(last, ast.Return | ast.Raise | ast.Continue | ast.Break)
 
 
 def walk(block: Sequence[ast.AST]) -> Iterator[ast.AST]:

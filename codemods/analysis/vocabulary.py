@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from .syntax import words
 
 
@@ -15,7 +13,8 @@ def _set(listing: str) -> frozenset[str]:
 NOT_DATA = _set(
     "kwarg kw kwd arg argument param parameter option opt config configuration cfg conf setting env header "
     "metric stat statistic log logging logger summary report timing counter status meta metadata "
-    "payload request req body query message schema spec space checkpoint ckpt error exception"
+    "payload request req body query message schema spec space checkpoint ckpt "
+    "error exception preview descriptor"
 )
 """A mapping or a class with a name that ends in one of these is no batch."""
 
@@ -24,33 +23,25 @@ REPORTING = _set(
 )
 """Nor is what a function with one of these in its name makes."""
 
-LOGGING = _set("print info debug warning")
-
-SENDING = LOGGING | _set("post patch send urlopen dump add_scalar log publish")
+SENDING = _set("print info debug warning post patch send urlopen dump add_scalar log publish")
+"""A mapping that is given to a function with one of these in its name is shown or sent, not trained on."""
 
 SETTINGS_KEYS = frozenset(("model", "stream", "max_tokens", "top_p", "env_vars", "pip", "working_dir"))
-"""A mapping with one value under such a key is a request body or a worker's environment."""
+"""A mapping with such a key is a request body or a worker's environment."""
 
 TRAINING = _set("train fit learn put push scatter concat")
 """A mapping that is given to a function with one of these in its name goes on as data."""
 
-SERVING = _set("generate process processor chat reply event")
-"""These callees ask a model for something, or carry its answer to a client."""
+MERGED = frozenset(("DataProto", "TensorDict", "get_tensordict"))
+"""Containers that workers make, and that are then joined."""
 
-BATCH = _set("batch collate collator proto tensordict experience rollout trajectory trajectorie conditions")
+BATCH = _set("batch shard proto conditions")
 
-SHARD = _set("shard batch chunk part")
+ID_LISTS = ("ids", "uid", "uids", "uuids", "sample_ids", "row_ids", "request_ids", "prompts", "input_ids")
+"""A batch has one of these for each row, so they give its length."""
 
-ID_LISTS = ("ids", "uid", "uids", "uuids", "sample_ids", "row_ids", "request_ids", "prompts")
-IN_EVERY_ROW = frozenset((*ID_LISTS, "id", "prompt", "input_ids"))
-
-ROW = _set("sample example row item record transition episode trajectory rollout experience output datum")
-
-FIELDS = _set(
-    "token mask label prompt response completion reward logprob logp prob advantage pixel image video audio "
-    "latent embed obs observation action input"
-)
-"""Words in the keys of training data."""
+MEDIA = _set("pixel image img video audio clip frame patch grid media modal multimodal mm vision visual")
+"""Rows of one dataset differ in having these. Their tensors are joined by patch, not by row."""
 
 ALONG_TOKENS = _set(
     "token mask label response completion prompt reward score logprob logp prob logit entropy advantage "
@@ -58,19 +49,11 @@ ALONG_TOKENS = _set(
 )
 """Tensors with these names have one entry, or one vector, for each token."""
 
-SWITCHES = _set("config cfg conf args opt option setting flag use enable enabled mode training")
-
 _TAKES_ONE = _set("from for process handle run serve generate rollout")
-_DATA = BATCH | ROW | FIELDS | _set("column col data feature tensor shard producer produce")
 
 
 def has(name: str, vocabulary: frozenset[str]) -> bool:
     return not vocabulary.isdisjoint(words(name))
-
-
-def speaks_of_rows(names: Iterable[str]) -> bool:
-    """Whether any of these names is a word for training data."""
-    return any(has(name, _DATA) for name in names)
 
 
 def is_not_data(name: str) -> bool:

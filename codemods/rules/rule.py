@@ -24,3 +24,7 @@ class Rule(NamedTuple):
     find: Callable[[Scope], Iterable[Hazard]]
     failing: Sequence[Example]
     passing: Sequence[Example]
+    default: bool = True
+    """Whether it runs when no rules are selected."""
+    formerly: tuple[str, ...] = ()
+    """The codes that release 0.1.0 gave its findings. Their `noqa` and baseline entries cover it."""

@@ -1,5 +1,6 @@
 """A rollout worker with a fault for each rule. Try `batchpact check` and `batchpact fix --diff` here."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import torch
@@ -35,5 +36,8 @@ def score(samples):
 
 
 def collate(rows):
-    keys = rows[0].keys()
-    return {key: [row[key] for row in rows] for key in keys}
+    columns = defaultdict(list)
+    for row in rows:
+        for key, value in row.items():
+            columns[key].append(value)
+    return dict(columns)

@@ -1,4 +1,4 @@
-"""A consumer that tests for a key, which makes the fix to its producer unsafe."""
+"""A reader that tests for a key. A rewrite of its producer would break it, so none is offered."""
 
 
 def loss_weight(scored):

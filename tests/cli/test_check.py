@@ -2,6 +2,7 @@ import importlib.metadata
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -41,17 +42,24 @@ def configure(project, settings):
 
 def test_a_finding_shows_its_line_cause_fix_and_consumers(project):
     project.write("my données/a.py", FAULTY)
-    project.write("step.py", 'def step(data):\n    return "images" in data\n')
+    project.write("step.py", "def step(rows):\n    return model(**collate(rows))\n")
     assert project.run("check") == (
         1,
-        "my données/a.py:3:5: BP201 `images` is in a shard or not, depending on its first row, "
-        "so shards do not merge row for row\n"
-        ' 3 |     if "image" in rows[0]:\n'
-        "   |     ^^^^^^^^^^^^^^^^^^^^^^\n"
-        "   = fix (unsafe): always give one entry per row, with None where a row lacks the value\n"
-        "   = unsafe: step.py:2 tests it with `in`\n\n",
+        "my données/a.py:3:5: BP201 `images` is left out in a shard where no row has it, "
+        "so merged shards do not line up row for row\n"
+        ' 3 |     if any("image" in row for row in rows):\n'
+        "   |     ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^\n"
+        "   = fix (unsafe): drop the condition, to give `images` one entry for each row in every shard\n"
+        "   = unsafe: step.py:2 uses the batch as a whole\n\n",
         "1 finding in 2 files. `batchpact fix --unsafe-fixes` fixes 1.\n",
     )
+
+
+def test_the_concise_format_has_one_line_for_each_finding(project):
+    project.write("a.py", FAULTY + WRITE)
+    first, second = project.run("check", "--format", "concise")[1].splitlines()
+    assert re.fullmatch(r"a\.py:3:5: BP201 `images` is left out .* \[safe fix\]", first)
+    assert re.fullmatch(r"a\.py:7:5: BP101 .* \[unsafe fix\]", second)
 
 
 def test_a_clean_project_exits_0(project):
@@ -89,7 +97,7 @@ def test_json_has_the_promised_fields(project):
 def test_github_annotations_are_escaped_onto_one_line(project):
     project.write("a,b%.py", FAULTY)
     (line,) = project.run("check", "--format", "github")[1].splitlines()
-    assert line.startswith("::error file=a%2Cb%25.py,line=3,col=5,endColumn=27,title=batchpact BP201::BP201 ")
+    assert line.startswith("::error file=a%2Cb%25.py,line=3,col=5,endColumn=44,title=batchpact BP201::BP201 ")
     assert "%0Afix (safe)" in line
 
 
@@ -103,9 +111,11 @@ def test_sarif_ties_results_to_rules_places_and_failures(project):
     assert run["tool"]["driver"]["rules"][result["ruleIndex"]]["id"] == result["ruleId"] == "BP201"
     assert result["locations"][0]["physicalLocation"] == {
         "artifactLocation": {"uri": "a%20b.py"},
-        "region": {"startLine": 3, "startColumn": 5, "endColumn": 27},
+        "region": {"startLine": 3, "startColumn": 5, "endColumn": 44},
     }
-    assert run["invocations"][0]["executionSuccessful"] is False
+    (invocation,) = run["invocations"]
+    assert invocation["executionSuccessful"] is True  # else GitHub would drop the result too
+    assert "syntax error" in invocation["toolExecutionNotifications"][0]["message"]["text"]
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="the package that ships the schema needs Python 3.11")
@@ -164,6 +174,12 @@ def test_choosing_rules(project, settings, options, codes):
         ("", ["--baseline", "absent.json"], "make one with --update-baseline"),
         ("", ["--baseline", "a.py"], "is not a batchpact baseline"),
         ("", ["--baseline", "a.py", "--update-baseline"], "is not a batchpact baseline"),
+        ("baseline = 1", [], "baseline must be the name of a file"),
+        ('baseline = "absent.json"', [], "make one with --update-baseline"),
+        ("per-file-ignores = 1", [], "[tool.batchpact.per-file-ignores] must be a table"),
+        ('per-file-ignores = { "a.py" = "BP201" }', [], "must be a list of strings"),
+        ('per-file-ignores = { "a.py" = ["BP7"] }', [], "no rule has the code 'BP7'"),
+        ('exclude = ["[z-a]"]', [], "'[z-a]' is no pattern"),
         ("", ["--update-baseline"], "needs --baseline"),
         ("", ["-", "a.py"], "stdin can't be combined"),
     ],
@@ -174,24 +190,6 @@ def test_a_wrong_setting_exits_2_with_the_cause(project, settings, options, caus
     status, out, errors = project.run("check", *options)
     assert (status, out) == (2, "")
     assert cause in errors
-
-
-def test_gitignore_is_respected_unless_the_path_is_named(project):
-    project.write(".gitignore", "build/\n*_pb.py\n")
-    project.write("src/.gitignore", "!kept_pb.py\n/local.py\n")
-    project.write("env/pyvenv.cfg", "")
-    for name in (
-        "build/lib/a.py",
-        "env/a.py",
-        "src/a_pb.py",
-        "src/kept_pb.py",
-        "src/local.py",
-        "src/x/local.py",
-    ):
-        project.write(name, WRITE)
-    expected = ["src/kept_pb.py BP101", "src/x/local.py BP101"]
-    assert reported(project) == reported(project, "src") == expected
-    assert reported(project, "build/lib", "src/a_pb.py") == ["build/lib/a.py BP101", "src/a_pb.py BP101"]
 
 
 def test_an_exclude_holds_for_named_files_but_not_for_a_named_folder(project):
@@ -256,8 +254,9 @@ def test_a_baseline_survives_moved_lines_but_not_a_second_fault(project):
 
 
 def test_a_version_1_baseline_is_read_and_a_later_one_refused(project):
-    project.write("a.py", FAULTY)
+    project.write("a.py", FAULTY.replace('any("image" in row for row in rows)', '"image" in rows[0]'))
     project.write("baseline.json", BASELINE_1)
+    assert project.run("check")[0] == 1
     assert project.run("check", "--baseline", "baseline.json")[0] == 0
     project.write("baseline.json", BASELINE_1.replace('"version": 1', '"version": 2'))
     assert "baseline of version 2" in project.run("check", "--baseline", "baseline.json")[2]
@@ -283,8 +282,8 @@ def test_the_demo_has_a_finding_for_each_rule(project):
     records = json.loads(project.run("check", "--format", "json", demo)[1])
     assert [(each["code"], each["fix"]) for each in records] == [
         ("BP102", "safe"),
-        ("BP101", "safe"),
+        ("BP101", "unsafe"),
         ("BP201", "safe"),
-        ("BP201", "unsafe"),
-        ("BP202", "safe"),
+        ("BP201", None),
+        ("BP202", "unsafe"),
     ]

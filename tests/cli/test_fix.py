@@ -7,7 +7,7 @@ from linted_projects import FAULTY, MENDED, Project
 
 from batchpact.codemods.workspace import Workspace
 
-CONSUMER = 'def step(data):\n    return "images" in data\n'
+CONSUMER = "def step(data):\n    return model(**collate(data))\n"
 
 
 @pytest.fixture
@@ -30,16 +30,23 @@ def test_an_unsafe_fix_is_explained_and_waits_for_the_option(project):
     project.write("step.py", CONSUMER)
     status, out, _ = project.run("fix", "a.py")
     assert (status, path.read_text()) == (1, FAULTY)
-    assert "step.py:2 tests it with `in`" in out
+    assert "step.py:2 uses the batch as a whole" in out
     assert project.run("fix", "a.py", "--unsafe-fixes")[0] == 0
     assert path.read_text() == MENDED
 
 
-@pytest.mark.parametrize("saved", [str, str.rstrip, lambda text: text.replace("\n", "\r\n")])
-def test_the_diff_changes_nothing_and_git_applies_it(tmp_path, saved):
+@pytest.mark.parametrize(
+    ("name", "saved"),
+    [
+        *(("my données/a.py", saved) for saved in (str, str.rstrip, lambda text: text.replace("\n", "\r\n"))),
+        *((name, str) for name in ("a\n+++ b.py", 'é "b" \\.py', "\x1b[2J\t.py", "\udcff.py")),
+    ],
+    ids=range(7),
+)
+def test_the_diff_changes_nothing_and_git_applies_it(tmp_path, name, saved):
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     project = Project(tmp_path)
-    path = project.write("my données/a.py", saved(FAULTY).encode())
+    path = project.write(name, saved(FAULTY).encode())
     status, patch, _ = project.run("fix", "--diff")
     assert (status, path.read_bytes()) == (1, saved(FAULTY).encode())
     subprocess.run(

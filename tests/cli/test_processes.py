@@ -24,8 +24,8 @@ def project(tmp_path):
         project.write(
             f"part_{number}.py", FAULTY.replace("images", f"images_{number}") if number % 10 == 0 else ""
         )
-    project.write("deep.py", FAULTY.replace('row["image"]', 'row["image"]' + ".a" * 380))
-    project.write("train.py", 'def step(data):\n    return "images_10" in data\n')
+    project.write("deep.py", FAULTY.replace('row["prompt"]', 'row["prompt"]' + ".a" * 380))
+    project.write("train.py", 'def step(data):\n    return encode(data["images_10"])\n')
     project.write("broken.py", "def f(:\n")
     return project
 

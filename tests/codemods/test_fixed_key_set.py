@@ -1,12 +1,8 @@
 """BP201: producers are run before and after their rewrite."""
 
-from dataclasses import asdict, dataclass, fields
-
-import numpy as np
 import pytest
-import torch
 from linted_projects import Project, dedented, executed
-from producer_forms import QUIET, ROWS, SAFE, UNSAFE
+from producer_forms import BY_HAND, FILTERED, QUIET, SAFE, UNSAFE
 
 from batchpact.contracts import ContractError, check_shards, concat
 
@@ -23,19 +19,19 @@ def producer(code):
     return executed(code, Conditions=lambda **columns: columns)["produce"]
 
 
-@pytest.mark.parametrize("form", [*SAFE, *UNSAFE])
+@pytest.mark.parametrize("form", [*SAFE, *UNSAFE, *FILTERED])
 def test_image_and_text_shards_merge_row_aligned_only_after_the_fix(project, form):
-    code = (SAFE | UNSAFE)[form]
-    assert [(each.code, each.fix) for each in project.check(code)] == [
-        ("BP201", "safe" if form in SAFE else "unsafe")
-    ]
+    code = (SAFE | UNSAFE | FILTERED)[form]
+    verdict = ("BP202" if form in FILTERED else "BP201", "safe" if form in SAFE else "unsafe")
+    assert project.verdicts(code) == [verdict]
     old = [producer(code)(rows) for rows in (IMAGE_ROWS, TEXT_ROWS)]
     with pytest.raises(ContractError):
         check_shards(old)
 
-    fixed = project.fixed(code, unsafe=form in UNSAFE)
+    fixed = project.fixed(code, unsafe=form not in SAFE)
     new = [producer(fixed)(rows) for rows in (IMAGE_ROWS, TEXT_ROWS)]
-    merged = concat(new)
+    # One producer gives `texts` to shards of text alone, as a matter of choice.
+    merged = concat([{key: column for key, column in each.items() if key != "texts"} for each in new])
     assert merged.get("pixels", merged.get("image")) == ["cat", "dog", None, None, None]
     assert {len(column) for column in merged.values()} == {5}
     for before, after in zip(old, new, strict=True):
@@ -52,211 +48,191 @@ def test_an_unsafe_fix_is_not_made_unasked(project, form):
     assert project.fixed(UNSAFE[form]) == dedented(UNSAFE[form])
 
 
-@pytest.mark.parametrize("form", QUIET)
-def test_what_is_not_a_batch_is_left_alone(project, form):
-    assert project.check(QUIET[form]) == []
+@pytest.mark.parametrize("form", BY_HAND)
+def test_without_a_fix_the_advice_names_the_key(project, form):
+    (finding,) = project.check(BY_HAND[form])
+    assert (finding.code, finding.fix) == ("BP201", None)
+    assert "`pixels`" in finding.advice or "`image`" in finding.advice
 
 
-@pytest.mark.parametrize("form", ROWS)
-def test_to_dict_keeps_a_field_that_is_none(project, form):
-    def as_dict(code, image):
-        names = executed(code, dataclass=dataclass, asdict=asdict, fields=fields)
-        return names.get("Sample", names.get("TextConditions"))("prompt", image).to_dict()
+LOOKALIKES = {
+    "a dict on one way, and a tensor that is written to on the other": """
+        def gather(parts):
+            pieces = [load(part) for part in parts]
+            if any(piece["packed"] for piece in pieces):
+                return {"pieces": pieces}
+            whole = torch.empty(9)
+            for piece in pieces:
+                whole[piece["place"]] = piece["values"]
+            return whole
+    """,
+    "a named key that raises at once": """
+        LABELS = "labels"
 
-    fixed = project.fixed(ROWS[form])
-    assert "image" not in as_dict(ROWS[form], None)
-    assert as_dict(fixed, None) == {**as_dict(ROWS[form], None), "image": None}
-    assert as_dict(fixed, "cat") == as_dict(ROWS[form], "cat")
-
-
-def test_a_dataset_row_gets_none_but_its_unseen_collator_makes_that_unsafe(project):
-    code = """
+        def collate(rows):
+            out = {}
+            if LABELS in rows[0]:
+                out[LABELS] = [row[LABELS] for row in rows]
+            return out
+    """,
+    "a loop over training steps": """
+        def fit(batches, critic, learner):
+            for batch in batches:
+                step = {"input_ids": batch["input_ids"]}
+                values = critic.estimate(step)
+                if values is not None:
+                    step["values"] = values
+                learner.train(step)
+    """,
+    "a merge that has a stand-in for each part": """
+        def merge(parts):
+            finals = [part.get("final") for part in parts]
+            final = None
+            if any(each is not None for each in finals):
+                final = join([part["obs"] if each is None else each for part, each in zip(parts, finals)])
+            return {"obs": join([part["obs"] for part in parts]), "final": final}
+    """,
+    "a key that is passed on from a whole batch": """
+        def inputs(group, pad):
+            padded = pad([turn for turn in group.turns])
+            batch = {"input_ids": padded["ids"]}
+            if "weights" in padded:
+                batch["weights"] = padded["weights"]
+            return batch
+    """,
+    "a container's own bookkeeping": """
+        def join(cls, parts):
+            if any(part.marks is not None for part in parts):
+                return cls(parts, marks=[len(part) for part in parts])
+            return cls(parts)
+    """,
+    "a value that is replaced": """
+        def rescale(batch, rows):
+            if any(row.scale for row in rows):
+                old = batch["rewards"]
+                batch["rewards"] = [row.scale * each for row, each in zip(rows, old)]
+            return batch
+    """,
+    "the lines of a report": """
+        def dump(pairs, file):
+            lines = []
+            for pair in pairs:
+                line = {"prompt": pair.prompt}
+                if pair.gap is not None:
+                    line["gap"] = pair.gap
+                lines.append(line)
+            json.dump(lines, file)
+            return lines
+    """,
+    "one row, which is its collator's business": """
         class Prompts(Dataset):
             def __getitem__(self, index):
-                row = self.rows[index]
-                item = {"prompt": row["id"]}
-                if "image" in row:
-                    item["image"] = row["image"]
+                item = {"prompt": self.rows[index]["text"]}
+                if "image" in self.rows[index]:
+                    item["image"] = self.rows[index]["image"]
                 return item
-    """
-    assert [each.fix for each in project.check(code)] == ["unsafe"]
-    dataset = executed(project.fixed(code, unsafe=True), Dataset=object)["Prompts"]()
-    dataset.rows = [IMAGE_ROWS[0], TEXT_ROWS[0]]
-    assert [dataset[0], dataset[1]] == [{"prompt": "a", "image": "cat"}, {"prompt": "c", "image": None}]
+    """,
+    "mixed rows are refused": """
+        def merge(parts):
+            cached = parts[0].image_embeds is not None
+            if any((part.image_embeds is not None) != cached for part in parts[1:]):
+                raise ValueError("mixed")
+            return Conditions(image_embeds=torch.cat([p.image_embeds for p in parts]) if cached else None)
+    """,
+}
 
 
-def test_a_function_that_is_mapped_over_rows_gives_a_plain_none(project):
-    fixed = project.fixed("""
-        def encode(source):
-            out = {"id": source["id"]}
-            if source.get("image"):
-                out["image"] = source["image"].upper()
-            return out
-
-        def produce(rows):
-            return [encode(row) for row in rows]
-    """)
-    rows = producer(fixed)([IMAGE_ROWS[0], TEXT_ROWS[0]])
-    assert rows == [{"id": "a", "image": "CAT"}, {"id": "c", "image": None}]
+@pytest.mark.parametrize("form", [*QUIET, *LOOKALIKES])
+def test_what_is_not_a_batch_is_left_alone(project, form):
+    assert project.check((QUIET | LOOKALIKES)[form]) == []
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        'if wanted:\n        key = "image"\n        out[key] = load(wanted)',
-        'if wanted:\n        out = {"kind": "image"}\n    else:\n        out = {"kind": None, "size": 0}',
-    ],
-    ids=["key named in the branch", "a constant or None"],
-)
-def test_a_fix_settles_with_the_same_keys_on_both_ways(project, body):
-    fixed = project.fixed(
-        f"def produce(wanted):  # batchpact: producer\n    out = {{}}\n    {body}\n    return out\n"
-    )
-    produce = executed(fixed, load=str)["produce"]
-    assert produce(True).keys() == produce(False).keys()
+@pytest.mark.parametrize("name", ["sample", "row", "batch", "metrics"])
+def test_how_a_parameter_is_used_decides_not_its_name(project, name):
+    assert project.verdicts(f"""
+        def conditions(self, {name}):
+            pixels = []
+            for each in self.encode({name}.ids):
+                pixels.append(each.get("pixels"))
+            return Conditions(pixels=pixels if any(p is not None for p in pixels) else None).to_dict()
+    """) == [("BP201", "safe")]
 
 
-def test_three_returns_end_with_the_same_keys(project):
-    fixed = project.fixed("""
-        def produce(rows):
-            if all("image" in row for row in rows):
-                return {"images": [row["image"] for row in rows]}
-            if any("image" in row for row in rows):
-                return {"some": [row.get("image") for row in rows]}
-            return {"texts": [row["id"] for row in rows]}
-    """)
-    for rows in (IMAGE_ROWS, TEXT_ROWS, IMAGE_ROWS + TEXT_ROWS):
-        assert producer(fixed)(rows).keys() == {"images", "some", "texts"}
+def test_keywords_that_are_spread_into_a_batch_are_its_fields(project):
+    assert project.verdicts("""
+        def collate(rows):
+            more_kwargs = {}
+            if any(row.get("clip") is not None for row in rows):
+                more_kwargs["clips"] = [row.get("clip") for row in rows]
+            return Columns(prompts=[row["prompt"] for row in rows], **more_kwargs)
+    """) == [("BP201", "unsafe")]
 
 
-def test_a_declared_producer_may_build_its_keys(project):
-    code = """
-        def produce(rows):  # batchpact: producer
-            out = {}
-            for kind in ("image", "video"):
-                if any(kind in row for row in rows):
-                    out[f"{kind}s"] = [row.get(kind) for row in rows]
-            return out
-    """
-    made = producer(project.fixed(code, unsafe=True))(IMAGE_ROWS)
-    assert made == {"images": ["cat", "dog"], "videos": [None, None]}
-
-
-def test_a_fill_does_not_overwrite_what_the_caller_gave(project):
-    code = """
-        def produce(rows, batch):
-            if any("image" in row for row in rows):
-                batch["pixels"] = [row.get("image") for row in rows]
-            return batch
-    """
-    produce = producer(project.fixed(code, unsafe=True))
-    assert produce(TEXT_ROWS, {"pixels": [1, 2, 3]}) == {"pixels": [1, 2, 3]}
-    assert produce(TEXT_ROWS, {}) == {"pixels": [None] * 3}
-
-
-@pytest.mark.parametrize("text_only", ["batch", "{**batch}"])
-def test_nor_does_an_early_return_of_it(project, text_only):
-    fixed = project.fixed(f"""
-        def produce(rows, batch):
-            if not any("image" in row for row in rows):
-                return {text_only}
-            return {{**batch, "pixels": [row.get("image") for row in rows]}}
-    """)
-    given = {}
-    assert producer(fixed)(TEXT_ROWS, {"pixels": [1, 2, 3]}) == {"pixels": [1, 2, 3]}
-    assert (producer(fixed)(TEXT_ROWS, given), given) == ({"pixels": [None] * 3}, {})
-
-
-@pytest.mark.parametrize("merged", ["{**batch, **extra}", "batch | extra", "dict(batch, **extra)"])
-def test_a_part_that_is_merged_over_the_callers_batch_is_unsafe_to_fill(project, merged):
-    (finding,) = project.check(f"""
-        def produce(rows, batch):
-            extra = {{}}
-            if any("image" in row for row in rows):
-                extra["pixels"] = [row.get("image") for row in rows]
-            return {merged}
-    """)
-    assert [each.line for each in finding.consumers] == [5]
+def test_a_list_that_the_function_is_given(project):
+    code = "def make(images):\n    return Conditions(images=images if any(images) else None)\n"
+    assert project.fixed(code) == code.replace(" if any(images) else None", "")
 
 
 @pytest.mark.parametrize(
-    "body",
+    ("key", "result", "code"),
     [
-        'if rows:\n        os.environ["RANK"] = "0"',
-        'best = None\n    for row in rows:\n        if row: best = row\n    return {"best": best}',
+        ("margin", "batch", "BP203"),
+        ("image", "batch", "BP201"),
+        ("margin", "DataProto.from_dict(batch)", "BP201"),
     ],
-    ids=["a module's own mapping", "a value kept across passes"],
 )
-def test_even_a_declared_producer_has_code_that_is_no_field(project, body):
-    assert project.check(f"import os\n\ndef produce(rows):  # batchpact: producer\n    {body}\n") == []
+def test_a_first_row_that_decides_is_reported_by_default_where_rows_or_shards_differ(
+    tmp_path, key, result, code
+):
+    assert Project(tmp_path, extra=("BP203",)).verdicts(f"""
+        def collate(rows):
+            batch = {{}}
+            if "{key}" in rows[0]:
+                batch["{key}"] = torch.stack([row["{key}"] for row in rows])
+            return {result}
+    """) == [(code, None)]
 
 
-def test_a_fill_for_dataproto_is_an_object_array(project):
-    from verl import DataProto
-
-    code = """
-        import numpy
-
-        def produce(rows):
-            extra = {"ids": numpy.array([row["id"] for row in rows], dtype=object)}
-            if any("image" in row for row in rows):
-                pixels = [row.get("image") for row in rows]
-                extra["pixels"] = numpy.array(pixels, dtype=object)
-            return DataProto(non_tensor_batch=extra)
-    """
-    produce = executed(project.fixed(code), DataProto=DataProto)["produce"]
-    pixels = DataProto.concat([produce(TEXT_ROWS), produce(IMAGE_ROWS)]).non_tensor_batch["pixels"]
-    assert isinstance(pixels, np.ndarray)
-    assert pixels.tolist() == [None, None, None, "cat", "dog"]
-
-
-PATCHES = """
+TWO_USES = """
     def produce(rows):
-        batch = {"ids": [row["id"] for row in rows]}
-        if any("image" in row for row in rows):
-            batch["pixel_values"] = torch.cat([row["image"] for row in rows if "image" in row])
-        return batch
+        pixels, grids, seen = [], [], []
+        answers = []
+        for row in rows:
+            pixels.append(row.get("pixels"))
+            grids.append(row.get("grid"))
+            answers.append("pixels" in row)
+
+        has_image = any(answers)
+
+        return Conditions(pixels=pixels if has_image else None, grids=grids if has_image else None%s)
 """
 
 
-def test_a_tensor_is_reported_but_filled_only_in_a_declared_producer(project):
-    assert [each.fix for each in project.check(PATCHES)] == [None]
-    declared = PATCHES.replace("(rows):", "(rows):  # batchpact: producer")
-    assert [each.fix for each in project.check(declared)] == ["unsafe"]
-    assert (
-        executed(project.fixed(declared, unsafe=True), torch=torch)["produce"](TEXT_ROWS)["pixel_values"]
-        == [None] * 3
+def test_a_flag_goes_with_its_last_use_and_so_does_the_list_that_fed_it(project):
+    fixed = project.fixed(TWO_USES % "")
+    assert "has_image" not in fixed
+    assert "answers" not in fixed
+    assert fixed.endswith('"grid"))\n\n    return Conditions(pixels=pixels, grids=grids)\n')
+
+
+@pytest.mark.parametrize("use", [", kind=has_image", ", kind=lambda: has_image"])
+def test_a_flag_with_another_use_stays(project, use):
+    made = producer(project.fixed(TWO_USES % use))([{}])
+    assert (made["pixels"], made["kind"]() if callable(made["kind"]) else made["kind"]) == ([None], False)
+
+
+def test_a_flag_that_the_next_pass_of_a_loop_reads_stays(project):
+    fixed = project.fixed(
+        """
+        def produce(shards):
+            seen = False
+            for rows in shards:
+                yield seen
+                images = [row.get("image") for row in rows]
+                seen = any(images)
+                yield Conditions(images=images if seen else None)
+    """,
+        unsafe=True,
     )
-
-
-@pytest.mark.parametrize(
-    ("parameters", "sibling", "fill"),
-    [
-        ("rows", '"ids": [row.id for row in rows]', "[None] * len(rows)"),
-        ("batch_size, pixel_values", '"pixel_values": pixel_values', "[None] * batch_size"),
-        ("uid, pixel_values", '"pixel_values": pixel_values, "uid": uid', "[None] * len(uid)"),
-        ("prompt", '"prompt": prompt', "None"),
-    ],
-)
-def test_a_declared_producer_is_fixed_whatever_its_guard(project, parameters, sibling, fill):
-    code = f"""
-        def make({parameters}, captions, wanted):
-            out = {{{sibling}}}
-            if wanted:
-                out["captions"] = captions
-            return out
-    """
-    assert project.check(code) == []
-    assert f'out["captions"] = {fill}\n' in project.fixed("# batchpact: producer\n" + dedented(code))
-
-
-def test_a_count_that_has_gone_stale_gives_no_fix(project):
-    code = """
-        def produce(rows):
-            if any("image" in row for row in rows):
-                return {"ids": [row["id"] for row in rows], "pixels": [row.get("image") for row in rows]}
-            ids = [row["id"] for row in rows]
-            rows = None
-            return {"ids": ids}
-    """
-    assert [each.fix for each in project.check(code)] == [None]
+    assert "Conditions(images=images)" in fixed
+    assert list(producer(fixed)([IMAGE_ROWS, TEXT_ROWS]))[::2] == [False, True]

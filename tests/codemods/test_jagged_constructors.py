@@ -72,6 +72,7 @@ def test_dtype_and_autograd_stay_as_the_constructor_made_them(project, construct
         "[torch.randn(n, 8) for n in lengths]",
         "[torch.randn(3), torch.randn(5)]",
         "[torch.tensor(each) for each in x]",
+        "[torch.tensor([n, n + 1, 2 * n]) for n in lengths]",
         "[row.reshape(-1) for row in x]",
         "[torch.cat([row[:n], row[:n]], dim=-1) for row, n in zip(x, lengths)]",
         '[sample["input_ids"] for sample in x]',
@@ -194,3 +195,15 @@ def test_the_sizes_that_decide_on_stacking_name_the_axis(project):
     """
     built = executed(project.fixed(code, unsafe=True))["build"](list(PADDED))
     assert (built._ragged_idx, contents(built)) == (2, PADDED.tolist())
+
+
+@pytest.mark.parametrize(("test", "count"), [("len({part.shape for part in parts}) == 1", 1), ("wanted", 0)])
+def test_a_jagged_tensor_that_is_stacked_when_its_rows_happen_to_be_equal(project, test, count):
+    findings = project.check(f"""
+        def densify(tensor, wanted):
+            parts = list(tensor.unbind())
+            if {test}:
+                tensor = torch.stack(parts)
+            return tensor
+    """)
+    assert [(each.code, each.line) for each in findings] == [("BP102", 3)] * count

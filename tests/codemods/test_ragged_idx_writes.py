@@ -55,8 +55,8 @@ def test_a_write_that_corrupted_equal_rows_becomes_a_repack(project, write):
     """
     with pytest.raises(RuntimeError):
         executed(code, guessed=guessed)["build"](EQUAL).unbind()
-    assert [(each.code, each.fix) for each in project.check(code)] == [("BP101", "safe")]
-    assert_rows(executed(project.fixed(code), guessed=guessed)["build"](EQUAL), EQUAL)
+    assert [(each.code, each.fix) for each in project.check(code)] == [("BP101", "unsafe")]
+    assert_rows(executed(project.fixed(code, unsafe=True), guessed=guessed)["build"](EQUAL), EQUAL)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,8 @@ def test_every_spelling_of_the_write_is_folded(project, write):
 
 
 def test_a_write_is_not_folded_past_a_use_of_the_tensor(project):
-    fixed = project.fixed("""
+    fixed = project.fixed(
+        """
         import torch
 
         def build(values, offsets):
@@ -132,7 +133,9 @@ def test_a_write_is_not_folded_past_a_use_of_the_tensor(project):
             rank = t.dim()
             t._ragged_idx = rank - 1
             return t
-    """)
+    """,
+        unsafe=True,
+    )
     assert "t = ragged.repack(t, dim=rank - 1)" in fixed
 
 
@@ -141,7 +144,7 @@ def test_a_write_is_not_folded_past_a_use_of_the_tensor(project):
 @pytest.mark.parametrize("rows", [EQUAL, UNEQUAL], ids=["equal", "unequal"])
 def test_the_rewrite_of_an_item_works_on_a_locked_tensordict(project, annotation, rows):
     code = f'def mend(batch{annotation}):\n    batch["positions"]._ragged_idx = 2\n'
-    mend = executed(project.fixed(code), TensorDict=TensorDict)["mend"]
+    mend = executed(project.fixed(code, unsafe=True), TensorDict=TensorDict)["mend"]
     locked = TensorDict({"positions": guessed(rows)}, [len(rows)]).consolidate()
     sent = pickle.loads(pickle.dumps(locked))
     for batch in (locked, sent, *([] if annotation else [{"positions": guessed(rows)}])):
@@ -156,30 +159,42 @@ def test_the_rewrite_of_an_item_works_on_a_locked_tensordict(project, annotation
     assert locked.is_locked
 
 
+def test_a_repack_is_not_made_unasked_since_the_caller_may_hold_the_tensor(project):
+    code = 'def mend(batch):\n    batch["positions"]._ragged_idx = 2\n'
+    (finding,) = project.check(code)
+    assert "keeps the old tensor" in finding.risks[0]
+    assert "without `row_shape`" in finding.risks[1]
+    assert project.fixed(code) == dedented(code)
+
+
+def test_the_row_shape_that_an_annotation_shows_settles_square_values(project):
+    code = """
+        from __future__ import annotations
+
+        def mend(t: Int[Tensor, "b 4 seq"]):
+            t._ragged_idx = 2
+            return t
+    """
+    rows = [torch.arange(4).view(4, 1), torch.arange(12).view(4, 3)]
+    square = torch.nested.nested_tensor_from_jagged(torch.cat(rows, 1), torch.tensor([0, 1, 4]), jagged_dim=2)
+    square._ragged_idx = 1
+    assert_rows(executed(project.fixed(code, unsafe=True))["mend"](square), rows)
+
+
 @pytest.mark.parametrize(
-    ("before", "target", "reason"),
+    ("before", "shape"),
     [
-        ("pass", "given", "is a parameter"),
-        ('t = given["positions"]', "t", "may be an alias"),
-        ('t = given.get("positions")', "t", "may be an alias"),
-        ("t = given.contiguous()", "t", "may be an alias"),
-        ("t = make(); given.append(t)", "t", "gets an alias on line 2"),
-        ('t = given["positions"]', 'given["positions"]', "gets an alias on line 2"),
-        ('batch = {"positions": given}', 'batch["positions"]', "is an alias"),
-        ("pass", "given.positions", "may be read-only"),
-        ('part = given.select("positions")', 'part["positions"]', "may be a shallow copy"),
-        ("part = dict(given)", 'part["positions"]', "may be a shallow copy"),
-        ("part = {**given}", 'part["inputs"]["positions"]', "is an alias"),
-        ('part = {"p": given["positions"]}', 'part["p"]', "may be a shallow copy"),
-        ("pass", 'options["positions"]', "may be a shallow copy"),
-        ("pass", "given[0]", "may be a tuple"),
+        ("t = torch.nested.as_nested_tensor([x.view(3, -1) for x in t])", ", row_shape=(3, None)"),
+        ("assert t.dim() == 3 and t.size(1) == 4", ", row_shape=(4, None)"),
+        ("axes = 4; assert t.ndim == 3; assert t.shape[1] == axes", ", row_shape=(4, None)"),
+        ("assert t.size(1) == 4", ""),
+        ("assert t.dim() == 3", ""),
+        ("assert t.dim() == 3 or t.size(1) == 4", ""),
     ],
 )
-def test_a_tensor_that_others_may_hold_is_unsafe_to_replace(project, before, target, reason):
-    code = f"def mend(given, **options):\n    {before}\n    {target}._ragged_idx = 2\n"
-    (finding,) = project.check(code)
-    assert reason in finding.risks[0]
-    assert project.fixed(code) == dedented(code)
+def test_a_row_shape_is_given_only_if_every_other_axis_is_known(project, before, shape):
+    fixed = project.fixed(f"def mend(t):\n    {before}\n    t._ragged_idx = 2\n", unsafe=True)
+    assert f"ragged.repack(t, dim=2{shape})" in fixed
 
 
 @pytest.mark.tensordict
@@ -195,7 +210,7 @@ def test_a_tensor_that_others_may_hold_is_unsafe_to_replace(project, before, tar
     ],
 )
 def test_the_rewrite_unlocks_the_tensordict_around_the_one_it_writes_to(project, item):
-    mend = executed(project.fixed(f"def mend(batch):\n    {item}._ragged_idx = 2\n"))["mend"]
+    mend = executed(project.fixed(f"def mend(batch):\n    {item}._ragged_idx = 2\n", unsafe=True))["mend"]
     batch = TensorDict({"inputs": {"positions": guessed(EQUAL)}}, [len(EQUAL)]).consolidate()
     mend(batch)
     assert_rows(batch["inputs", "positions"], EQUAL)
@@ -205,7 +220,9 @@ def test_the_rewrite_unlocks_the_tensordict_around_the_one_it_writes_to(project,
 
 @pytest.mark.tensordict
 def test_the_rewrite_works_on_a_part_of_a_locked_tensordict(project):
-    mend = executed(project.fixed('def mend(part):\n    part["positions"]._ragged_idx = 2\n'))["mend"]
+    mend = executed(project.fixed('def mend(part):\n    part["positions"]._ragged_idx = 2\n', unsafe=True))[
+        "mend"
+    ]
     batch = TensorDict({"a": {"b": {"positions": guessed(EQUAL)}}}, [len(EQUAL)]).consolidate()
     mend(batch["a", "b"])
     assert_rows(batch["a", "b", "positions"], EQUAL)

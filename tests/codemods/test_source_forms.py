@@ -12,7 +12,7 @@ GROWING = """\
 def collate(rows):
     batch = {"é": [row.prompt for row in rows]}
     if any(row.image for row in rows):
-        images = [row.image for row in rows]
+        images = [load(row.image) for row in rows]
         batch["images"] = images
 %s    return batch
 """
@@ -41,14 +41,14 @@ def project(tmp_path):
 def test_a_fix_keeps_the_way_the_file_is_saved(project, form):
     saved = SAVED[form]
     assert [(each.code, each.line) for each in project.check(saved(GROWING % ""))] == [("BP201", 4)]
-    assert project.run("fix")[0] == 0
+    assert project.run("fix", "--unsafe-fixes")[0] == 0
     assert (project.root / "producer.py").read_bytes() == saved(GROWING % FILL)
 
 
 def test_columns_count_characters(project):
     code = 'def f():\n    t = make("é☃"); t._ragged_idx = 2\n'
     assert project.check(code)[0].column == code.splitlines()[1].index("t._") + 1
-    assert '    t = make("é☃")\n    t = ragged.repack(t, dim=2)\n' in project.fixed(code)
+    assert '    t = make("é☃")\n    t = ragged.repack(t, dim=2)\n' in project.fixed(code, unsafe=True)
 
 
 @pytest.mark.parametrize(
@@ -121,15 +121,20 @@ def test_no_comment_is_lost(project):
 
 
 def test_an_added_item_follows_the_layout_and_leaves_a_comment_with_its_own(project):
-    fixed = project.fixed("""
+    fixed = project.fixed(
+        """
         def collate(rows):
             if any(row.image for row in rows):
-                return {"size": 1, "images": [row.image for row in rows]}
+                return {"ids": [r.id for r in rows], "images": [row.image for row in rows]}
             return {
-                "size": 1,  # always
+                "ids": [r.id for r in rows],  # always
             }
-    """)
-    assert fixed.endswith('{\n        "size": 1,  # always\n        "images": [None] * len(rows),\n    }\n')
+    """,
+        unsafe=True,
+    )
+    assert fixed.endswith(
+        '{\n        "ids": [r.id for r in rows],  # always\n        "images": [None] * len(rows),\n    }\n'
+    )
 
 
 WRITES = "def f():\n    t = make()\n    t._ragged_idx = 2\n    u = make()\n    u._ragged_idx = 2\n"
@@ -151,7 +156,7 @@ IMPORT = "from batchpact.contracts import ragged\n"
     ],
 )
 def test_the_import_is_added_once_and_shadows_nothing(project, head, fixed_head, name):
-    fixed = project.fixed(head + WRITES)
+    fixed = project.fixed(head + WRITES, unsafe=True)
     assert fixed.startswith(fixed_head + "def f")
     assert fixed.count(f" = {name}.repack(") == 2
     assert project.fixed(fixed, unsafe=True) == dedented(fixed)

@@ -16,12 +16,13 @@ def project(tmp_path):
 
 
 def check(project, *options):
-    return batchpact("check", "--select", "BP101,BP102,BP201,BP202", *options, cwd=project)
+    return batchpact("check", "--select", "BP101,BP102,BP201,BP202,BP203", *options, cwd=project)
 
 
 def test_it_excuses_every_finding(project):
     findings = json.loads(check(project, "--format", "json").stdout)
-    assert {finding["code"] for finding in findings} == {"BP101", "BP102", "BP201", "BP202"}
+    # The collator that the baseline has under BP202 raises at once, and so is BP203's.
+    assert {finding["code"] for finding in findings} == {"BP101", "BP102", "BP201", "BP203"}
     result = check(project, "--baseline", "baseline.json")
     assert (result.returncode, result.stdout) == (0, "")
 

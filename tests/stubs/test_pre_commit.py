@@ -11,8 +11,10 @@ from wheels import Release, run
 
 PRE_COMMIT = [sys.executable, "-m", "pre_commit"]
 FAULTY = """\
-def maybe_fix_position_ids(data):
-    data["position_ids"]._ragged_idx = 2
+def position_ids(values, offsets):
+    ids = torch.nested.nested_tensor_from_jagged(values, offsets)
+    ids._ragged_idx = 2
+    return ids
 """
 PYPROJECT = """\
 [project]
@@ -71,13 +73,13 @@ def test_a_commit_with_the_write_is_refused_and_the_fixed_one_passes(release, tm
     refused = commit(1, SKIP="batchpact-fix")
     assert verdicts(refused) == {"fix": "Skipped", "check": "Failed", "mypy": "Failed"}
     assert "BP101" in refused
-    assert re.search(r"^trainer\.py:2:5: error: .*ragged\.repack.*\[ragged-write\]$", refused, re.MULTILINE)
+    assert re.search(r"^trainer\.py:3:5: error: .*ragged\.repack.*\[ragged-write\]$", refused, re.MULTILINE)
     assert run("git", "rev-list", "--all", cwd=project) == ""
 
     # A hook that changes a file fails, so that the change gets read before it is committed.
     assert verdicts(commit(1)) == {"fix": "Failed", "check": "Passed", "mypy": "Passed"}
     assert verdicts(commit(0)) == {"fix": "Passed", "check": "Passed", "mypy": "Passed"}
-    assert "ragged.repack(" in run("git", "show", "HEAD:trainer.py", cwd=project)
+    assert "jagged_dim=2" in run("git", "show", "HEAD:trainer.py", cwd=project)
     assert sorted(run("git", "ls-files", cwd=project).split()) == [
         ".pre-commit-config.yaml",
         "pyproject.toml",

@@ -14,8 +14,8 @@ PYPROJECT = '[project]\nname = "trainer"\ndependencies = ["batchpact"]\n'
 FAULTY = """\
 def collate(rows):
     batch = {"prompts": [row["prompt"] for row in rows]}
-    if "image" in rows[0]:
-        batch["images"] = [row["image"] for row in rows]
+    if any("image" in row for row in rows):
+        batch["images"] = [row.get("image") for row in rows]
     return batch
 """
 
@@ -32,8 +32,9 @@ def dedented(code):
 
 
 class Project:
-    def __init__(self, root: Path, pyproject=PYPROJECT):
-        self.root = root
+    def __init__(self, root: Path, pyproject=PYPROJECT, extra=()):
+        """`extra` are rules to run beside the default ones."""
+        self.root, self.extra = root, extra
         (root / ".git").mkdir(parents=True, exist_ok=True)
         self.write("pyproject.toml", pyproject)
 
@@ -45,11 +46,14 @@ class Project:
 
     def check(self, code):
         path = self.write("producer.py", code)
-        return Workspace([self.root]).check(path)
+        return Workspace([self.root], extend_select=self.extra).check(path)
+
+    def verdicts(self, code):
+        return [(each.code, each.fix) for each in self.check(code)]
 
     def fixed(self, code, *, unsafe=False):
         path = self.write("producer.py", code)
-        return Workspace([self.root]).fix(path, unsafe=unsafe).data.decode()
+        return Workspace([self.root], extend_select=self.extra).fix(path, unsafe=unsafe).data.decode()
 
     def run(self, *arguments, stdin=b""):
         """The exit status, stdout and stderr of the command, run in the project's folder."""

@@ -147,6 +147,10 @@ def silenced(t: Tensor, nt: NestedTensor, value: Any) -> None:
     value._ragged_idx = 2  # type: ignore[misc, ragged-write, unused-ignore]
     value._ragged_idx = 2  # type: ignore
     setattr(t, "_ragged_idx", 2)  # type: ignore[ragged-write]
+    t._ragged_idx = 2  # noqa: BP101
+    value._ragged_idx = 2  # noqa: E501, BP101
+    t._ragged_idx = 2  # noqa: BP201  # !
+    t._ragged_idx = len("# noqa: BP101")  # !
     t._ragged_idx = 2  # type: ignore[attr-defined, unused-ignore]  # !
 
 

@@ -1,21 +1,6 @@
-"""Producers for BP201, by the verdict that each should get."""
+"""Producers for BP201, by the verdict that each should get. The FILTERED ones are BP202's."""
 
 SAFE = {
-    "cells that raise without the value": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            if all(row.get("image") for row in rows):
-                out["pixels"] = [row["image"] if row["image"] else None for row in rows]
-            return out
-    """,
-    "empty columns are deleted": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows], "pixels": [row.get("image") for row in rows]}
-            for key, column in list(out.items()):
-                if all(cell is None for cell in column):
-                    del out[key]
-            return out
-    """,
     "collapses as a keyword": """
         def produce(rows):
             pixels = [row.get("image") for row in rows]
@@ -57,33 +42,12 @@ SAFE = {
                 pixels = [row.get("image") for row in rows]
             return {"ids": [row["id"] for row in rows], "pixels": pixels}
     """,
-    "variable set on both sides": """
-        def produce(rows):
-            if "image" in rows[0]:
-                pixels = [row["image"] for row in rows]
-            else:
-                pixels = None
-            return {"ids": [row["id"] for row in rows], "pixels": pixels}
-    """,
     "conditional store": """
         def produce(rows):
             out = {"ids": [row["id"] for row in rows]}
             if any("image" in row for row in rows):
                 # one per row
                 out["pixels"] = [row.get("image") for row in rows]
-            return out
-    """,
-    "one line": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            if "image" in rows[0]: out["pixels"] = [row["image"] for row in rows]  # why
-            return out
-    """,
-    "computed cells": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            if rows[0].get("image") is not None:
-                out["pixels"] = [row.get("image").lower() for row in rows]
             return out
     """,
     "branch does more": """
@@ -94,6 +58,133 @@ SAFE = {
                 out["pixels"] = pixels
             return out
     """,
+    "update": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if any("image" in row for row in rows):
+                out.update(pixels=[row.get("image") for row in rows])
+            return out
+    """,
+    "setdefault": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if any("image" in row for row in rows):
+                out.setdefault("pixels", [row.get("image") for row in rows])
+            return out
+    """,
+    "pop": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows], "pixels": [row.get("image") for row in rows]}
+            if not any("image" in row for row in rows):
+                out.pop("pixels")
+            return out
+    """,
+    "del of an empty column": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows], "pixels": [row.get("image") for row in rows]}
+            if all(p is None for p in out["pixels"]):
+                del out["pixels"]
+            return out
+    """,
+    "splat of a choice": """
+        def produce(rows):
+            pixels = [row.get("image") for row in rows]
+            return {"ids": [row["id"] for row in rows], **({"pixels": pixels} if any(pixels) else {})}
+    """,
+    "comprehension over keys": """
+        def produce(rows):
+            keys = ("id", "image")
+            return {key: [row.get(key) for row in rows] for key in keys if any(key in row for row in rows)}
+    """,
+    "filter on columns": """
+        def produce(rows):
+            columns = {"ids": [row["id"] for row in rows], "pixels": [row.get("image") for row in rows]}
+            return {key: values for key, values in columns.items() if any(v is not None for v in values)}
+    """,
+    "default of None": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows], "pixels": None}
+            if any("image" in row for row in rows):
+                out["pixels"] = [row.get("image") for row in rows]
+            return out
+    """,
+    "collapses to an empty list": """
+        def produce(rows):
+            pixels = [row.get("image") for row in rows]
+            return {"ids": [row["id"] for row in rows], "pixels": pixels if any(pixels) else []}
+    """,
+    "assigned to itself": """
+        def produce(rows):
+            pixels = [row.get("image") for row in rows]
+            pixels = pixels if any(pixels) else None
+            return {"ids": [row["id"] for row in rows], "pixels": pixels}
+    """,
+    "numpy asks": """
+        def produce(rows):
+            import numpy as xp
+            pixels = [row.get("image") for row in rows]
+            found = xp.any([each is not None for each in pixels])
+            return {"ids": [row["id"] for row in rows], "pixels": pixels if found else None}
+    """,
+    "groups of rows": """
+        def produce(rows):
+            groups = [rows]
+            pixels = [row.get("image") for group in groups for row in group]
+            ids = [row["id"] for group in groups for row in group]
+            return Conditions(ids=ids, pixels=pixels if any(pixels) else None)
+    """,
+    "some rows are left out by a filter": """
+        def produce(rows):
+            given = [{"id": ""}, *rows]
+            ids = [row["id"] for row in given if row["id"]]
+            pixels = [each.get("image") for each in given if each["id"]]
+            return Conditions(ids=ids, pixels=pixels if any(pixels) else None)
+    """,
+    "empty on the other way": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if any("image" in row for row in rows):
+                out["pixels"] = [row.get("image") for row in rows]
+            else:
+                out["pixels"] = []
+            return out
+    """,
+    "multiline": """
+        def produce(rows):
+            return Conditions(
+                ids=[row["id"] for row in rows],
+                pixels=(
+                    [row.get("image") for row in rows]  # per row
+                    if any("image" in row for row in rows)  # any image?
+                    else None  # none
+                ),
+            )
+    """,
+}
+
+UNSAFE = {
+    "opened when a row needs it": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            for index, row in enumerate(rows):
+                if "image" in row:
+                    out.setdefault("pixels", [None] * len(rows))[index] = row["image"]
+            return out
+    """,
+    "variable set on both sides": """
+        def produce(rows):
+            if "image" in rows[0]:
+                pixels = [row["image"] for row in rows]
+            else:
+                pixels = None
+            return {"ids": [row["id"] for row in rows], "pixels": pixels}
+    """,
+    "one line": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if "image" in rows[0]: out["pixels"] = [row["image"] for row in rows]  # why
+            return out
+    """,
     "branches differ": """
         def produce(rows):
             out = {"ids": [row["id"] for row in rows]}
@@ -101,15 +192,6 @@ SAFE = {
                 out["pixels"] = [row.get("image") for row in rows]
             else:
                 out["texts"] = [row["id"] for row in rows]
-            return out
-    """,
-    "elif chain": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            if "image" in rows[0]:
-                out["pixels"] = [row["image"] for row in rows]
-            elif "video" in rows[0]:
-                out["frames"] = [row["video"] for row in rows]
             return out
     """,
     "displays in branches": """
@@ -152,44 +234,11 @@ SAFE = {
                 return Conditions(ids=ids, pixels=[row.get("image") for row in rows])
             return Conditions(ids=ids)
     """,
-    "update": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            if any("image" in row for row in rows):
-                out.update(pixels=[row.get("image") for row in rows])
-            return out
-    """,
     "update with a choice": """
         def produce(rows):
             out = {"ids": [row["id"] for row in rows]}
             out.update({"pixels": [row["image"] for row in rows]} if "image" in rows[0] else {})
             return out
-    """,
-    "setdefault": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            if any("image" in row for row in rows):
-                out.setdefault("pixels", [row.get("image") for row in rows])
-            return out
-    """,
-    "pop": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows], "pixels": [row.get("image") for row in rows]}
-            if not any("image" in row for row in rows):
-                out.pop("pixels")
-            return out
-    """,
-    "del of an empty column": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows], "pixels": [row.get("image") for row in rows]}
-            if all(p is None for p in out["pixels"]):
-                del out["pixels"]
-            return out
-    """,
-    "splat of a choice": """
-        def produce(rows):
-            pixels = [row.get("image") for row in rows]
-            return {"ids": [row["id"] for row in rows], **({"pixels": pixels} if any(pixels) else {})}
     """,
     "loop over keys": """
         def produce(rows):
@@ -210,27 +259,10 @@ SAFE = {
                 out[key] = values
             return out
     """,
-    "comprehension over keys": """
-        def produce(rows):
-            keys = ("id", "image")
-            return {key: [row.get(key) for row in rows] for key in keys if any(key in row for row in rows)}
-    """,
-    "filter on columns": """
-        def produce(rows):
-            columns = {"ids": [row["id"] for row in rows], "pixels": [row.get("image") for row in rows]}
-            return {key: values for key, values in columns.items() if any(v is not None for v in values)}
-    """,
     "with a setting": """
         def produce(rows, config=None):
             out = {"ids": [row["id"] for row in rows]}
             if config is None and any("image" in row for row in rows):
-                out["pixels"] = [row.get("image") for row in rows]
-            return out
-    """,
-    "default of None": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows], "pixels": None}
-            if any("image" in row for row in rows):
                 out["pixels"] = [row.get("image") for row in rows]
             return out
     """,
@@ -258,50 +290,6 @@ SAFE = {
                     break
             return out
     """,
-    "opened when a row needs it": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            for index, row in enumerate(rows):
-                if "image" in row:
-                    out.setdefault("pixels", [None] * len(rows))[index] = row["image"]
-            return out
-    """,
-    "opened by hand when a row needs it": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            for index, row in enumerate(rows):
-                if "image" in row:
-                    if "pixels" not in out:
-                        out["pixels"] = [None] * len(rows)
-                    out["pixels"][index] = row["image"]
-            return out
-    """,
-    "returned from a loop over the rows": """
-        def produce(rows):
-            ids = [row["id"] for row in rows]
-            for row in rows:
-                if "image" in row:
-                    return {"ids": ids, "pixels": [each.get("image") for each in rows]}
-            return {"ids": ids}
-    """,
-    "the first of several keys": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            for key in ("image", "video"):
-                if any(key in row for row in rows):
-                    out[key] = [row.get(key) for row in rows]
-                    break
-            return out
-    """,
-    "try": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            try:
-                out["pixels"] = [row["image"] for row in rows]
-            except KeyError:
-                pass
-            return out
-    """,
     "match": """
         def produce(rows):
             out = {"ids": [row["id"] for row in rows]}
@@ -310,83 +298,11 @@ SAFE = {
                     out["pixels"] = [row.get("image") for row in rows]
             return out
     """,
-    "collapses to an empty list": """
-        def produce(rows):
-            pixels = [row.get("image") for row in rows]
-            return {"ids": [row["id"] for row in rows], "pixels": pixels if any(pixels) else []}
-    """,
-    "assigned to itself": """
-        def produce(rows):
-            pixels = [row.get("image") for row in rows]
-            pixels = pixels if any(pixels) else None
-            return {"ids": [row["id"] for row in rows], "pixels": pixels}
-    """,
-    "numpy asks": """
-        def produce(rows):
-            import numpy as xp
-            pixels = [row.get("image") for row in rows]
-            found = xp.any([each is not None for each in pixels])
-            return {"ids": [row["id"] for row in rows], "pixels": pixels if found else None}
-    """,
-    "the first row, if there is one": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            if rows and "image" in rows[0]:
-                out["pixels"] = [row["image"] for row in rows]
-            return out
-    """,
-    "the first row and a setting": """
-        def produce(rows, wanted=True):
-            out = {"ids": [row["id"] for row in rows]}
-            if wanted and "image" in rows[0]:
-                out["pixels"] = [row["image"] for row in rows]
-            return out
-    """,
-    "the first row and an early return": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            if "image" not in rows[0]:
-                return out
-            out["pixels"] = [row["image"] for row in rows]
-            return out
-    """,
     "the first row, read another way": """
         def produce(rows):
             out = {"ids": [row["id"] for row in rows]}
             if rows[0].get("image") is not None:
                 out["pixels"] = [row["image"] for row in rows]
-            return out
-    """,
-    "groups of rows": """
-        def produce(rows):
-            groups = [rows]
-            pixels = [row.get("image") for group in groups for row in group]
-            ids = [row["id"] for group in groups for row in group]
-            return Conditions(ids=ids, pixels=pixels if any(pixels) else None)
-    """,
-    "some rows are left out of every column": """
-        def produce(rows):
-            ids, pixels = [], []
-            for row in [{"id": ""}, *rows]:
-                if row["id"]:
-                    ids.append(row["id"])
-                    pixels.append(row.get("image"))
-            return Conditions(ids=ids, pixels=pixels if any(pixels) else None)
-    """,
-    "some rows are left out by a filter": """
-        def produce(rows):
-            given = [{"id": ""}, *rows]
-            ids = [row["id"] for row in given if row["id"]]
-            pixels = [each.get("image") for each in given if each["id"]]
-            return Conditions(ids=ids, pixels=pixels if any(pixels) else None)
-    """,
-    "counted from the rows that are kept": """
-        def produce(rows):
-            given = [{"id": ""}, *rows]
-            kept = [row for row in given if row["id"]]
-            out = {"ids": [row["id"] for row in kept]}
-            if any("image" in row for row in given):
-                out["pixels"] = [row.get("image") for row in kept]
             return out
     """,
     "a chained assignment": """
@@ -439,84 +355,6 @@ SAFE = {
                     out[key + "s"] = [row.get("image") for row in rows]
             return out
     """,
-    "None in a handler": """
-        def produce(rows):
-            try:
-                pixels = [row["image"] for row in rows]
-            except KeyError:
-                pixels = None
-            return {"ids": [row["id"] for row in rows], "pixels": pixels}
-    """,
-    "empty on the other way": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            if any("image" in row for row in rows):
-                out["pixels"] = [row.get("image") for row in rows]
-            else:
-                out["pixels"] = []
-            return out
-    """,
-    "appended to in the branch": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            if "image" in rows[0]:
-                pixels = []
-                for row in rows:
-                    pixels.append(row["image"])
-                out["pixels"] = pixels
-            return out
-    """,
-    "a filtered list with other uses": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            pixels = [row["image"] for row in rows if "image" in row]
-            if pixels:
-                assert None not in pixels
-                out["pixels"] = pixels
-            return out
-    """,
-    "filtered list": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            pixels = [row["image"] for row in rows if "image" in row]
-            if pixels:
-                out["pixels"] = pixels
-            return out
-    """,
-    "filtered append": """
-        def produce(rows):
-            pixels = []
-            for row in rows:
-                if "image" in row:
-                    pixels.append(row["image"])
-            return {"ids": [row["id"] for row in rows], "pixels": pixels if pixels else None}
-    """,
-    "or None": """
-        def produce(rows):
-            pixels = [row["image"] for row in rows if "image" in row]
-            return Conditions(ids=[row["id"] for row in rows], pixels=pixels or None)
-    """,
-    "multiline": """
-        def produce(rows):
-            return Conditions(
-                ids=[row["id"] for row in rows],
-                pixels=(
-                    [row.get("image") for row in rows]  # per row
-                    if any("image" in row for row in rows)  # any image?
-                    else None  # none
-                ),
-            )
-    """,
-}
-
-UNSAFE = {
-    "cells that took None": """
-        def produce(rows):
-            out = {"ids": [row["id"] for row in rows]}
-            if rows[0].get("image") is not None:
-                out["pixels"] = [str(row.get("image")) for row in rows]
-            return out
-    """,
     "keys that the caller lists": """
         def produce(rows, optional_keys=("image",)):
             out = {"ids": [row["id"] for row in rows]}
@@ -534,51 +372,114 @@ UNSAFE = {
     """,
 }
 
-ROWS = {
-    "deleted afterwards": """
-        @dataclass
-        class Sample:
-            prompt: str
-            image: str | None
+BY_HAND = {
+    "cells that raise without the value": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if all(row.get("image") for row in rows):
+                out["pixels"] = [row["image"] if row["image"] else None for row in rows]
+            return out
+    """,
+    "computed cells": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if rows[0].get("image") is not None:
+                out["pixels"] = [row.get("image").lower() for row in rows]
+            return out
+    """,
+    "opened by hand when a row needs it": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            for index, row in enumerate(rows):
+                if "image" in row:
+                    if "pixels" not in out:
+                        out["pixels"] = [None] * len(rows)
+                    out["pixels"][index] = row["image"]
+            return out
+    """,
+    "the first of several keys": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            for key in ("image", "video"):
+                if any(key in row for row in rows):
+                    out[key] = [row.get(key) for row in rows]
+                    break
+            return out
+    """,
+    "try": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            try:
+                out["pixels"] = [row["image"] for row in rows]
+            except KeyError:
+                pass
+            return out
+    """,
+    "the first row, if there is one": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if rows and "image" in rows[0]:
+                out["pixels"] = [row["image"] for row in rows]
+            return out
+    """,
+    "the first row and a setting": """
+        def produce(rows, wanted=True):
+            out = {"ids": [row["id"] for row in rows]}
+            if wanted and "image" in rows[0]:
+                out["pixels"] = [row["image"] for row in rows]
+            return out
+    """,
+    "the first row and an early return": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if "image" not in rows[0]:
+                return out
+            out["pixels"] = [row["image"] for row in rows]
+            return out
+    """,
+    "None in a handler": """
+        def produce(rows):
+            try:
+                pixels = [row["image"] for row in rows]
+            except KeyError:
+                pixels = None
+            return {"ids": [row["id"] for row in rows], "pixels": pixels}
+    """,
+    "appended to in the branch": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if "image" in rows[0]:
+                pixels = []
+                for row in rows:
+                    pixels.append(row["image"])
+                out["pixels"] = pixels
+            return out
+    """,
+    "cells that took None": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            if rows[0].get("image") is not None:
+                out["pixels"] = [str(row.get("image")) for row in rows]
+            return out
+    """,
+}
 
-            def to_dict(self):
-                out = asdict(self)
-                for key in list(out):
-                    if out[key] is None:
-                        del out[key]
-                return out
+FILTERED = {
+    "filtered list": """
+        def produce(rows):
+            out = {"ids": [row["id"] for row in rows]}
+            pixels = [row["image"] for row in rows if "image" in row]
+            if pixels:
+                out["pixels"] = pixels
+            return out
     """,
-    "to_dict": """
-        @dataclass
-        class Sample:
-            prompt: str
-            image: str | None = None
-            def to_dict(self):
-                return {k: v for k, v in asdict(self).items() if v is not None}
-    """,
-    "to_dict loop": """
-        @dataclass
-        class Sample:
-            prompt: str
-            image: str | None = None
-            def to_dict(self):
-                out = {}
-                for f in fields(self):
-                    value = getattr(self, f.name)
-                    if value is not None:
-                        out[f.name] = value
-                return out
-    """,
-    "to_dict ifs": """
-        @dataclass
-        class TextConditions:
-            prompt_embeds: list
-            image: list | None = None
-            def to_dict(self):
-                out = {"prompt_embeds": self.prompt_embeds}
-                if self.image is not None:
-                    out["image"] = self.image
-                return out
+    "filtered append": """
+        def produce(rows):
+            pixels = []
+            for row in rows:
+                if "image" in row:
+                    pixels.append(row["image"])
+            return {"ids": [row["id"] for row in rows], "pixels": pixels if pixels else None}
     """,
 }
 

@@ -8,14 +8,11 @@ from ...analysis.scope import Scope
 from ...findings import Hazard
 from ..rule import Rule
 from . import examples
+from .fixes import fold, repack
 from .writes import TAG, writes
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    if not scope.module.mentions(TAG):
-        return
-    from .fixes import fold, repack  # few files get this far
-
     for write in writes(scope):
         message = (
             f"writing `{TAG}` changes the tag but not the values, so a tensor that was built on another axis "
@@ -27,9 +24,8 @@ def find(scope: Scope) -> Iterator[Hazard]:
             )
         else:
             fix = repack(scope, write)
-            advice = (
-                "replace the tensor by `ragged.repack(tensor, dim=...)`, which moves the values if it must"
-            )
+            name = scope.module.code(write.tensor)
+            advice = f"use `ragged.repack({name}, dim=..., row_shape=...)`, which moves the values too"
         yield Hazard(write.node, message, advice, fix)
 
 

@@ -8,8 +8,9 @@ its tag in transit, but corrupts one that was built on another axis, as happens 
 same length. That tensor then raises far from the write, or comes apart into wrong rows without a word.
 
 A write just after `nested_tensor_from_jagged` is folded into that call. Any other becomes
-`ragged.repack`, which moves the values when they need it. The new tensor replaces the old one instead
-of changing it, so the fix is unsafe where someone else may hold the old one.
+`ragged.repack`, which moves the values when they need it. It is given `row_shape` where a test, an annotation
+or the rows' constructor shows it. If none does, add it yourself: without it `repack` raises on values that
+can be cut into rows in two ways, as square ones can.
 """
 
 FAILING = (
@@ -57,12 +58,11 @@ FAILING = (
             with ragged.unlocked(batch):
                 batch["position_ids"] = ragged.repack(batch["position_ids"], dim=2)
         """,
-        safe=True,
     ),
     Example(
-        "a parameter, which the caller still holds",
+        "a tensor whose annotation shows the shape of a row",
         """
-        def mend(positions):
+        def mend(positions: Int[Tensor, "b 4 seq"]):
             setattr(positions, "_ragged_idx", 2)
             return positions
         """,
@@ -70,8 +70,8 @@ FAILING = (
         from batchpact.contracts import ragged
 
 
-        def mend(positions):
-            positions = ragged.repack(positions, dim=2)
+        def mend(positions: Int[Tensor, "b 4 seq"]):
+            positions = ragged.repack(positions, dim=2, row_shape=(4, None))
             return positions
         """,
     ),

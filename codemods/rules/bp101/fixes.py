@@ -21,7 +21,8 @@ from ...analysis.syntax import (
 )
 from ...edits import ChangeArguments, Edit, Insert, Replace, ReplaceStatement
 from ...findings import Fix
-from .holders import is_a_tuple, lockable, place_of, risks
+from .holders import is_a_tuple, lockable, place_of
+from .shapes import row_shape
 from .writes import TAG, Write
 
 
@@ -112,7 +113,9 @@ def repack(scope: Scope, write: Write) -> Fix | None:
     if isinstance(statement, ast.AugAssign):
         tag = ast.Attribute(tensor, TAG)
         dim = module.spell(ast.BinOp(tag, statement.op, write.dim))
-    code = f"{target} = {ragged}.repack({target}, dim={dim})"
+    axis = None if isinstance(statement, ast.AugAssign) else integer(scope.resolve(write.dim))
+    shape = row_shape(scope, tensor, axis) if axis else None
+    code = f"{target} = {ragged}.repack({target}, dim={dim}{f', row_shape={shape}' if shape else ''})"
     # A name for an item would otherwise be mended alone, and the item stay as it was.
     item = _item_behind(scope, tensor) or tensor
     lines = [code] if item is tensor else [code, f"{place_of(scope, item)} = {target}"]
@@ -126,7 +129,12 @@ def repack(scope: Scope, write: Write) -> Fix | None:
         edits.append(ReplaceStatement(statement, f"{code}\n{rest}"))
     else:
         return None
-    return Fix(edits, list(risks(scope, write)))
+    risks = [f"whoever else holds `{module.code(tensor)}` keeps the old tensor, which is no longer mended"]
+    if not shape:
+        risks.append(
+            "without `row_shape`, it raises where the values can be cut in two ways, as square ones can"
+        )
+    return Fix(edits, risks)
 
 
 def _item_behind(scope: Scope, tensor: ast.expr) -> ast.expr | None:

@@ -31,24 +31,23 @@ def writes(scope: Scope) -> Iterator[Write]:
         if stored and (tensor := _owner(scope, item.value)):
             yield Write(item, tensor, _assigned(scope, item))
     for call in scope.all(ast.Call):
-        yield from _written_by(scope, call)
+        if call.args or call.keywords:
+            yield from _written_by(scope, call)
     for merge in scope.all(ast.AugAssign):
         if tensor := _owner(scope, merge.target):
             yield from (Write(merge.target, tensor, None) for _ in _tag_values(scope, merge.value))
 
 
 def _written_by(scope: Scope, call: ast.Call) -> Iterator[Write]:
-    name, holder, given = (
-        scope.dotted(call.func).rpartition(".")[2] or callee(call),
-        receiver(call),
-        call.args,
-    )
+    name, holder, given = callee(call), receiver(call), call.args
+    if len(given) == 3 and _is_tag(scope, given[1]):
+        name = scope.dotted(call.func).rpartition(".")[2] or name
     if name in ("setattr", "__setattr__"):
         if len(given) == 3 and _is_tag(scope, given[1]):
             yield Write(call, given[0], given[2])
         elif holder and len(given) == 2 and _is_tag(scope, given[0]):
             yield Write(call, holder, given[1])
-    elif holder and (tensor := _owner(scope, holder)):
+    elif name in ("__setitem__", "setdefault", "update") and holder and (tensor := _owner(scope, holder)):
         if name in ("__setitem__", "setdefault") and len(given) == 2 and _is_tag(scope, given[0]):
             yield Write(call, tensor, given[1] if name == "__setitem__" else None)
         elif name == "update":

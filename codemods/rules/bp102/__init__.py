@@ -2,23 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from ...analysis.scope import Scope
-from ...findings import Hazard
 from ..rule import Rule
 from . import examples
-
-_ALIASED = tuple(f"nested_tensor{end}" for end in ("\n", " ", ";"))
-
-
-def find(scope: Scope) -> Iterator[Hazard]:
-    wraps = "stack" in scope.text and any(word in scope.text for word in ("nested", "jagged", "ragged"))
-    if wraps or "nested_tensor" in scope.text or any(map(scope.module.mentions, _ALIASED)):
-        from . import constructors  # few files get this far
-
-        yield from constructors.find(scope)
-
+from .constructors import find
 
 RULE = Rule(
     code="BP102",

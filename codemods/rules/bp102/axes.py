@@ -7,7 +7,6 @@ import itertools
 from typing import Literal, NamedTuple
 
 from ...analysis import vocabulary
-from ...analysis.rows import additions
 from ...analysis.scope import Scope
 from ...analysis.syntax import argument, callee, integer, is_none, last_name, names, receiver, text, words
 
@@ -61,8 +60,10 @@ def _rows(scope: Scope, rows: ast.expr, hops: int) -> set[Axis]:
         for binding in scope.bindings(rows.id, rows):
             known = binding.kind == "value" and binding.value
             found |= axes_of_rows(scope, known, hops) if known else {_from_annotation(scope, rows)}
-        for call in additions(scope, rows):
-            found |= (axes_of_rows if callee(call) == "extend" else _row)(scope, call.args[-1], hops)
+        own = scope.bindings(rows.id, rows)
+        for call in scope.calls_on(rows, "append", "extend", "insert"):
+            if call.args and any(each in own for each in scope.bindings(rows.id, call)):
+                found |= (axes_of_rows if callee(call) == "extend" else _row)(scope, call.args[-1], hops)
         return found or {_UNKNOWN}
     if isinstance(rows, ast.Subscript) and isinstance(rows.slice, ast.Slice):
         return axes_of_rows(scope, rows.value, hops)
@@ -202,9 +203,7 @@ def _computed(scope: Scope, call: ast.Call, hops: int) -> set[Axis]:
     if name in ("tensor", "as_tensor", "LongTensor", "FloatTensor") and call.args:
         data = scope.resolve(call.args[0])
         inner = data.left if isinstance(data, ast.BinOp) else data
-        nested = isinstance(inner, ast.List) and any(
-            not isinstance(e, ast.Constant | ast.Name) for e in inner.elts
-        )
+        nested = isinstance(inner, ast.List) and any(not _is_a_number(each) for each in inner.elts)
         return {_UNKNOWN if nested or "position" in text(call.args[0]) else _FLAT_ROW}
     if name == "stack" and call.args and not argument(call, 1, "dim"):
         parts = axes_of_rows(scope, call.args[0], hops)
@@ -214,6 +213,12 @@ def _computed(scope: Scope, call: ast.Call, hops: int) -> set[Axis]:
     if tensor and (name == "t" or (name == "transpose" and set(map(integer, given.args)) == {0, 1})):
         return _swapped(scope, tensor, hops, is_matrix=name == "t")
     return {_UNKNOWN} if name in ("transpose", "permute", "t") else by_name({_UNKNOWN}, name)
+
+
+def _is_a_number(node: ast.expr) -> bool:
+    if isinstance(node, ast.BinOp):
+        return _is_a_number(node.left) and _is_a_number(node.right)
+    return isinstance(node, ast.Constant | ast.Name) or integer(node) is not None or callee(node) == "len"
 
 
 def _swapped(scope: Scope, row: ast.expr, hops: int, *, is_matrix: bool) -> set[Axis]:

@@ -20,24 +20,28 @@ from ...analysis.syntax import (
 from ...edits import KEPT, ChangeArguments, Edit, Insert, Replace
 from ...findings import Fix, Hazard
 from .axes import Axis, axes_of_rows, by_name, compared_axis
-from .stacking import Choice, drop_stacking, stack_or_jagged
+from .stacking import Choice, drop_stacking, stack_or_jagged, stacks_unbound_rows
 
 _CONSTRUCTORS = ("as_nested_tensor", "nested_tensor")
+_DENSE_IF_EQUAL = "the result is dense when the rows have equal lengths and jagged when not, so shards differ"
 _TENSOR_METHODS = ("clone", "contiguous", "cpu", "detach", "narrow", "to", "unbind", "unsqueeze")
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    constructs = scope.module.mentions("nested_tensor")
     for call in scope.all(ast.Call):
-        rows = _jagged_rows(scope, call) if constructs else None
-        wraps = any(word in callee(call) for word in ("nested", "jagged")) or text(call.func) == "ragged.pack"
+        name, rows = callee(call), _jagged_rows(scope, call)
+        wraps = "nested" in name or "jagged" in name or (name == "pack" and text(call.func) == "ragged.pack")
+        if name == "stack" and (branch := stacks_unbound_rows(scope, call)):
+            yield Hazard(
+                branch,
+                _DENSE_IF_EQUAL,
+                "keep it jagged, or always pad it with `ragged.to_padded`",
+                also=[call],
+            )
         if (rows or wraps) and (choice := stack_or_jagged(scope, call)):
             fix = _always_jagged(scope, choice, call, rows) if rows else None
-            message = (
-                "the result is dense when the rows have equal lengths and jagged when not, so shards differ"
-            )
             yield Hazard(
-                call, message, "always build it with `ragged.pack(rows, dim=...)`", fix, also=[choice]
+                call, _DENSE_IF_EQUAL, "always build it with `ragged.pack(rows, dim=...)`", fix, also=[choice]
             )
         elif rows and (cause := _cause(axes := _axes(scope, call, rows))):
             message = (
@@ -57,9 +61,10 @@ def _constructor(scope: Scope, call: ast.Call) -> str | None:
 
 def _jagged_rows(scope: Scope, call: ast.Call) -> ast.expr | None:
     """The list given to a constructor whose layout is, or may be, jagged."""
-    if not (call.keywords or len(call.args) > 3) or not _constructor(scope, call):
+    layout = argument(call, 3, "layout")
+    if not (layout or any(each.arg is None for each in call.keywords)) or not _constructor(scope, call):
         return None
-    layout, rows = argument(call, 3, "layout"), argument(call, 0, "ts", "tensor_list")
+    rows = argument(call, 0, "ts", "tensor_list")
     for splat in (scope.resolve(each.value) for each in call.keywords if each.arg is None):
         layout = layout or (splat if "jagged" in text(splat) else None)
     if layout is None or rows is None or is_none(layout) or scope.dotted(layout) == "torch.strided":

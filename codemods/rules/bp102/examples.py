@@ -20,8 +20,8 @@ FAILING = (
         import torch
 
 
-        def unpad(positions, masks):
-            rows = [row[:, mask] for row, mask in zip(positions, masks)]
+        def unpad(positions, lengths):
+            rows = [row[:, :length] for row, length in zip(positions, lengths)]
             return torch.nested.as_nested_tensor(rows, layout=torch.jagged)
         """,
         """
@@ -29,8 +29,8 @@ FAILING = (
         from batchpact.contracts import ragged
 
 
-        def unpad(positions, masks):
-            rows = [row[:, mask] for row, mask in zip(positions, masks)]
+        def unpad(positions, lengths):
+            rows = [row[:, :length] for row, length in zip(positions, lengths)]
             return ragged.pack(rows, dim=2)
         """,
         safe=True,

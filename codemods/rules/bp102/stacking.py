@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from ...analysis.scope import Scope
-from ...analysis.syntax import assignment, callee, last_name, text, walk
+from ...analysis.syntax import assignment, callee, last_name, receiver, text, walk
 from ...edits import KEPT, Edit, Replace, ReplaceStatement
 
 Choice = ast.IfExp | ast.If | ast.Try
@@ -34,6 +34,21 @@ def stack_or_jagged(scope: Scope, call: ast.Call) -> Choice | None:
         ):
             return earlier
     return None
+
+
+def stacks_unbound_rows(scope: Scope, stack: ast.Call) -> ast.If | None:
+    """The `if` that puts a `stack` in the place of a jagged tensor whose rows have equal lengths."""
+    rows = scope.resolve(stack.args[0]) if stack.args else None
+    tensor = receiver(rows.args[0] if isinstance(rows, ast.Call) and rows.args else rows, "unbind")
+    statement = scope.statement(stack)
+    choice, (target, _) = scope.parent[statement], assignment(statement) or (None, None)
+    if (
+        not (tensor and target and isinstance(choice, ast.If))
+        or choice.orelse
+        or text(target) != text(tensor)
+    ):
+        return None
+    return choice if _compares_lengths(scope, choice.test) else None
 
 
 def _stacks(side: list[ast.stmt] | list[ast.expr]) -> bool:

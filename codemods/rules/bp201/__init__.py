@@ -7,20 +7,12 @@ from collections.abc import Iterator
 from ...analysis.scope import Scope
 from ...findings import Hazard
 from ..rule import Rule
-from . import attributes, branches, buried, displays, dropped, examples, optional_values
-from .producers import may_produce
+from . import examples
+from .hazards import hazards
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    if not may_produce(scope):
-        return
-    plain = [
-        each
-        for form in (attributes, branches, displays, dropped, optional_values)
-        for each in form.find(scope)
-    ]
-    yield from plain
-    yield from buried.find(scope, {node for each in plain for node in each.also})
+    return hazards(scope, raising=False)
 
 
 RULE = Rule(

@@ -7,15 +7,13 @@ A worker that happens to get only text leaves out the images, or passes None for
 neighbour passes a list. Merging the two drops the field or leaves it short, and rows then carry
 another sample's data.
 
-After the fix the producer gives the same keys for every input: a list with None where a row lacks the
-value, an object array for a DataProto, a `NonTensorStack` for a TensorDict, or a plain None in a dict
-that is one row. A tensor can't hold None, so such a field has no automatic fix unless you declare the
-producer.
+A condition counts if it asks whether some, all or the first of the rows have a value, the field is made
+of those rows, and the result leaves the function as data. It may be written through a flag, as a `match`, or
+as a `try` around a read of every row. Settings, metrics, keyword arguments and request bodies are left alone,
+and so are tensors that are joined by patch, to which a shard of text rightly adds nothing.
 
-A condition counts if it looks across the rows (`any`, `all`, `rows[0]`, a filtered list, a loop over
-them, or a flag set from one of these), the value is built from those rows, and the result leaves the
-function as data. It may be an `if`, a `match`, or a `try` around a read of every row. Keyword arguments,
-configuration, metrics and request bodies are left alone.
+The fix gives the field one entry for each row in every shard, with None where a row lacks the value. A tensor
+can't hold None, so it has no fix: refuse mixed rows, or declare a default with `Fill`.
 """
 
 FAILING = (
@@ -49,14 +47,13 @@ FAILING = (
             batch["images"] = [row.get("image") for row in rows]
             return batch
         """,
-        safe=True,
     ),
     Example(
-        "an early return, with a consumer that tests for the key",
+        "an early return, with a reader that tests for the key",
         """
         def collate(rows):
             prompts = [row.prompt for row in rows]
-            if not any(row.image for row in rows):
+            if all(row.image is None for row in rows):
                 return {"prompts": prompts}
             return {"prompts": prompts, "images": [row.image for row in rows]}
 
@@ -66,35 +63,13 @@ FAILING = (
         """
         def collate(rows):
             prompts = [row.prompt for row in rows]
-            if not any(row.image for row in rows):
+            if all(row.image is None for row in rows):
                 return {"prompts": prompts, "images": [None] * len(rows)}
             return {"prompts": prompts, "images": [row.image for row in rows]}
 
         def is_multimodal(batch):
-            return "images" in batch
+            return any(each is not None for each in batch.get("images", ()))
         """,
-    ),
-    Example(
-        "a row that drops its empty fields",
-        """
-        @dataclass
-        class Sample:
-            prompt: str
-            image: Image | None = None
-
-            def to_dict(self):
-                return {name: value for name, value in asdict(self).items() if value is not None}
-        """,
-        """
-        @dataclass
-        class Sample:
-            prompt: str
-            image: Image | None = None
-
-            def to_dict(self):
-                return asdict(self)
-        """,
-        safe=True,
     ),
 )
 
@@ -117,6 +92,17 @@ PASSING = (
             if any(row.image for row in rows):
                 extra["images"] = [row.image for row in rows]
             return model(**extra)
+        """,
+    ),
+    Example(
+        "pixels that are joined by patch",
+        """
+        def collate(rows):
+            batch = {"prompts": [row["prompt"] for row in rows]}
+            patches = [row["pixels"] for row in rows if "pixels" in row]
+            if patches:
+                batch["pixel_values"] = torch.cat(patches)
+            return batch
         """,
     ),
 )

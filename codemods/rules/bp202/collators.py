@@ -1,104 +1,112 @@
-"""What the two forms of the rule share: whether a function collates rows, and what None could upset."""
+"""Find the collators that take their keys from one row, and the columns that skip rows."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from ...analysis import vocabulary
-from ...analysis.flow import ANY, destination, follow
+from ...analysis.batches import Field, fields, is_checked, may_make_batches
+from ...analysis.flow import flow_of
 from ...analysis.scope import Scope
-from ...analysis.syntax import callee, is_empty, last_name, names, receiver, text
-
-_REDUCTIONS = (
-    "sum",
-    "mean",
-    "nanmean",
-    "nanmax",
-    "nanmin",
-    "average",
-    "max",
-    "min",
-    "median",
-    "std",
-    "fmean",
-)
-_HARMLESS = ("len", "list", "tuple", "append", "extend", "setdefault", "dict", "update")
+from ...analysis.state import KeyedRead
+from ...analysis.values import ALL_KEYS, ANY_KEY, Absent, Column, Fork, Row, leaves, main, tests_own_field
 
 
-def collates(scope: Scope, rows: ast.expr, result: ast.expr) -> bool:
-    """Whether the columns made from these rows are data, and the rows could differ in their keys."""
-    if scope.declared:
-        return True
-    if vocabulary.is_not_data(last_name(rows)) or _keys_are_compared(scope) or _have_fixed_keys(scope, rows):
+class FirstRowKeys(NamedTuple):
+    """`keys` lists the first row's keys, and `reads` look each of them up in every row."""
+
+    keys: ast.expr
+    field: Field | None
+    column: Column
+    reads: list[KeyedRead]
+    silent: bool
+    """False if a row that differs makes it raise, and nothing in the code says that rows do differ."""
+
+
+class ShortColumn(NamedTuple):
+    """`column` gets no entry from the rows that fail the test of `gap`."""
+
+    field: Field
+    column: Column
+    gap: Fork
+
+    @property
+    def takes_any_key(self) -> bool:
+        """Whether the gap is a loop over the row's own keys."""
+        return _is_a_loop_over_keys(self.gap)
+
+
+def first_row_keys(scope: Scope) -> Iterator[FirstRowKeys]:
+    if not may_make_batches(scope):
+        return
+    flow, seen = flow_of(scope), set()
+    handed_on = {store.node: field for field in fields(scope) for store in field.stores}
+    for store in flow.stores:
+        field = handed_on.get(store.node)
+        key, column = store.key_value, main(store.value)
+        if field and isinstance(column, Column) and column.growing:
+            column = main(field.value)  # as the loop that appends to it leaves it
+        if not (isinstance(key, Row) and key.first and key.keys and isinstance(column, Column)):
+            continue
+        if (
+            key.keys in seen
+            or not key.rows & column.rows
+            or is_checked(scope, key.rows, frozenset([ALL_KEYS]))
+        ):
+            continue
+        optional = key.part == "optional"
+        if field is None and not optional:
+            continue
+        seen.add(key.keys)
+        reads = [each for each in flow.keyed_reads if each.keys is key.keys]
+        tolerant = any(not (each.row.first or isinstance(each.node, ast.Subscript)) for each in reads)
+        guarded = any(ANY_KEY in getattr(test, "fields", ()) for test in flow.checks)
+        yield FirstRowKeys(key.keys, field, column, reads, optional or (tolerant and not guarded))
+
+
+def short_columns(scope: Scope) -> Iterator[ShortColumn]:
+    listed = list(fields(scope))
+    whole = [each for field in listed if isinstance(each := main(field.value), Column) and not each.gaps]
+    for field in listed:
+        column = main(field.value)
+        if not isinstance(column, Column):
+            continue
+        for gap in [each for each in column.gaps if _is_a_loop_over_keys(each)] or column.gaps:
+            found, test = ShortColumn(field, column, gap), gap.test
+            if not (isinstance(test, Row) and tests_own_field(test, column.cell)):
+                continue
+            is_short = (
+                _of_any_key(found, test) if found.takes_any_key else _beside_a_whole_one(found, test, whole)
+            )
+            if is_short and not is_checked(scope, test.rows, test.fields | {ALL_KEYS}):
+                yield found
+                break
+
+
+def _is_a_loop_over_keys(gap: Fork) -> bool:
+    return isinstance(gap.test, Row) and gap.node is gap.test.keys
+
+
+def _of_any_key(found: ShortColumn, row: Row) -> bool:
+    """`for key, value in row.items(): columns[key].append(value)`, unless that is harmless."""
+    stored = [main(store.value) for store in found.field.stores]
+    columns = [each for each in (*stored, *leaves(found.field.value)) if isinstance(each, Column)]
+    if any(each.form == "joined" or each.flat or isinstance(each.cell, Absent) for each in columns):
+        return False  # joined by patch, or padded with None
+    # What one call returns for each row has the same keys, unless the code itself tests it.
+    return row.part != "computed" or not all(map(_is_a_loop_over_keys, found.column.gaps))
+
+
+def _beside_a_whole_one(found: ShortColumn, test: Row, whole: list[Column]) -> bool:
+    """`if "mask" in row: masks.append(row["mask"])`, where another column has an entry for every row."""
+    field, column = found.field, found.column
+    if test.keys or test.part == "computed" or not test.fields or field.key in vocabulary.ID_LISTS:
         return False
-    return destination(scope, result).is_data
-
-
-def _have_fixed_keys(scope: Scope, rows: ast.expr) -> bool:
-    """Whether every row is the same dict literal, written in place or returned by a function of this file."""
-    made = scope.resolve(rows)
-    if not isinstance(made, ast.ListComp):
-        return False
-    makers = [each for each in scope.module.scopes if each.name and each.name == callee(made.elt)]
-    results = [[each.value for each in maker.all(ast.Return)] for maker in makers] or [[made.elt]]
-    return all(len(own) == 1 and isinstance(own[0], ast.Dict) and all(own[0].keys) for own in results)
-
-
-def _keys_are_compared(scope: Scope) -> bool:
-    """An `assert`, or an `if` that raises, which holds one row's keys to be another's."""
-    tests = [each.test for each in scope.all(ast.Assert)]
-    tests += [each.test for each in scope.all(ast.If) if isinstance(each.body[-1], ast.Raise)]
-    for compare in (node for test in tests for node in ast.walk(test) if isinstance(node, ast.Compare)):
-        sides = [scope.resolve(each) for each in (compare.left, compare.comparators[0])]
-        key_sets = any(
-            callee(each) in ("keys", "set", "frozenset", "sorted") or isinstance(each, ast.SetComp)
-            for each in sides
-        )
-        if key_sets and isinstance(compare.ops[0], ast.Eq | ast.NotEq):
-            return True
-    return False
-
-
-def column_users(scope: Scope, columns: Iterable[ast.expr]) -> Iterator[ast.Call]:
-    """The calls that are given one of these columns."""
-    for column in columns:
-        for node, route in follow(scope, column):
-            above = scope.parent[node]
-            call = scope.parent[above] if isinstance(above, ast.keyword | ast.Starred) else above
-            if (
-                not route
-                and isinstance(call, ast.Call)
-                and node is not call.func
-                and callee(call) not in _HARMLESS
-            ):
-                yield call
-
-
-def columns_of(scope: Scope, mapping: ast.expr) -> Iterator[ast.expr]:
-    """The expressions that read one column out of a dict of columns."""
-    for node, route in follow(scope, mapping, (ANY,)):
-        call = scope.parent.get(scope.parent[node])
-        loop = scope.parent.get(call) if call else None
-        if not route:
-            yield node
-        elif receiver(call, "items", "values") is node and isinstance(loop, ast.For | ast.comprehension):
-            yield loop.target.elts[-1] if isinstance(loop.target, ast.Tuple) else loop.target
-
-
-def is_reduced(scope: Scope, users: Iterable[ast.Call]) -> bool:
-    """As in `mean(column)` and `stack(column).mean()`."""
-    users = (call for call in users if not any(map(is_empty, call.args)))  # `sum(lists, [])` joins
-    return any(
-        callee(call) in _REDUCTIONS or getattr(scope.parent[call], "attr", "") in _REDUCTIONS
-        for call in users
-    )
-
-
-def risks(users: Iterable[ast.Call]) -> list[str]:
-    upset = (
-        call for call in users if "object" not in names(call) or callee(call) not in ("array", "fromiter")
-    )
-    return list(
-        dict.fromkeys(f"`{text(call.func)}` on line {call.lineno} may not accept None" for call in upset)
-    )[:1]
+    if field.is_media and (column.flat or not column.can_hold_none):
+        return False  # joined by patch or by image
+    by_row = column.form not in ("joined", "other") and not column.flat
+    if by_row and test.fields == {field.key} == {ANY_KEY} and len(field.names) != 1:
+        return True  # the other keys of the same loop are its siblings
+    return any(each.rows & column.rows for each in whole)

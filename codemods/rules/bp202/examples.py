@@ -3,29 +3,15 @@
 from ..rule import Example
 
 EXPLANATION = """\
-A collator that reads its keys from the first row drops a field, or raises, depending on which row comes
-first. One that appends what each row has makes short columns, whose values belong to other rows.
+A collator that appends only what each row has makes a short column, whose entries then belong to other rows.
+One that takes its keys from the first row drops a field from every row. That is reported here if nothing
+raises, or if the code itself expects rows to differ, as `row.get("extra", {})` does. Otherwise it is BP203.
 
-After the fix the keys are the union of all rows' keys, in the order first seen, and every column has
-one entry per row, with None for what a row lacks. The fix is unsafe where a column goes to a function
-such as `torch.stack`, which takes no None.
+The fix gives every column one entry for each row, with None for what a row lacks. There is none where the
+column becomes a tensor: use `collate`, and declare a default with `Fill`.
 """
 
 FAILING = (
-    Example(
-        "keys from the first row",
-        """
-        def collate(rows):
-            keys = rows[0].keys()
-            return {key: [row[key] for row in rows] for key in keys}
-        """,
-        """
-        def collate(rows):
-            keys = dict.fromkeys(key for row in rows for key in row.keys())
-            return {key: [row.get(key) for row in rows] for key in keys}
-        """,
-        safe=True,
-    ),
     Example(
         "columns that come out short",
         """
@@ -39,28 +25,36 @@ FAILING = (
         """
         def collate(rows):
             columns = defaultdict(list)
-            for index, row in enumerate(rows):
-                for key, value in row.items():
-                    if key not in columns:
-                        columns[key] = [None] * index
-                    columns[key].append(value)
-                for column in columns.values():
-                    column.extend([None] * (index + 1 - len(column)))
+            keys = dict.fromkeys(key for row in rows for key in row.keys())
+            for row in rows:
+                for key in keys:
+                    columns[key].append(row.get(key))
             return dict(columns)
         """,
-        safe=True,
+    ),
+    Example(
+        "log-probs that shift onto other tokens",
+        """
+        def flatten(turns):
+            tokens, log_probs = [], []
+            for turn in turns:
+                tokens += turn.tokens
+                if turn.log_probs is not None:
+                    log_probs += turn.log_probs
+            return Episode(tokens=tokens, log_probs=log_probs)
+        """,
+    ),
+    Example(
+        "optional keys from the first row",
+        """
+        def gather(outputs):
+            extras = [output.get("extra", {}) for output in outputs]
+            return {key: np.array([extra[key] for extra in extras]) for key in extras[0]}
+        """,
     ),
 )
 
 PASSING = (
-    Example(
-        "rows that are first shown to have the same keys",
-        """
-        def collate(rows):
-            assert all(row.keys() == rows[0].keys() for row in rows)
-            return {key: [row[key] for row in rows] for key in rows[0]}
-        """,
-    ),
     Example(
         "values that are averaged",
         """
@@ -70,6 +64,19 @@ PASSING = (
                 for key, value in row.items():
                     seen[key].append(value)
             return {key: mean(values) for key, values in seen.items()}
+        """,
+    ),
+    Example(
+        "columns that are padded with None",
+        """
+        def collate(rows):
+            columns = {}
+            for index, row in enumerate(rows):
+                for key, value in row.items():
+                    columns.setdefault(key, [None] * index).append(value)
+                for key in columns.keys() - row.keys():
+                    columns[key].append(None)
+            return columns
         """,
     ),
 )

@@ -1,0 +1,1 @@
+"""What surrounds a file: its project's settings, ignore files and declared dependencies."""

@@ -1,0 +1,283 @@
+"""Follow a changed batch, and its changed lists, from the producer to each of their uses."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+
+from ..analysis.scope import Module, Scope
+from ..analysis.syntax import Loop, callee, is_constructor, last_name, string, text
+from ..edits import Replace
+from ..findings import Change, Consumer
+from . import verdicts
+from .verdicts import Objection
+
+Search = Callable[[str], Iterable[Module]]
+"""Gives the project's other files in which a word stands."""
+
+_Visit = Callable[[Scope, ast.expr], None]
+_MAX_CALLERS = 3
+_SAME_BATCH = ("to_dict", "copy", "to", "cpu", "cuda", "clone", "contiguous")
+_PLAIN_DECORATORS = ("staticmethod", "classmethod", "no_grad", "inference_mode")
+LOOKUPS = ("get", "pop", "setdefault", "getattr", "hasattr")
+
+
+class Following:
+    """`broken` are the uses that the fix would break. The fix `mends` or may disturb the `others`."""
+
+    def __init__(self, scope: Scope, change: Change, search: Search) -> None:
+        self.broken: set[Consumer] = set()
+        self.others: set[Consumer] = set()
+        self.mends: list[Replace] = []
+        self.risks: list[str] = []
+        self._producer, self._change, self._search = scope, change, search
+        self._seen: set[tuple[object, ast.AST]] = set()
+        self._callers = 0
+        self._keys = list(change.keys)
+        """These grow when a list is stored under another key."""
+        self._wrappers: set[str | None] = set()
+        """The keys under which the batch lies in a larger one."""
+        self._sure = True
+        """Whether the value in hand is known to be the changed one."""
+        self._may_mend = True
+        self._expects_none = False
+        """Whether the code in hand looks for None among the list's entries."""
+
+    def _scopes(self, word: str) -> Iterator[Scope]:
+        """The functions in which a word stands. Once a use is broken, there is no need for more files."""
+        modules = iter(self._search(word))
+        module: Module | None = self._producer.module
+        while module:
+            lines = [number for number, line in enumerate(module.lines, 1) if word in line]
+            for scope in module.scopes:
+                first, last = getattr(scope.node, "lineno", 0), getattr(scope.node, "end_lineno", 0)
+                if scope.outer is None or any(first <= line <= last for line in lines):
+                    yield scope
+            module = None if self.broken else next(modules, None)
+
+    def _object(self, scope: Scope, node: ast.AST, objection: Objection | str | None) -> None:
+        if objection is None:
+            return
+        how, breaks, mend = Objection(objection) if isinstance(objection, str) else objection
+        consumer = Consumer(scope.module.path, getattr(node, "lineno", 1), how)
+        if mend and self._sure and self._may_mend and scope.module is self._producer.module:
+            self.mends.append(mend)
+            self.others.add(consumer._replace(how=f"{how}, and is rewritten too"))
+        else:
+            (self.broken if breaks and self._sure and not self._expects_none else self.others).add(consumer)
+
+    def _is_new(self, kind: object, node: ast.AST) -> bool:
+        known = len(self._seen)
+        self._seen.add((kind, node))
+        return len(self._seen) > known
+
+    def _moved(self, scope: Scope, node: ast.expr, visit: _Visit) -> bool:
+        """Follow a value into a variable, out of a conditional or into a function of its file."""
+        above = scope.parent[node]
+        if isinstance(above, ast.Await | ast.NamedExpr) or (
+            isinstance(above, ast.IfExp) and above.test is not node
+        ):
+            visit(scope, above)
+            if not isinstance(above, ast.NamedExpr):
+                return True
+        if isinstance(above, ast.Assign | ast.AnnAssign | ast.NamedExpr):
+            targets = above.targets if isinstance(above, ast.Assign) else [above.target]
+            if not all(isinstance(each, ast.Name) for each in targets):
+                return False
+            for target in targets:
+                self._variable(scope, text(target), above, visit)
+            return True
+        call = scope.parent[above] if isinstance(above, ast.keyword) else above
+        if not isinstance(call, ast.Call) or call.func is node:
+            return isinstance(above, ast.Expr)
+        for function in (each for each in scope.module.scopes if each.name == callee(call) != ""):
+            given = dict(zip(call.args, function.parameters, strict=False))
+            given |= {
+                k.value: each for k in call.keywords for each in function.parameters if each.arg == k.arg
+            }
+            if node in given:
+                self._variable(function, given[node].arg, given[node], visit)
+                return True
+        return False
+
+    def _variable(self, scope: Scope, name: str, binder: ast.AST, visit: _Visit) -> None:
+        reads = [
+            each for each in scope.reads(name) if any(b.node is binder for b in scope.bindings(name, each))
+        ]
+        before = self._expects_none
+        self._expects_none = visit == self._column and any(
+            verdicts.is_filtered(scope, each) for each in reads
+        )
+        for read in reads:
+            visit(scope, read)
+        self._expects_none = before
+        for inner in (each for each in scope.module.scopes if each.outer is scope and name not in each.bound):
+            for read in inner.reads(name):
+                visit(inner, read)
+
+    def _batch(self, scope: Scope, node: ast.expr) -> None:
+        """`node` gives the changed mapping."""
+        if not self._is_new("batch", node) or self._moved(scope, node, self._batch):
+            return
+        above, keys = scope.parent[node], self._change.keys
+        outer = scope.parent.get(above)
+        if isinstance(above, ast.Attribute) and isinstance(outer, ast.Call) and outer.func is above:
+            self._method(scope, outer, above.attr)
+        elif isinstance(above, ast.Subscript | ast.Attribute) and above.value is node:
+            key = above.attr if isinstance(above, ast.Attribute) else string(above.slice)
+            if key in self._wrappers:
+                self._batch(scope, above)
+            elif isinstance(above.ctx, ast.Load) and (key in (*keys, None, "__dict__") or not keys):
+                self._lookup(scope, above, named=key in keys or not keys)
+        elif isinstance(above, ast.Compare) and isinstance(above.ops[0], ast.In | ast.NotIn):
+            if string(above.left) in keys:
+                self._membership(scope, above)
+            elif string(above.left) is None and keys:
+                self._object(scope, above, "tests for a key that may be this one")
+        elif isinstance(above, ast.Return):
+            self._returned(scope)
+        elif isinstance(above, ast.Assign) and isinstance(target := above.targets[0], ast.Attribute):
+            self._object(scope, node, f"keeps the batch in `{text(target)}`")
+            for other in scope.module.scopes:
+                for read in other.all(ast.Attribute):
+                    if read.attr == target.attr and isinstance(read.ctx, ast.Load):
+                        self._batch(other, read)
+        else:
+            self._handed_over(scope, node, outer if isinstance(above, ast.keyword) else above)
+
+    def _handed_over(self, scope: Scope, node: ast.expr, to: ast.AST | None) -> None:
+        call = scope.parent[to] if isinstance(to, ast.List | ast.Tuple) else to
+        if isinstance(call, ast.Call) and scope.dotted(call.func).startswith("batchpact."):
+            return
+        wrapped = isinstance(to, ast.Call) and (is_constructor(to) or callee(to) == "dict")
+        if isinstance(to, ast.expr) and (wrapped or isinstance(to, ast.Dict)):
+            key = to.keys[to.values.index(node)] if isinstance(to, ast.Dict) else None
+            self._wrappers |= {string(key) or getattr(scope.parent[node], "arg", None)} - {None}
+            self._batch(scope, to)
+            spread = (
+                isinstance(to, ast.Dict)
+                and to.keys[to.values.index(node)] is None
+                and to.values[0] is not node
+            )
+            if scope is self._producer and not spread and getattr(scope.parent[node], "arg", "") is not None:
+                return
+        self._object(scope, node, "uses the batch as a whole")
+
+    def _method(self, scope: Scope, call: ast.Call, name: str) -> None:
+        keys = self._change.keys
+        if name in LOOKUPS and call.args:
+            key = string(call.args[0])
+            if key in self._wrappers:
+                self._batch(scope, call)
+            elif (key in (*keys, None) or not keys) and not (scope is self._producer and name != "get"):
+                self._lookup(scope, call, named=key in keys or not keys)
+        elif name in _SAME_BATCH or (name == "keys" and isinstance(scope.parent[call], ast.Compare)):
+            self._batch(scope, call)
+        elif name != "update":
+            self._object(scope, call, f"uses the batch as a whole, through `{name}`")
+            loop = scope.parent[call]
+            if name in ("items", "values") and isinstance(loop, Loop | ast.comprehension):
+                target = loop.target.elts[-1] if isinstance(loop.target, ast.Tuple) else loop.target
+                if verdicts.sees_new_none(self._change):
+                    self._variable(scope, text(target), loop, self._column)
+
+    def _returned(self, scope: Scope) -> None:
+        if not self._is_new("callers", scope.node):
+            return
+        name = scope.name
+        hidden = name.startswith("__") or name == "forward" or self._callers >= _MAX_CALLERS
+        decorators = map(last_name, getattr(scope.node, "decorator_list", ()))
+        hidden = hidden or any(each not in _PLAIN_DECORATORS for each in decorators)
+        namesakes = (each for each in self._scopes(name) if each.name == name and each is not scope)
+        if hidden or (scope.owner and any(namesakes)):
+            self.risks.append(f"the callers of `{name}` can't all be told")
+            return
+        self._callers += 1
+        for other in self._scopes(name):
+            if other.module is not scope.module and name in (
+                each.qualified_name for each in other.module.scopes
+            ):
+                continue  # it has a function of its own by that name
+            aliases = {
+                name,
+                *(local for local, full in other.module.imports.items() if full.endswith(f".{name}")),
+            }
+            for each in other.module.scopes if len(aliases) > 1 else [other]:
+                for use in each.all(ast.Name, ast.Attribute):
+                    if last_name(use) not in aliases or not isinstance(getattr(use, "ctx", None), ast.Load):
+                        continue
+                    if isinstance(call := each.parent[use], ast.Call) and call.func is use:
+                        self._batch(each, call)
+                    else:
+                        self._object(each, use, f"hands on `{name}`, whose callers then can't be found")
+        self._callers -= 1
+
+    def _membership(self, scope: Scope, test: ast.Compare) -> None:
+        if self._is_new("test", test):
+            self._object(scope, test, verdicts.of_membership(scope, test, self._change))
+
+    def _lookup(self, scope: Scope, read: ast.expr, *, named: bool = True) -> None:
+        if not named:
+            if scope is not self._producer:
+                self._object(scope, read, "reads a key that may be this one")
+        elif self._is_new("lookup", read):
+            self._object(scope, read, verdicts.of_lookup(scope, read, self._change))
+            self._column(scope, read)
+
+    def _column(self, scope: Scope, node: ast.expr) -> None:
+        """`node` gives the changed list."""
+        if not self._is_new("column", node) or self._moved(scope, node, self._column):
+            return
+        change, above = self._change, scope.parent[node]
+        outer = scope.parent.get(above)
+        is_tested = verdicts.compares_with_none(above) or verdicts.is_tested(scope, node)
+        if isinstance(above, ast.BoolOp) and above.values[-1] is node and not is_tested:
+            self._column(scope, above)
+        elif is_tested or isinstance(above, ast.BoolOp):
+            self._object(scope, node, verdicts.of_test(scope, node, change))
+        elif isinstance(above, ast.Compare):
+            self._object(scope, node, verdicts.of_comparison(above, change))
+        elif (stored := self._stored(scope, node)) is not None:
+            if scope is self._producer:
+                for holder in stored:
+                    self._batch(scope, holder)
+        elif isinstance(above, Loop | ast.comprehension) and above.iter is node:
+            entries: list[ast.expr] = []
+            self._variable(scope, text(above.target), above, lambda _, read: entries.append(read))
+            own = [each for each in entries if each in scope.parent]
+            self._object(scope, node, verdicts.of_entry(scope, own, change))
+        elif isinstance(above, ast.Subscript) and above.value is node:
+            if isinstance(above.slice, ast.Slice):
+                self._column(scope, above)
+            elif isinstance(above.ctx, ast.Load):
+                self._object(scope, node, verdicts.of_entry(scope, [above], change))
+        elif isinstance(call := outer if isinstance(above, ast.keyword) else above, ast.Call):
+            self._object(scope, node, verdicts.of_call(scope, node, call, change))
+        elif not (isinstance(above, ast.Attribute) and scope is self._producer):
+            self._object(scope, node, "passes it on")
+
+    def _stored(self, scope: Scope, node: ast.expr) -> list[ast.expr] | None:
+        """The mapping in which the list is stored, if a search by name can find it there."""
+        above = scope.parent[node]
+        target = above.targets[0] if isinstance(above, ast.Assign) else None
+        call = scope.parent.get(above)
+        if isinstance(above, ast.DictComp) and above.value is node:
+            return None if self._keys else [above]
+        if isinstance(above, ast.Dict) and node in above.values:
+            key, holders = string(above.keys[above.values.index(node)]), list[ast.expr]([above])
+        elif isinstance(above, ast.keyword) and isinstance(call, ast.Call) and _holds_its_arguments(call):
+            key, holders = above.arg, [call]
+        elif isinstance(target, ast.Subscript) and not string(target.slice):
+            return scope.occurrences(target.value)
+        elif isinstance(target, ast.Subscript | ast.Attribute):
+            key, holders = last_name(target), scope.occurrences(target.value)
+        else:
+            return None
+        if key and key not in self._change.keys:
+            self._object(scope, node, f"stores it as `{key}`")
+            self._keys += [key] if self._sure and key not in self._keys else []
+        return [*holders] if key else None
+
+
+def _holds_its_arguments(call: ast.Call) -> bool:
+    return is_constructor(call) or callee(call) in ("dict", "update")

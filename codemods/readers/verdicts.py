@@ -1,0 +1,162 @@
+"""What one use of a changed field makes of the change, and how to rewrite the use if it would break."""
+
+from __future__ import annotations
+
+import ast
+from typing import NamedTuple
+
+from ..analysis.operations import JOINING, STACKING
+from ..analysis.scope import Scope
+from ..analysis.syntax import assignment, callee, is_none, is_path, item_read, last_name, receiver, text
+from ..edits import KEPT, Replace
+from ..findings import Change
+
+
+class Objection(NamedTuple):
+    """A use that `breaks` for certain, or else may notice. `mend` keeps its meaning."""
+
+    how: str
+    breaks: bool = False
+    mend: Replace | None = None
+
+
+def of_membership(scope: Scope, test: ast.Compare, change: Change) -> Objection | None:
+    """`"key" in batch`."""
+    holder = receiver(test.comparators[0], "keys") or test.comparators[0]
+    if change.before != "missing" or _is_prepared(scope, test):
+        return None
+    code, asks = scope.module.code, isinstance(test.ops[0], ast.In)
+    mend = None
+    if change.one_row:
+        mend = f"{scope.module.operand(holder)}.get({code(test.left)}) is {'not ' * asks}None"
+    elif change.has_value:
+        column = f"{scope.module.operand(holder)}.get({code(test.left)}, ())"
+        mend = "not " * (not asks) + change.has_value.format(column)
+    return Objection("tests for the key with `in`", True, Replace(test, mend) if mend else None)
+
+
+def of_lookup(scope: Scope, read: ast.expr, change: Change) -> Objection | None:
+    """A read that has its own answer for a missing key: a default, or an `except KeyError`."""
+    if change.before != "missing":
+        return None
+    if isinstance(read, ast.Call):
+        given = read.args[2:] if callee(read) == "getattr" else read.args[1:]
+        if callee(read) == "hasattr" or not all(map(is_none, given)):
+            return Objection("has a default for it", True)
+        return None
+    attempts = (each for each in scope.ancestors(read) if isinstance(each, ast.Try))
+    handlers = (text(each.type) for attempt in attempts for each in attempt.handlers if each.type)
+    return Objection("catches its `KeyError`", True) if any("KeyError" in each for each in handlers) else None
+
+
+def is_tested(scope: Scope, node: ast.expr) -> bool:
+    """Whether all that is taken from it is its truth."""
+    above = scope.parent[node]
+    if isinstance(above, ast.BoolOp):
+        return is_tested(scope, above)
+    negated = isinstance(above, ast.UnaryOp) and isinstance(above.op, ast.Not)
+    filters = node in getattr(above, "ifs", ())
+    return negated or filters or getattr(above, "test", None) is node or callee(above) == "bool"
+
+
+def of_test(scope: Scope, column: ast.expr, change: Change) -> Objection | None:
+    """`column is None`, or `if column`."""
+    above = scope.parent[column]
+    test = above if isinstance(above, ast.Compare) else column
+    strict = isinstance(column, ast.Subscript) and change.before == "missing"
+    if change.one_row or strict or (test is above and change.before in ("empty", "short")):
+        return None
+    if _is_prepared(scope, test) or _passes_it_on(scope, test, column):
+        return None
+    fallback = above.values[-1] if isinstance(above, ast.BoolOp) and isinstance(above.op, ast.Or) else None
+    if isinstance(fallback, ast.BinOp) and isinstance(fallback.left, ast.List):  # `column or [None] * count`
+        return None if text(fallback.left) == "[None]" else Objection("has a default for it")
+    how = "compares it with None" if test is above else "tests its truth"
+    repeatable = is_path(column) or is_path(receiver(column, "get") or ast.Pass())
+    if not (change.has_value and repeatable and (test is above or is_tested(scope, column))):
+        return Objection(how, True)
+    code = scope.module.code(column)
+    has_value = change.has_value.format(code)
+    if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Is | ast.Eq):
+        mend = f"{scope.module.code(test)} or not {has_value}"
+    else:
+        mend = has_value if change.before == "short" else f"{scope.module.code(test)} and {has_value}"
+    binds_tighter = isinstance(scope.parent[test], ast.BoolOp | ast.UnaryOp | ast.BinOp | ast.Compare)
+    return Objection(how, True, Replace(test, f"({mend})" if binds_tighter else mend))
+
+
+def of_comparison(test: ast.Compare, change: Change) -> Objection | None:
+    """`None in column`, or `column == other`."""
+    if is_none(test.left) and sees_new_none(change):
+        return Objection("looks for None in it", True)
+    entries = getattr(test.comparators[0], "elts", ())
+    with_values = entries and all(isinstance(each, ast.Constant) and not is_none(each) for each in entries)
+    return None if with_values and not sees_new_none(change) else Objection("compares it")
+
+
+def is_filtered(scope: Scope, column: ast.expr) -> bool:
+    """Whether a comprehension goes through it here, perhaps in a `zip`, and leaves out None."""
+    above = scope.parent[column]
+    loop = scope.parent[above] if callee(above) in ("zip", "enumerate") else above
+    tests = loop.ifs if isinstance(loop, ast.comprehension) else []
+    return any(compares_with_none(each) for test in tests for each in ast.walk(test))
+
+
+def _is_prepared(scope: Scope, test: ast.expr) -> bool:
+    """Whether the test goes on to ask about the entries, as `x is not None and any(x)` does."""
+    above = scope.parent[test]
+    later = above.values[above.values.index(test) + 1 :] if isinstance(above, ast.BoolOp) else []
+    subject = last_name(getattr(test, "left", test)) or text(getattr(test, "left", test))
+    asked = (each for value in later for each in ast.walk(value) if callee(each) in ("any", "all"))
+    return any(subject in text(each) for each in asked)
+
+
+def _passes_it_on(scope: Scope, test: ast.expr, column: ast.expr) -> bool:
+    """`if self.images is not None: out["images"] = self.images`, which is meant to carry the new list."""
+    above = scope.parent[test]
+    if not isinstance(above, ast.If) or above.orelse or len(above.body) > 1:
+        return False
+    target, value = assignment(above.body[0]) or (None, None)
+    read = item_read(column)
+    name = last_name(ast.Subscript(*read)) if read else last_name(column)
+    return bool(value and text(value) == text(column) and last_name(target) == name)
+
+
+def sees_new_none(change: Change) -> bool:
+    """Whether code that goes through the list can meet a None where it met none before."""
+    return change.adds_none or change.before == "empty"
+
+
+def of_call(scope: Scope, column: ast.expr, call: ast.Call, change: Change) -> Objection | None:
+    """The list is given to a function that is not this file's own."""
+    name = callee(call)
+    if name == "any" and not change.one_row:
+        return None
+    if name == "len":
+        return Objection("takes its length", True) if change.before in ("short", "empty") else None
+    if name in JOINING and sees_new_none(change):
+        mend = Replace(column, f"[each for each in {KEPT} if each is not None]", keep=column)
+        return Objection(f"joins it with `{name}`", True, mend)
+    takes_numbers = name in STACKING or name in ("sum", "max", "min", "mean", "sorted", "join")
+    keeps_objects = any(each.arg == "dtype" and "object" in text(each.value) for each in call.keywords)
+    if takes_numbers and not keeps_objects and sees_new_none(change):
+        return Objection(f"gives it to `{name}`, which takes no None", True)
+    # An option that took None, as in `processor(images=...)`, is seldom ready for a list of None.
+    tests = (each.test for each in scope.ancestors(column) if isinstance(each, ast.If | ast.IfExp))
+    was_none = change.before == "none" or (change.before == "missing" and isinstance(column, ast.Call))
+    is_option = was_none and column not in call.args and not change.one_row and not any(tests)
+    return Objection(f"gives it to `{name or 'a function'}`", is_option)
+
+
+def of_entry(scope: Scope, reads: list[ast.expr], change: Change) -> Objection | None:
+    """`reads` are the uses of one entry of the list."""
+    above = [scope.parent[each] for each in reads]
+    asks = any(is_tested(scope, each) for each in reads) or any(map(compares_with_none, above))
+    if asks or not sees_new_none(change):
+        return None
+    breaks = any(isinstance(each, ast.Attribute | ast.Subscript | ast.BinOp) for each in above)
+    return Objection("uses its entries, which may now be None", breaks)
+
+
+def compares_with_none(node: ast.AST) -> bool:
+    return isinstance(node, ast.Compare) and len(node.ops) == 1 and is_none(node.comparators[0])

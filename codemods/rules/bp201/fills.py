@@ -1,0 +1,165 @@
+"""The fix that keeps a condition, and gives the shards that fail it `[None] * len(rows)`."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from keyword import iskeyword
+
+from ...analysis import vocabulary
+from ...analysis.batches import Field
+from ...analysis.operations import SAME_LAYOUT
+from ...analysis.scope import Scope
+from ...analysis.syntax import callee, is_path, root, text
+from ...analysis.values import ANY_KEY, Absent, Column, Row, Unknown, leaves, main
+from ...edits import AddElse, AddItems, ChangeArguments, Edit, Insert, Replace
+from ...findings import Fix
+from .conditions import Condition
+
+
+def filled(scope: Scope, group: Sequence[Condition]) -> Fix | None:
+    """The fix, if every way on which a field is absent can be given one entry for each row."""
+    edits: list[Edit] = []
+    risks = [] if scope.declared else ["only a declared producer is filled safely"]
+    otherwise: list[str] = []
+    for found in group:
+        if is_a_tensor(scope, found):
+            return None
+        if not (isinstance(found.value, Column) or is_one_row(scope, found) or _is_given(scope, found)):
+            risks.append(f"{found.field.shown} may be no list with one entry for each row")
+        if found.across in ("first", "every"):
+            if not scope.declared:
+                return None
+            risks.append("one row still decides whether the others keep their values")
+        if any(absent.inherited for absent in found.absent):
+            risks.append("the mapping comes from elsewhere, and may be read there")
+        if (line := _in_an_else(scope, found)) and len(found.absent) == 1:
+            otherwise.append(line[0])
+            edits += line[1]
+            continue
+        for absent in found.absent:
+            made = _fill(scope, found, absent)
+            if not made:
+                return None
+            edits += made
+    if otherwise and isinstance(node := group[0].fork.node, ast.If):
+        edits.append(AddElse(node, "\n".join(otherwise)))
+    return Fix(edits, list(dict.fromkeys(risks)))
+
+
+def is_one_row(scope: Scope, found: Condition) -> bool:
+    """In a declared producer, a mapping with no column and no count of rows is taken to be one row."""
+    return not isinstance(found.value, Column) and not any(_counts(scope, found, None))
+
+
+def is_a_tensor(scope: Scope, found: Condition) -> bool:
+    """Whether it is a column that evidently can't hold None."""
+    if isinstance(found.value, Column):
+        return not found.value.can_hold_none
+    made = [scope.resolve(store.source) for store in found.field.stores if store.source]
+    by_torch = any(text(root(each)) == "torch" or callee(each) in SAME_LAYOUT for each in made)
+    return by_torch and not is_one_row(scope, found)
+
+
+def _is_given(scope: Scope, found: Condition) -> bool:
+    """What a declared producer is given is taken to have one entry for each row."""
+    return all(store.source and is_path(scope.resolve(store.source)) for store in found.field.stores)
+
+
+def _in_an_else(scope: Scope, found: Condition) -> tuple[str, list[Edit]] | None:
+    """For `if ...: out[key] = value` with no `else`, the line that the `else` needs."""
+    node, absent = found.fork.node, found.absent[0]
+    if not (isinstance(node, ast.If) and found.holds and absent.how == "missing") or node.orelse:
+        return None
+    store, *others = found.field.stores or [None]
+    if others or not (store and isinstance(store.node, ast.Assign) and store.node in node.body):
+        return None
+    if isinstance(node.body[-1], ast.Break | ast.Return):
+        return None
+    target = store.node.targets[0]
+    if absent.inherited or not (is_path(target) and scope.unchanged(target, node.test)):
+        return None
+    if sum(1 for _ in leaves(found.field.value)) > 2 or not (value := _value(scope, found, node.test)):
+        return None
+    return f"{scope.module.code(target)} = {value[0]}", value[1]
+
+
+def _fill(scope: Scope, found: Condition, absent: Absent) -> list[Edit]:
+    """Replace a None or `[]`, or add a missing key wherever its mapping is handed on."""
+    if absent.how != "missing":
+        if is_one_row(scope, found) or absent.node is None:
+            return []
+        value = _value(scope, found, absent.node)
+        return [Replace(absent.node, value[0]), *value[1]] if value else []
+    edits: list[Edit] = []
+    for place in absent.places:
+        value, name = _value(scope, found, place), found.field.key
+        if value is None or name == ANY_KEY:
+            return []
+        code, key = value[0], scope.module.spell(ast.Constant(name))
+        edits += value[1]
+        if isinstance(place, ast.Dict) and None not in place.keys:
+            edits.append(AddItems(place, (f"{key}: {code}",)))
+        elif (
+            isinstance(place, ast.Call) and all(each.arg for each in place.keywords) and not absent.inherited
+        ):
+            if not name.isidentifier() or iskeyword(name) or not (found.field.batch.maker or not place.args):
+                return []
+            edits.append(ChangeArguments(place, (f"{name}={code}",)))
+        elif is_path(place) and not found.field.batch.maker:
+            line = f"{scope.module.code(place)}.setdefault({key}, {code})"
+            edits.append(Insert(scope.statement(place), line, after=False))
+        else:
+            return []
+    return edits
+
+
+def _value(scope: Scope, found: Condition, at: ast.expr) -> tuple[str, list[Edit]] | None:
+    """Code for the fill, of the kind that the field has elsewhere, and the imports that it needs."""
+    if is_one_row(scope, found):
+        return "None", []
+    count = next(_counts(scope, found, at), None)
+    if count is None:
+        return None
+    form = found.value.form if isinstance(found.value, Column) else _form_for(found.field)
+    if form == "objects":
+        numpy, imports = scope.module.reference("numpy", None, "np")
+        return f"{numpy}.full({count}, None, dtype=object)", [*imports]
+    if form == "stack":
+        stack, imports = scope.module.reference("tensordict", "NonTensorStack", "NonTensorStack")
+        return f"{stack}(*[None] * {count})", [*imports]
+    return f"[None] * {count}", []
+
+
+def _form_for(field: Field) -> str:
+    return "objects" if "DataProto" in field.makers else "stack" if field.is_merged else "list"
+
+
+def _counts(scope: Scope, found: Condition, at: ast.expr | None) -> Iterator[str]:
+    """Code for the number of rows that is valid `at` a place, best first."""
+
+    def length(node: ast.expr | None) -> Iterator[str]:
+        whole = node.value if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice) else node
+        if node and whole and is_path(whole) and (at is None or scope.unchanged(node, at)):
+            yield f"len({scope.module.code(node)})"
+
+    batch = found.field.batch
+    siblings = {key: main(value) for key, value in batch.fields.items() if key != found.field.key}
+    whole = {key: each for key, each in siblings.items() if each is batch.fields[key]}
+    columns = {key: each for key, each in whole.items() if isinstance(each, Column) and each.form != "joined"}
+    for key, column in columns.items():
+        yield from length(column.source)
+        for store in batch.stores.get(key, ())[:1]:
+            yield from length(store.source)
+            made = scope.statement(store.node)
+            if batch.name and not batch.maker and at and made in scope.preceding(at):
+                yield f"len({batch.name}[{scope.module.spell(ast.Constant(key))}])"
+    if isinstance(found.value, Column):
+        yield from length(found.value.source)
+    if any(each.arg == "batch_size" for each in scope.parameters):
+        yield "batch_size"
+    for key, value in whole.items():
+        is_a_list = key in vocabulary.ID_LISTS and (key != "input_ids" or found.field.is_merged)
+        if is_a_list and isinstance(value, Unknown) and not isinstance(found.value, Row):
+            for store in batch.stores.get(key, ())[:1]:
+                yield from length(store.source)

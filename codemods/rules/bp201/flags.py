@@ -1,0 +1,85 @@
+"""Find the code that only sets a flag such as `has_image`, so that it can go with the flag's last use."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from ...analysis.scope import Scope
+from ...analysis.syntax import Loop, assignment, callee, is_empty, position, positional
+from ...edits import DropUse
+
+_QUESTIONS = ("any", "all", "bool", "get", "getattr", "hasattr", "isinstance", "len", "keys")
+
+
+def only_asks(test: ast.expr) -> bool:
+    """Whether nothing is lost if it is not evaluated."""
+    return not any(
+        isinstance(each, ast.NamedExpr | ast.Await | ast.Yield)
+        or (isinstance(each, ast.Call) and callee(each) not in _QUESTIONS)
+        for each in ast.walk(test)
+    )
+
+
+def dropped_flag(scope: Scope, test: ast.expr) -> Iterator[DropUse]:
+    """For a test that is a flag, or its negation, the statements that set it."""
+    flag = test.operand if isinstance(test, ast.UnaryOp) else test
+    if not isinstance(flag, ast.Name) or not _is_private(scope, flag.id):
+        return
+    bindings, statements = scope.bindings(flag.id, flag), []
+    for binding in bindings:
+        target, value = assignment(binding.node) or (None, None)
+        if not (isinstance(target, ast.Name) and value and only_asks(value)):
+            return
+        if not (statement := _removable(scope, binding.node)):
+            return
+        statements += [statement, *_list_of_answers(scope, value)]
+    loops = [each for each in scope.ancestors(flag) if isinstance(each, Loop | ast.While)]
+
+    def may_see_it(read: ast.Name) -> bool:
+        own = scope.bindings(flag.id, read)
+        around = [loop for loop in loops if scope.inside(read, loop)]
+        from_last_pass = any(not all(scope.inside(each.node, loop) for each in own) for loop in around)
+        return not own or from_last_pass or any(each in bindings for each in own)
+
+    if statements:
+        yield DropUse(
+            flag, sum(map(may_see_it, scope.reads(flag.id))), tuple(sorted(statements, key=position))
+        )
+
+
+def _is_private(scope: Scope, name: str) -> bool:
+    """Whether it is a local that no inner function reads."""
+    inner = (each for each in scope.module.scopes if each.outer and each is not scope)
+    captured = any(
+        each.reads(name) for each in inner if each.qualified_name.startswith(f"{scope.qualified_name}.")
+    )
+    return scope.outer is not None and not captured and not scope.all(ast.Global, ast.Nonlocal)
+
+
+def _removable(scope: Scope, statement: ast.AST) -> ast.stmt | None:
+    """The statement, or the `if` of which it is the whole body."""
+    above = scope.parent.get(statement)
+    if isinstance(statement, ast.stmt) and len(scope.block(statement)) > 1:
+        return statement
+    if not isinstance(above, ast.If) or above.orelse or scope.is_elif(above) or not only_asks(above.test):
+        return None
+    return _removable(scope, above)
+
+
+def _list_of_answers(scope: Scope, value: ast.expr) -> list[ast.stmt]:
+    """For `any(seen)`, the statements that make `seen`, if it is only appended to and has no other use."""
+    given = next(iter(positional(value)), None)
+    if not isinstance(given, ast.Name) or not _is_private(scope, given.id):
+        return []
+    bindings, appends = scope.bound.get(given.id, []), scope.calls_on(given, "append")
+    if (
+        len(bindings) != 1
+        or not is_empty(bindings[0].value)
+        or len(scope.reads(given.id)) != len(appends) + 1
+    ):
+        return []
+    statements = [bindings[0].node, *(scope.parent[call] for call in appends)]
+    pure = all(only_asks(each) for call in appends for each in call.args)
+    found = [each for each in statements if isinstance(each, ast.stmt) and _removable(scope, each) is each]
+    return found if pure and found == statements else []

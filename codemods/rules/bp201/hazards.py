@@ -1,0 +1,100 @@
+"""Word the finding for a condition, and choose its fix."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from ...analysis.scope import Scope
+from ...analysis.syntax import listed, position
+from ...analysis.values import Aggregate, Choice, Column, Row, main
+from ...findings import HAS_A_VALUE, Change, Fix, Hazard
+from . import fills, guards
+from .conditions import Condition, conditions, raises_at_once
+
+_WHEN = {
+    "some": "in a shard where no row has it, so merged shards do not line up row for row",
+    "every": "in a whole shard if one row lacks it, so the other rows lose their values",
+    "first": "in a whole shard if its first row lacks it, so the other rows lose their values",
+    "": "for some inputs of this producer, so its shards do not merge row for row",
+}
+
+
+def hazards(scope: Scope, *, raising: bool) -> Iterator[Hazard]:
+    """One for each condition, however many fields it guards."""
+    groups: dict[ast.expr | ast.stmt, dict[str, Condition]] = {}
+    for found in conditions(scope):
+        if raises_at_once(scope, found) == raising:
+            groups.setdefault(found.fork.node, {}).setdefault(found.field.key, found)
+    for node, by_key in groups.items():
+        group = list(by_key.values())
+        keys = listed([each.field.shown for each in group])
+        how = {"missing": "left out", "none": "None", "empty": "empty"}[group[0].absent[0].how]
+        message = f"{keys} {'are' if group[1:] else 'is'} {how} {_WHEN[group[0].across]}"
+        stores = [store.node for each in group for store in each.field.stores]
+        also = [each for each in stores if position(each) > position(node) or scope.inside(node, each)]
+        yield Hazard(node, message, _advice(scope, group[0], keys), _fix(scope, group, keys), also)
+
+
+def _advice(scope: Scope, found: Condition, keys: str) -> str:
+    name = repr((*found.field.names, "KEY")[0]).replace("'", '"')
+    if fills.is_a_tensor(scope, found):
+        return (
+            f"raise unless all rows or none have {keys}, or give the others a default, as "
+            f"`collate(rows, fields={{{name}: Fill(...)}})` does"
+        )
+    if found.across in ("first", "every"):
+        return f"always give {keys} one entry for each row, with None where a row lacks it"
+    return (
+        f"always give {keys} one entry for each row, or merge the shards with "
+        f"`concat(shards, fields={{{name}: Fill(None)}})`"
+    )
+
+
+def _fix(scope: Scope, group: Sequence[Condition], keys: str) -> Fix | None:
+    if fix := guards.dropped(scope, group):
+        advice = f"drop the condition, to give {keys} one entry for each row in every shard"
+    elif fix := fills.filled(scope, group):
+        advice = f"give {keys} None for each row where the condition fails"
+    else:
+        return None
+    if group[0].field.batch.node is None and not fix.risks:
+        fix = fix._replace(risks=["the mapping comes from elsewhere, and may be read there"])
+    return fix._replace(change=_change(scope, group), advice=advice)
+
+
+def _change(scope: Scope, group: Sequence[Condition]) -> Change:
+    found = group[0]
+    absent = [each for one in group for each in one.absent]
+    stores = [store for each in group for store in each.field.stores]
+    adds_none = found.across in ("first", "every")
+    column = [each.node for each in absent if each.node and each.how != "missing"]
+    column += [store.source for store in stores if store.source and adds_none]
+    batch = [place for each in absent for place in each.places]
+    for store in stores:
+        reads = scope.occurrences(store.holder) if store.holder else []
+        # An earlier read counts if it gives the mapping a second name.
+        kept = [each for each in reads if isinstance(scope.parent[each], ast.Assign | ast.Dict | ast.keyword)]
+        batch += [*kept, *(each for each in reads if position(each) > position(found.fork.node))]
+    return Change(
+        keys=tuple(name for each in group for name in each.field.names),
+        before=min((each.how for each in absent), key=("missing", "empty", "none").index),
+        column=column,
+        batch=batch,
+        maker=found.field.batch.maker,
+        adds_none=adds_none,
+        has_value=_has_value(group),
+        one_row=fills.is_one_row(scope, found),
+    )
+
+
+def _has_value(group: Sequence[Condition]) -> str:
+    """How a reader can ask of the list what the condition asked of the rows."""
+    test = group[0].fork.test
+    cells = [each.value.cell for each in group if isinstance(each.value, Column)]
+    if any(not isinstance(cell, Choice) and not isinstance(main(cell), Row) for cell in cells):
+        return ""
+    if not isinstance(test, Aggregate) or test.node is None or test.across != "some":
+        return HAS_A_VALUE
+    by_truth = not any(isinstance(each, ast.Compare) for each in ast.walk(test.node))
+    return "any({})" if by_truth else HAS_A_VALUE

@@ -1,0 +1,310 @@
+"""A fix is safe only if nothing in the project can tell, and is not offered if a reader would break."""
+
+import textwrap
+from types import SimpleNamespace
+
+import pytest
+from linted_projects import FAULTY, PYPROJECT, Project, dedented, executed
+
+from batchpact.codemods.workspace import Workspace
+
+COLLAPSING = """
+    def collate(rows):
+        images = [row.get("image") for row in rows]
+        return Conditions(images=images if any(each is not None for each in images) else None)
+"""
+NEEDS_IMPORT = (
+    "import torch\nt = torch.nested.as_nested_tensor([x[:, :n] for n in ns], layout=torch.jagged)\n"
+)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+def verdict(project, producer, line):
+    project.write("train/step.py", f"def step(data, rows):\n    {line}\n")
+    (finding,) = project.check(producer)
+    assert {(each.path.name, each.line) for each in finding.consumers} == (
+        set() if finding.fix == "safe" else {("step.py", 2)}
+    )
+    return finding.fix
+
+
+@pytest.mark.parametrize(
+    ("producer", "line"),
+    [
+        (FAULTY, 'return "images" in data'),
+        (FAULTY, 'return "images" not in data.keys()'),
+        (FAULTY, 'return "images" in data.non_tensor_batch'),
+        (FAULTY, 'return data.get("images") is None'),
+        (FAULTY, 'return data.get("images", [])'),
+        (FAULTY, 'return data.pop("images", ())'),
+        (FAULTY, 'return data.setdefault("images", [])'),
+        (FAULTY, 'return 1 if data.get("images") else 0'),
+        (FAULTY, 'found = data.get("images"); return found or []'),
+        (FAULTY, 'try: return data["images"]\n    except KeyError: pass'),
+        (FAULTY, 'return "images" in collate(rows)'),
+        (FAULTY, 'collate(rows).setdefault("images", [])'),
+        (COLLAPSING, "return data.images is None"),
+        (COLLAPSING, "return not data.images"),
+        (COLLAPSING, 'return getattr(data, "images", None) is not None'),
+        (COLLAPSING, "return processor(images=data.images)"),
+    ],
+)
+def test_there_is_no_fix_if_a_reader_in_another_file_would_break(project, producer, line):
+    assert verdict(project, producer, line) is None
+
+
+@pytest.mark.parametrize(
+    ("producer", "line"),
+    [
+        (FAULTY, 'return [key for key in ("images", "videos") if key in data]'),
+        (FAULTY, 'return isinstance(data.get("images"), list)'),
+        (FAULTY, "return model(**collate(rows))"),
+        (FAULTY, "return {**data, **collate(rows)}"),
+        (FAULTY, "return data | collate(rows)"),
+        (FAULTY, "data.update(collate(rows))"),
+        (FAULTY, "return json.dumps(collate(rows))"),
+        (FAULTY, "return [key for key in collate(rows)]"),
+        (FAULTY, "made = collate(rows); return {key: value.cpu() for key, value in made.items()}"),
+        (FAULTY, "return [len(each) for each in [collate(part) for part in rows]]"),
+        (FAULTY, "return DataLoader(rows, collate_fn=collate)"),
+        (FAULTY, "return DataProto.from_single_dict(collate(rows))"),
+        (FAULTY, "from producer import collate as make; model(**make(rows))"),
+        (FAULTY, 'return ["images" in row for row in rows]'),
+        (FAULTY, 'return "images" in processor(data)'),
+        (COLLAPSING, "return None in (data.images, data.prompts)"),
+        (FAULTY, 'del data["images"]'),
+        (COLLAPSING, "return encode(data.images)"),
+        (COLLAPSING, "return collate(rows) == data"),
+        (COLLAPSING, "return [v for v in collate(rows).__dict__.values() if v]"),
+    ],
+)
+def test_a_reader_that_may_notice_makes_the_fix_unsafe(project, producer, line):
+    assert verdict(project, producer, line) == "unsafe"
+
+
+@pytest.mark.parametrize(
+    ("producer", "line"),
+    [
+        (FAULTY, 'return collate(rows)["prompts"]'),
+        (FAULTY, 'return "videos" in collate(rows)'),
+        (FAULTY, 'data["images"] = []'),
+        (FAULTY, "return model(**data)"),
+        (FAULTY, 'return [each for each in data["images"]]'),
+        (FAULTY, 'return "images" in data and any(data["images"])'),
+        (FAULTY, "from batchpact.contracts import concat; return concat([collate(rows)])"),
+        (COLLAPSING, "return data.images or [None] * len(rows)"),
+        (COLLAPSING, "return data.images is not None and any(data.images)"),
+        (COLLAPSING, "if data.images is not None: rows.images = data.images"),
+    ],
+)
+def test_a_reader_that_cannot_tell_leaves_the_fix_safe(project, producer, line):
+    assert verdict(project, producer, line) == "safe"
+
+
+@pytest.mark.parametrize(
+    ("producer", "test"),
+    [
+        (FAULTY, '"images" in batch'),
+        (FAULTY, 'not "images" not in batch.keys()'),
+        (FAULTY, 'batch.get("images") is not None'),
+        (FAULTY, 'not batch.get("images") is None'),
+        (COLLAPSING, "batch.images is not None"),
+        (COLLAPSING, "not (True and batch.images is None)"),
+        (COLLAPSING, "bool(batch.images)"),
+        (COLLAPSING, "not not batch.images"),
+    ],
+)
+def test_a_reader_in_the_same_file_is_rewritten_to_answer_as_before(project, producer, test):
+    code = dedented(producer) + f"def has_images(batch):\n    return {test}\n"
+    assert project.verdicts(code) == [("BP201", "unsafe")]
+    fixed = project.fixed(code, unsafe=True)
+    names = executed(fixed, Conditions=SimpleNamespace)
+    batches = [names["collate"]([{"prompt": "a"}, {"prompt": "b", **row}]) for row in ({}, {"image": "cat"})]
+    assert list(map(names["has_images"], batches)) == [False, True]
+    assert project.check(fixed) == []
+
+
+def test_a_reader_of_one_declared_row_is_rewritten_too(project):
+    fixed = project.fixed(
+        """
+        def item(row):  # batchpact: producer
+            out = {"prompt": row["text"]}
+            if "image" in row:
+                out["pixels"] = list(row["image"])
+            return out
+
+        def count(out):
+            return len(out["pixels"]) if "pixels" in out else 0
+    """,
+        unsafe=True,
+    )
+    names = executed(fixed)
+    items = [names["item"]({"text": "a", **row}) for row in ({}, {"image": (1, 2)})]
+    assert ([each["pixels"] for each in items], list(map(names["count"], items))) == ([None, [1, 2]], [0, 2])
+
+
+def test_a_test_that_may_be_of_one_row_is_not_rewritten(project):
+    code = FAULTY.replace('"image"', '"images"') + 'def load(sample):\n    return "images" in sample\n'
+    assert project.verdicts(code) == [("BP201", None)]
+
+
+def test_a_test_of_the_variable_in_the_producer_keeps_its_answer(project):
+    fixed = project.fixed(
+        """
+        def collate(rows):
+            images = [row.get("image") for row in rows]
+            if not any(images):
+                images = None
+            return dict(kind="text" if images is None else "vision", images=images)
+    """,
+        unsafe=True,
+    )
+    assert executed(fixed)["collate"]([{"image": ""}]) == {"kind": "text", "images": [""]}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def run(rows): train(collate(rows))\ndef train(data):\n    model(**data)",
+        "def load(rows): return collate(rows)\n\nmodel(**load([]))",
+        'def run(data): embed(data.get("images"))\ndef embed(x):\n    if x: pass',
+        'def run(x): return {"pics": x.get("images")}\ndef show(r):\n    return r.get("pics") is None',
+        "def f():\n    b = collate([])\n    def g(): model(**b)",
+        "B = collate([])\n\ndef f(): model(**B)",
+    ],
+    ids=["argument", "result", "value", "under another key", "closure", "global"],
+)
+def test_the_batch_and_its_list_are_followed_into_other_functions(project, code):
+    project.write("other.py", code + "\n")
+    (finding,) = project.check(FAULTY)
+    assert ("other.py", 3) in [(each.path.name, each.line) for each in finding.consumers]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        FAULTY.replace("    if", "    alias = batch\n    if").replace(
+            "return batch", "print(len(alias))\n    return batch"
+        ),
+        FAULTY.replace("return batch", 'return {"inner": batch}') + 'model(**collate([])["inner"])\n',
+        FAULTY + 'match data:\n    case {"images": _}: pass\n',
+        dedented(COLLAPSING) + "match data:\n    case Conditions(images=None): pass\n",
+        "@ray.remote\n" + FAULTY,
+        'def fill(batch, images):\n    batch["images"] = images if any(images) else None\n',
+    ],
+    ids=[
+        "a second name",
+        "inside a larger batch",
+        "a mapping pattern",
+        "a class pattern",
+        "a decorator",
+        "the caller's",
+    ],
+)
+def test_other_ways_in_which_a_batch_may_be_seen(project, code):
+    assert project.verdicts(code) == [("BP201", "unsafe")]
+
+
+def test_a_reader_that_filters_out_none_itself_is_only_a_doubt(project):
+    project.write(
+        "model.py",
+        """
+        def join(images):
+            if images is None:
+                return []
+            return [each for each in images if each is not None]
+
+        def step(conditions):
+            return join(conditions.images)
+    """,
+    )
+    assert project.verdicts(COLLAPSING) == [("BP201", "unsafe")]
+
+
+@pytest.mark.parametrize("setting", ["", '[tool.batchpact]\nexclude = ["train"]\n'])
+def test_naming_one_file_still_searches_the_whole_project(tmp_path, setting):
+    project = Project(tmp_path, PYPROJECT + setting)
+    project.write("train/step.py", 'def step(data):\n    return "images" in data\n')
+    path = project.write("data/collate.py", FAULTY)
+    (finding,) = Workspace([path]).check(path)
+    assert [each.path.name for each in finding.consumers] == ["step.py"]
+
+
+def test_a_loose_file_is_judged_with_the_files_beside_it(tmp_path):
+    (tmp_path / "step.py").write_text('def step(data):\n    return "images" in data\n')
+    (path := tmp_path / "collate.py").write_text(FAULTY)
+    assert Workspace([path]).check(path)[0].fix is None
+
+
+def test_a_possible_reader_that_cannot_be_parsed_makes_the_fix_unsafe(project):
+    project.write("old.py", 'print "images" in data\n')
+    assert project.check(FAULTY)[0].risks == ["old.py may read the batch, but can't be parsed"]
+
+
+def test_the_readers_of_an_imported_key_cannot_all_be_found(project):
+    (finding,) = project.check(FAULTY.replace('["images"]', "[IMAGES]"))
+    assert "not spelled out" in finding.risks[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "other"), [("forward", ""), ("__call__", ""), ("collate", "def collate(): pass")]
+)
+def test_a_fix_is_unsafe_if_the_callers_cannot_be_told(project, name, other):
+    project.write("other.py", other)
+    code = "class Pack:\n" + textwrap.indent(FAULTY.replace("collate(", f"{name}(self, "), "    ")
+    assert project.check(code)[0].risks == [f"the callers of `{name}` can't all be told"]
+
+
+@pytest.mark.parametrize(
+    ("definition", "fix"),
+    [
+        ("class Conditions:\n    images: list | None = None", "safe"),
+        ("class Other:\n    def has(self): return self.images is None", "safe"),
+        ("class Conditions(BaseModel):\n    images: list[str] | None = None", "unsafe"),
+        ("class Conditions:\n    def __init__(self, **given): self.plain = not given", "unsafe"),
+        ("class Conditions:\n    def has(self): return self.images is None", None),
+    ],
+)
+def test_the_class_that_is_built_is_a_reader_too(project, definition, fix):
+    project.write("conditions.py", definition + "\n")
+    assert project.verdicts(COLLAPSING) == [("BP201", fix)]
+
+
+def test_a_new_keyword_may_not_take_the_place_of_a_default(project):
+    project.write("conditions.py", "class Conditions:\n    images: list = field(default_factory=list)\n")
+    assert project.verdicts("""
+        def collate(rows):
+            if any(row.image for row in rows):
+                return Conditions(ids=[row.id for row in rows], images=[row.image for row in rows])
+            return Conditions(ids=[row.id for row in rows])
+    """) == [("BP201", None)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "declared"),
+    [
+        ("pyproject.toml", '[project]\ndependencies = ["BatchPact[torch] >= 0.1"]', True),
+        ("pyproject.toml", '[project]\ndependencies = ["batchpact @ file:///wheels/b.whl"]', True),
+        ("pyproject.toml", '[tool.poetry.dependencies]\nbatchpact = "*"', True),
+        ("requirements.txt", "torch\nbatchpact==0.1  # contracts\n", True),
+        ("requirements.txt", "\ufeffbatchpact==0.1 \\\r\n    --hash=sha256:00\r\n", True),
+        ("requirements.txt", "-e git+file:///src#egg=batchpact\n", True),
+        ("setup.py", 'setup(install_requires=["torch[extra]", "batchpact"])\n', True),
+        ("setup.py", 'needs = [\n    "batchpact",\n]\nsetup(install_requires=needs)\n', True),
+        ("setup.cfg", "[options]\ninstall_requires =\n    torch\n    batchpact\n", True),
+        ("pyproject.toml", "[tool.batchpact]", False),
+        ("pyproject.toml", '[project.optional-dependencies]\ndev = ["batchpact"]', False),
+        ("pyproject.toml", '[project]\ndependencies = ["batchpact-extras", 1]', False),
+        ("pyproject.toml", "[tool.poetry.dependencies]\nbatchpact = { optional = true }", False),
+        ("setup.py", 'setup(install_requires=[], extras_require={"dev": ["batchpact"]})\n', False),
+        ("requirements.txt", "# batchpact\nbatchpact; extra == 'dev'\n", False),
+    ],
+)
+def test_a_new_import_is_safe_only_if_the_project_declares_it(tmp_path, name, content, declared):
+    project = Project(tmp_path, "")
+    project.write(name, content)
+    assert project.check(NEEDS_IMPORT)[0].fix == ("safe" if declared else "unsafe")
