@@ -53,8 +53,11 @@ class Picks:
         return [table.take(self.indices)]
 
     def of_tensors(self, tensors: Sequence[Tensor], plan: Plan, dim: int = 0) -> list[Output]:
-        if self.lengths is None and max(map(_nbytes, tensors)) * self._share < copies.direct_bytes():
-            return list(zip(copies.gather_all(tensors, dim, self.indices)))
+        # Single rows are worth a table only for the huge pages of a large output on the CPU.
+        if self.lengths is None and (direct := copies.direct_bytes()):
+            is_small = max(map(_nbytes, tensors)) * self._share < direct
+            if is_small or not any(tensor.is_cpu for tensor in tensors):
+                return list(zip(copies.gather_all(tensors, dim, self.indices)))
         return [plan.copy([copies.Take(tensor, self.indices, self.lengths, dim)]) for tensor in tensors]
 
     def of_array(self, array: np.ndarray[Any, Any]) -> list[Any]:

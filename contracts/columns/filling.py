@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...triton_kernels.copies import beside
+from ...triton_kernels.copies import beside, upload
 from ..base.errors import ContractError
 from ..markers import Fill
 from ..values import dtype_name, object_array, show
@@ -32,18 +32,24 @@ def fill_like(fill: Fill, template: Any, rows: int, path: str, shard: int) -> An
         return object_array(fill_cells(fill, rows))
     row = exact_scalar(fill.value, template, path, shard)
     try:
-        return (
-            beside(template, row).expand(shape)
-            if isinstance(row, torch.Tensor)
-            else np.broadcast_to(row, shape)
-        )
+        if isinstance(row, torch.Tensor):
+            return beside(template, _sent(row, template)).expand(shape)
+        return np.broadcast_to(row, shape)
     except (RuntimeError, ValueError):
         problem = f"the fill {show(row)} does not fit rows of shape {shape[1:]}"
         raise ContractError(problem, "shape", path=path, shard=shard) from None
 
 
-def exact_scalar(value: Any, template: Any, path: str, shard: int | None, *, on_host: bool = False) -> Any:
-    """`value` in the dtype of a tensor or array. Floats may round; nothing else may change."""
+def _sent(row: torch.Tensor, template: torch.Tensor) -> torch.Tensor:
+    """`row` on the template's device. `to` would wait for a GPU's queued work."""
+    if template.is_cpu or row.requires_grad or not row.numel():
+        return row.to(template.device)
+    data = row.resolve_conj().resolve_neg().contiguous().view(-1).view(torch.uint8).numpy()
+    return upload(data, template.device).view(row.dtype).view(row.shape)
+
+
+def exact_scalar(value: Any, template: Any, path: str, shard: int | None) -> Any:
+    """`value` on the host, in the dtype of a tensor or array. Floats may round; nothing else may change."""
     name = dtype_name(template.dtype)
     try:
         if isinstance(template, torch.Tensor):
@@ -57,7 +63,7 @@ def exact_scalar(value: Any, template: Any, path: str, shard: int | None, *, on_
         if rounds and not _is_finite(result) and _is_finite(torch.as_tensor(given, dtype=torch.complex128)):
             raise OverflowError
         if rounds or name == "object_" or result.tolist() == given:
-            return result.to(template.device) if isinstance(result, torch.Tensor) and not on_host else result
+            return result
     except (TypeError, ValueError, RuntimeError, OverflowError):
         pass
     raise ContractError(

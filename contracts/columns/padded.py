@@ -68,7 +68,7 @@ class PaddedColumn(RowsColumn):
         if not self.is_at_hand(at, shard):
             return None
         value, marker = at.values[self.index][shard], self.field.marker
-        padding = exact_scalar(marker.value, value, self.path, shard, on_host=True)
+        padding = exact_scalar(marker.value, value, self.path, shard)
         return hasher.padded(value, marker.dim, padding, marker.side, self.path)
 
     def store(self, at: Shards, capacity: int) -> Store:

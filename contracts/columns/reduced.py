@@ -150,15 +150,17 @@ def _tensor_sum(values: list[torch.Tensor]) -> Any:
     wide = _added(value.to(torch.int64 if is_whole else _wide(first)) for value in values)
     total = wide.to(first.dtype)
     if is_whole and not first.is_meta:
-        _require_unwrapped(_on_host(total), map(_on_host, values), first.itemsize)
+        host_total, *terms = _on_host([total, *values])
+        _require_unwrapped(host_total, terms, first.itemsize)
     elif not first.is_meta and (largest := torch.finfo(first.dtype).max) < _FLOAT32_RANGE:
-        _require_in_range(_on_host(wide), largest)
+        _require_in_range(_on_host([wide]), largest)
     return total
 
 
-def _on_host(tensor: torch.Tensor) -> Any:
-    dense = tensor.values() if tensor.is_nested else tensor.to_dense()
-    return dense.numpy(force=True)
+def _on_host(tensors: list[torch.Tensor]) -> Any:
+    """Tensors of one shape and dtype, in one transfer."""
+    dense = [tensor.values() if tensor.is_nested else tensor.to_dense() for tensor in tensors]
+    return torch.stack(dense).numpy(force=True)
 
 
 def _sum(values: list[Any]) -> Any:

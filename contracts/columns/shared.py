@@ -6,14 +6,17 @@ import pickle
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from ..base.errors import ContractError, Sentence
 from ..base.plan import Output, Plan
 from ..base.selections import Selection
-from ..containers.kinds import ATOM
+from ..containers.kinds import ATOM, TENSOR
 from ..markers import Marker, Shared
+from ..ragged import layout
 from ..values import MAX_DEPTH, show
 from ..values.digests import snapshot
-from ..values.equality import TooDeepError, first_difference, plainly_equal
+from ..values.equality import TooDeepError, comparable, first_difference, plainly_equal
 from .column import Column, Shards, is_empty_list
 
 
@@ -31,6 +34,7 @@ class SharedColumn(Column):
             (self.kind is ATOM and values.count(values[0]) == len(values))
             or not live
             or plainly_equal(values)
+            or (self.kind is TENSOR and _equal_on_their_device(values))
         ):
             return
         first = next((shard for shard in live if at.rows[shard]), live[0])
@@ -66,6 +70,19 @@ class SharedColumn(Column):
         except (pickle.PickleError, TypeError, AttributeError, RuntimeError) as cause:
             problem = f"{show(value)} cannot be compared across processes: {cause}"
             raise self.error(problem, "shared", None, fix="leave it out of the batch") from cause
+
+
+def _equal_on_their_device(tensors: Sequence[torch.Tensor]) -> bool:
+    """One wait for a GPU, however many shards there are. False proves nothing."""
+    first, *others = {id(tensor): tensor for tensor in tensors}.values()
+    if len(others) < 2 or first.is_cpu or first.is_meta or first.is_quantized:
+        return False
+    if not all(type(tensor) is torch.Tensor and layout.is_dense(tensor) for tensor in tensors):
+        return False
+    if len({(tensor.shape, tensor.device) for tensor in tensors}) > 1:
+        return False
+    together = torch.stack([comparable(tensor.detach()) for tensor in (first, *others)])
+    return torch.equal(together[1:], together[:-1])
 
 
 class TracksColumn(SharedColumn):

@@ -28,14 +28,26 @@ def builds(family):
     return json.loads(done.stdout)
 
 
-def _launch_copies():
-    from batchpact.triton_kernels.copies import gpu, segments
+def _launch_copies(target):
+    from batchpact.triton_kernels.copies import Rows, gpu, run_kernels, segments, survey, survey_mask
 
     for count in (1, 16, 33):
         gpu.copy_segments(np.ones((segments.ENTRIES + 1, count), np.int64), torch.device("cpu"))
+        table = torch.zeros(2, count + 1, dtype=torch.int64)
+        out = torch.zeros(count, count, dtype=torch.bool)
+        source = segments.source_of(out[0, 1:], 0)
+        run_kernels.take_runs(table, count, source, count, count, out)
+        run_kernels.pad_runs(table[1], source, out, count == 1, (count, -(2**40)))
+        if target == "sm_80":  # surveys are slow to build, so one GPU of each maker will do
+            continue
+        # No kernel runs, so the report is made up: it has no faults, and a row with two runs.
+        with mock.patch.object(torch.Tensor, "tolist", lambda _, n=count: [[0, n, n, 0, 2, 0]] * 3):
+            survey(Rows(table[1].int(), None, count, count), table[1], table[1])
+            survey(Rows(table[1], None, count, count), out[-1])
+            survey_mask(out)
 
 
-def _launch_hashes():
+def _launch_hashes(target):
     from batchpact.triton_kernels.hashes import Runs, gpu
 
     # Each width of tile. Neither the row count nor the alignment may cause a further build.
@@ -46,7 +58,7 @@ def _launch_hashes():
         gpu.add_hashes(Runs.packed(torch.zeros(rows * 5000), np.arange(rows + 1) * 5000), out)
 
 
-def _launch_sum_tree():
+def _launch_sum_tree(target):
     from batchpact.triton_kernels.sum_tree import SumTree, kernels
 
     tree = SumTree(2**20, 0.6, 1e6, torch.device("cpu"))
@@ -77,7 +89,7 @@ def _compile(launch, number, gpu):
         )
     )
     with mock.patch.object(JITFunction, "run", compile_only):
-        launch()
+        launch(gpu)
     return {name: [_describe(built) for built in variants.values()] for name, variants in found.items()}
 
 
@@ -100,5 +112,5 @@ def _resource_usage(cubin):
 
 
 if __name__ == "__main__":
-    launch = {"copies": _launch_copies, "hashes": _launch_hashes, "sum_tree": _launch_sum_tree}[sys.argv[1]]
+    launch = globals()[f"_launch_{sys.argv[1]}"]
     json.dump({gpu: _compile(launch, number, gpu) for number, gpu in enumerate(GPUS)}, sys.stdout)

@@ -10,7 +10,7 @@ from .launch import direct_bytes, run
 from .memory import beside, home_of, is_spread, mesh_of, triton_reaches, upload
 from .padding import Pad, Unpad
 from .runs import PadRuns, Runs, TakeRuns
-from .segments import Ints, check_fill, run_positions, run_starts
+from .segments import Ints, check_fill, require_storage, run_positions, run_starts
 from .surveys import Rows, Survey, survey, survey_mask
 from .take import RUN_ELEMENTS, Take, gather_all
 
@@ -37,6 +37,7 @@ __all__ = [
     "home_of",
     "is_spread",
     "mesh_of",
+    "require_storage",
     "run",
     "run_positions",
     "run_starts",

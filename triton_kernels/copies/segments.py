@@ -93,6 +93,7 @@ class Table:
 
 def source_of(tensor: Tensor, axis: int, first: int = 0) -> Source:
     """`Table.source`, for a tensor that only one copy reads."""
+    require_storage(tensor)
     tensor = tensor.resolve_conj().resolve_neg()
     shape, size = tensor.shape, tensor.itemsize
     lines, inner = math.prod(shape[first:axis]), math.prod(shape[axis + 1 :])
@@ -106,9 +107,13 @@ def source_of(tensor: Tensor, axis: int, first: int = 0) -> Source:
             pitch, step = outer, inner if dense_axis else strides[axis]
         else:
             tensor = tensor.contiguous()
-    if tensor.numel() and not tensor.untyped_storage().nbytes():
-        raise ValueError(f"a tensor of shape {tuple(shape)} has had its storage freed")
     return Source(tensor, lines, pitch * size, step * size, inner * size)
+
+
+def require_storage(tensor: Tensor) -> None:
+    """FSDP and offloading free a tensor's memory but keep its shape. A kernel that read it would crash."""
+    if tensor.numel() and not tensor.untyped_storage().nbytes():
+        raise ValueError(f"a tensor of shape {tuple(tensor.shape)} has had its storage freed")
 
 
 def _merged_stride(shape: tuple[int, ...], strides: tuple[int, ...]) -> int | None:

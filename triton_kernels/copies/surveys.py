@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..backend import launching_on
 from .runs import Runs
+from .segments import require_storage
 
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 # Floats are judged by their bits, so that no rounding or flushing to zero can pass a wrong one.
@@ -98,6 +99,7 @@ def survey_mask(mask: Tensor) -> tuple[Survey, Runs] | None:
     one = _BITS_OF_ONE.get(mask.dtype, 0)
     if not one and (mask.is_floating_point() or mask.is_complex()):
         return None
+    require_storage(mask)
     number, width = mask.shape
     bits = mask.detach().resolve_neg().view(_INTEGERS[mask.itemsize])
     # A float's sign does not count, since -0.0 is 0.
@@ -121,4 +123,5 @@ def survey_mask(mask: Tensor) -> tuple[Survey, Runs] | None:
 
 
 def _plain(tensor: Tensor) -> Tensor:
+    require_storage(tensor)
     return tensor.resolve_neg().contiguous()

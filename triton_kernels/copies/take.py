@@ -48,17 +48,9 @@ class Take(Job):
         if self._is_worth_a_table():
             return None
         self.checked_shape()
-        if self.lengths is None and not self.tensor.is_cpu and self._has_many_odd_rows():
-            runs = Runs.of_one(upload(self.starts, self.tensor.device))
-            return TakeRuns(self.tensor, runs, self.dim).run()
-        return self.reference()
-
-    def _has_many_odd_rows(self) -> bool:
-        tensor = self.tensor
-        row = math.prod(tensor.shape[self.dim + 1 :]) * tensor.itemsize
-        if row % 16 == 0 or row < INDEX_BYTES or row * len(self.starts) < ODD_ROWS_BYTES:
-            return False
-        return triton_reaches([tensor]) and tensor.is_contiguous()
+        return (
+            gather_all([self.tensor], self.dim, self.starts)[0] if self.lengths is None else self.reference()
+        )
 
     def _is_worth_a_table(self) -> bool:
         """For one run, or single indices. Either way, the job is checked next."""
@@ -102,20 +94,32 @@ def gather(tensor: Tensor, dim: int, positions: Ints) -> Tensor:
     """`index_select` by a host array."""
     if torch.compiler.is_compiling():
         return tensor.index_select(dim, torch.as_tensor(positions, device=tensor.device))
-    return gather_all([tensor], dim, positions)[0]
+    return index_select(tensor, dim, beside(tensor, upload(positions, tensor.device)))
 
 
 def gather_all(tensors: Sequence[Tensor], dim: int, positions: Ints) -> list[Tensor]:
-    """`gather` from each, with one upload to each device, and for the dtypes that torch leaves out too."""
+    """`gather` from each, with one upload to each device. The positions must be in range."""
     indices: dict[torch.device, Tensor] = {}
+    runs: dict[torch.device, Runs] = {}
     gathered = []
     for tensor in tensors:
         if (index := indices.get(device := tensor.device)) is None:
             index = indices[device] = upload(positions, device)
         if type(tensor) is not Tensor:
             index = beside(tensor, index)
+        elif not tensor.is_cpu and _has_many_odd_rows(tensor, dim, len(positions)):
+            runs[device] = runs.get(device) or Runs.of_one(index)
+            gathered.append(TakeRuns(tensor, runs[device], dim).run())
+            continue
         gathered.append(index_select(tensor, dim, index))
     return gathered
+
+
+def _has_many_odd_rows(tensor: Tensor, dim: int, count: int) -> bool:
+    row = math.prod(tensor.shape[dim + 1 :]) * tensor.itemsize
+    if row * count < ODD_ROWS_BYTES or row % 16 == 0 or row < INDEX_BYTES:
+        return False
+    return triton_reaches([tensor]) and tensor.is_contiguous()
 
 
 def scatter_add(grad: Tensor, dim: int, positions: Ints, shape: Sequence[int]) -> Tensor:

@@ -40,16 +40,33 @@ def _mixed(words):
 
 
 @triton.jit
-def _load_words(address, left):
+def _last_word(end):
+    """The bytes between the last aligned address and `end`, where a load of a whole word would overrun."""
+    word = (end * 0).to(tl.uint64)
+    address = end
+    while (address & 7) != 0:
+        address -= 1
+        word = word << 8 | tl.load(address.to(tl.pointer_type(tl.uint8))).to(tl.uint64)
+    return word
+
+
+@triton.jit
+def _aligned_words(address, live, end, last_word):
+    is_whole = address + 8 <= end
+    words = tl.load(address.to(tl.pointer_type(tl.uint64)), mask=live & is_whole, other=0)
+    return tl.where(live & ~is_whole, last_word, words)
+
+
+@triton.jit
+def _load_words(address, left, end, last_word):
     """The 8 bytes at each address, of which `left` are the row's. The others come as zeros.
 
-    A GPU loads only aligned words, so each is pieced together from two. Both hold a byte of the row, and so
-    lie in its allocation. The second is the next thread's first, and comes from the cache.
+    A GPU loads only aligned words, so each is pieced together from two. The second is the next thread's
+    first, and comes from the cache.
     """
     skip = address & 7
-    low_ptr = (address - skip).to(tl.pointer_type(tl.uint64))
-    low = tl.load(low_ptr, mask=left > 0, other=0)
-    high = tl.load(low_ptr + 1, mask=(skip > 0) & (skip + left > 8), other=0)
+    low = _aligned_words(address - skip, left > 0, end, last_word)
+    high = _aligned_words(address - skip + 8, (skip > 0) & (skip + left > 8), end, last_word)
     bits = (skip * 8).to(tl.uint64)
     words = (low >> bits) | (high << ((64 - bits) & 63))
     unused = ((8 - tl.minimum(left, 8)) * 8 & 63).to(tl.uint64)
@@ -57,13 +74,14 @@ def _load_words(address, left):
 
 
 @triton.jit(
-    do_not_specialize=["base", "rows", "lines", "row_pitch", "line_pitch", "width"],
+    do_not_specialize=["base", "end", "rows", "lines", "row_pitch", "line_pitch", "width"],
     do_not_specialize_on_alignment=["out_ptr", "spans_ptr"],
 )
 def _hash_rows_kernel(
     out_ptr,
     spans_ptr,
     base: tl.int64,
+    end: tl.int64,
     rows: tl.int64,
     lines: tl.int64,
     row_pitch: tl.int64,
@@ -72,6 +90,9 @@ def _hash_rows_kernel(
     ROWS: tl.constexpr,
     WORDS: tl.constexpr,
 ):
+    """`end` is where the tensor's storage ends."""
+    end = end.to(tl.int64)
+    last_word = _last_word(end)
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     is_row = row < rows
     start = base + row * row_pitch
@@ -90,7 +111,7 @@ def _hash_rows_kernel(
         line = tile // tiles_per_line
         index = (tile - line * tiles_per_line) * WORDS + tl.arange(0, WORDS)[None, :]
         left = size[:, None] - index * 8
-        words = _load_words(start[:, None] + line * line_pitch + index * 8, left)
+        words = _load_words(start[:, None] + line * line_pitch + index * 8, left, end, last_word)
         keys = (index + 1).to(tl.uint64) * _WORD_KEY + line.to(tl.uint64) * _LINE_KEY
         sums += tl.where(left > 0, _mixed(words + keys), 0)
         tile += tl.num_programs(1)
@@ -101,14 +122,15 @@ def _hash_rows_kernel(
 def add_hashes(runs: Runs, out: Tensor) -> None:
     """Queue the work on the current stream of the tensors' device."""
     lines, row_pitch, line_pitch, width, _ = runs.geometry()
-    rows = runs.rows
+    rows, storage = runs.rows, runs.grid.untyped_storage()
     usual = width if runs.offsets is None else width // rows
     words = next((words for words in TILE_WIDTHS if usual <= 16 * words), TILE_WORDS)
     blocks = triton.cdiv(rows, TILE_WORDS // words)
     turns = max(1, min(lines * triton.cdiv(width, 8 * words), PROGRAMS // blocks))
     with launching_on(out.device):
         _hash_rows_kernel[(blocks, turns)](
-            *(out, runs.spans(), runs.grid.data_ptr(), rows, lines, row_pitch, line_pitch, width),
+            *(out, runs.spans(), runs.grid.data_ptr(), storage.data_ptr() + storage.nbytes()),
+            *(rows, lines, row_pitch, line_pitch, width),
             ROWS=TILE_WORDS // words,
             WORDS=words,
             **OPTIONS,

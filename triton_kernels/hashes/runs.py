@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..copies import Ints, Side, upload
+from ..copies import Ints, Side, require_storage, upload
 
 
 @dataclass(slots=True, eq=False)
@@ -27,14 +27,14 @@ class Runs:
     @classmethod
     def dense(cls, tensor: Tensor, dim: int = 1, padding: Tensor | None = None, side: Side = "right") -> Runs:
         """A row for each index of axis 0. `padding` is one number in the tensor's dtype, on axis `dim`."""
-        return cls(_as_grid(tensor, dim), None, padding, side)
+        return cls(_as_grid(_readable(tensor), dim), None, padding, side)
 
     @classmethod
     def packed(cls, values: Tensor, offsets: Ints, dim: int = 0) -> Runs:
         """Rows laid end to end on axis `dim`. The offsets must not fall."""
         if not (len(offsets) and offsets[0] >= 0 and offsets[-1] <= values.shape[dim]):
             raise IndexError(f"the offsets reach outside the {values.shape[dim]} entries of axis {dim}")
-        return cls(_as_grid(values[None], dim + 1), offsets)
+        return cls(_as_grid(_readable(values)[None], dim + 1), offsets)
 
     @property
     def rows(self) -> int:
@@ -65,6 +65,13 @@ class Runs:
         gap = torch.where(is_any, gap * unit, width)
         edge = torch.zeros_like(gap)
         return torch.stack([gap, edge + width] if self.side == "left" else [edge, width - gap])
+
+
+def _readable(tensor: Tensor) -> Tensor:
+    # A subclass may have no memory of its own, and nor have the zeros that autograd hands out.
+    if type(tensor) in (Tensor, torch.nn.Parameter) and not tensor._is_zerotensor():
+        require_storage(tensor)
+    return tensor
 
 
 def _as_grid(tensor: Tensor, dim: int) -> Tensor:

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from compile_copies import builds
+from compile_kernels import builds
 
 pytestmark = [pytest.mark.triton, pytest.mark.xdist_group("compiled copies")]
 
@@ -15,7 +15,7 @@ WIDE_ACCESSES = {"_take_runs_kernel": (8, 4), "_pad_runs_kernel": (8, 8), "_copy
 
 @pytest.fixture(scope="module")
 def compiled():
-    return builds()
+    return builds("copies")
 
 
 def test_one_build_of_each_copy_serves_every_alignment_in_16_byte_accesses(compiled):

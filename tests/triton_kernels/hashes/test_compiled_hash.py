@@ -15,4 +15,6 @@ def test_one_build_for_each_shape_of_tile_reads_whole_words_and_spills_nothing()
                 assert re.findall(r"\.[sv]gpr_spill_count: *(\d+)", built["assembly"]) == ["0", "0"]
             else:
                 assert re.search(r"STACK:0 SHARED:\d+ LOCAL:0", built["usage"])
-                assert set(re.findall(r"ld\.global\.[bu](\d+)", built["assembly"])) == {"64"}
+                loads = re.findall(r"ld\.global\.[bu](\d+)", built["assembly"])
+                # Only the storage's last bytes are read singly.
+                assert [bits for bits in loads if bits != "64"] == ["8"]

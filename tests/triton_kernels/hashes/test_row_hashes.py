@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from accesses import sanitized
 
 from batchpact.triton_kernels.hashes import Runs, hash_rows
 
@@ -90,9 +91,27 @@ def test_padding_is_left_out_but_the_same_value_inside_a_row_is_not(device, side
     assert hashes(runs) == [defined_hash(row, 1) for row in rows]
 
 
+@pytest.mark.parametrize("backend", [pytest.param("triton", marks=pytest.mark.triton)], indirect=True)
+def test_no_load_reaches_past_a_tensor_that_ends_inside_a_word(device):
+    for width in (33, 39, 40, 43):
+        tensor = numbers((3, width), torch.uint8, device, low=1)
+        with sanitized():
+            found = hashes(Runs.dense(tensor))
+        assert found == [defined_hash(row) for row in tensor]
+
+
 def test_offsets_cannot_reach_outside_the_values():
     with pytest.raises(IndexError, match="outside the 4 entries"):
         Runs.packed(torch.ones(4), np.array([0, 5]))
+
+
+def test_a_tensor_whose_memory_was_freed_is_refused():
+    for tensor in (torch.ones(4, 5), torch.ones(5, 4).T, torch.nn.Parameter(torch.ones(4, 5))):
+        tensor.untyped_storage().resize_(0)
+        with pytest.raises(ValueError, match="storage freed"):
+            Runs.dense(tensor)
+        with pytest.raises(ValueError, match="storage freed"):
+            Runs.packed(tensor, np.array([0, 4]))
 
 
 def test_threads_and_steps_change_no_bit(monkeypatch):
