@@ -15,6 +15,7 @@ from ..contracts.replay import PrioritizedSampler
 from ..triton_kernels import copies
 from ..triton_kernels.backend import Backend, interpreting
 from ..triton_kernels.hashes import Runs, hash_rows
+from ..triton_kernels.rules import NO_ROW, Kind, Operand, Side, Task, bounds_in, judge
 
 Trial = Callable[[torch.device], list[Tensor]]
 
@@ -109,6 +110,33 @@ def _row_hashes(rows: list[Tensor]) -> list[Tensor]:
     return [torch.from_numpy(hashes.view(np.int64)) for hashes in hash_rows(jobs)]
 
 
+def _value_rules(device: torch.device) -> list[Tensor]:
+    """Each kind of rule on dense and packed rows: healthy, and with one entry of the last row changed."""
+    width, tasks = 601, []  # longer than a tile
+    ones = torch.arange(width) >= torch.tensor([[0], [width - 200]])
+    offsets = torch.tensor([0, width, 2 * width], device=device)
+    for dtype, is_packed in zip(DTYPES, (False, True, False, True), strict=True):
+
+        def operand(rows: Tensor, dtype: torch.dtype = dtype, is_packed: bool = is_packed) -> Operand:
+            values = rows.to(dtype).to(device)[..., None]
+            return Operand(values.view(1, -1, 1), offsets[:-1], offsets[1:]) if is_packed else Operand(values)
+
+        mask, counts = operand(ones), (ones.cumsum(1) - 1).clamp(0, 255)
+        low, high = bounds_in(dtype, 1, 1)
+        for shift in (0, 9):
+            fault = torch.zeros(2, width, dtype=torch.int64)
+            fault[1, -2] = shift
+            subject = operand(ones + fault)
+            tasks += [
+                Task(Kind.RANGE, subject, mask, low=low, high=high),
+                Task(Kind.MASK, subject, mask, side=Side.LEFT, needs_a_one=True),
+                Task(Kind.CLOSE, subject, mask, mask, high=0.01),
+                Task(Kind.POSITIONS, operand(counts + fault), operand(ones & (ones.cumsum(1) <= 256))),
+            ]
+    rows, has_a_one = judge(tasks, device).unbind(1)
+    return [rows, has_a_one * (rows == NO_ROW)]
+
+
 def _replay(device: torch.device) -> list[Tensor]:
     sampler = PrioritizedSampler(300, seed=1, device=device)
     sampler.add(200, (torch.arange(200) % 17 / 4).to(device))
@@ -125,5 +153,6 @@ TRIALS: dict[str, Trial] = {
     "repack": _for_each_dtype(_repack),
     "pad and unpad": _for_each_dtype(_pad_and_unpad),
     "row hashes": _for_each_dtype(_row_hashes),
+    "value rules": _value_rules,
     "replay": _replay,
 }

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...triton_kernels.hashes import Hashes
 from ..base.eager import eager
-from ..base.errors import ContractError, Sentence
+from ..base.errors import ContractError, Sentence, faults_of
+from ..base.offsets import prefetch
 from ..columns.column import Column
+from ..columns.groups import GroupsColumn
 from ..columns.outlined import holds_no_rows
 from ..columns.row_ids import RowIdsColumn
 from ..columns.undeclared import UndeclaredColumn
@@ -21,7 +25,7 @@ from ..values.hashing import Hashed, Hasher
 from .node import Node, open_root
 from .rules import FieldMarkers, Rules
 from .signature import Signature
-from .tree import as_shard_list, check_each
+from .tree import as_shard_list, check_each, device_offsets
 
 # How many times in a row an id may have been repeated between the two sides of a check.
 _MAX_STEMS = 4
@@ -34,6 +38,7 @@ class FieldHashes(NamedTuple):
     forms: tuple[str, ...]
     hashes: Hashes
     is_id: bool = False
+    is_group: bool = False
     # For ids that may be the fresh ones of repeats: the hashes of those they would stem from, nearest first.
     stems: tuple[Hashes, ...] = ()
 
@@ -81,8 +86,10 @@ def fingerprint(batch: Any, *, schema: type | None = None, fields: FieldMarkers 
 
 def fingerprints(sides: Sequence[Any], rules: Rules) -> list[Fingerprint]:
     """One for each batch, list of shards or Fingerprint, with one wait for all their hashes."""
-    hasher = Hasher()
-    queued = [_queue_side(side, rules, hasher) for side in sides]
+    opened, hasher = [list(_opened(side, rules)) for side in sides], Hasher()
+    nodes = [node for parts in opened for part, _ in parts if isinstance(part, Node) for node in part.nodes()]
+    with prefetch(device_offsets(nodes)):
+        queued = [[_queue(part, blame, hasher) for part, blame in parts] for parts in opened]
     hasher.run()
     return [
         _joined(
@@ -103,24 +110,41 @@ class _Queued(NamedTuple):
 _QueuedTracks = dict[str, tuple[Sequence[int], dict[str, _Queued]]]
 
 
-def _queue_side(side: Any, rules: Rules, hasher: Hasher) -> list[Fingerprint | _QueuedTracks]:
+_Blame = Callable[[], contextlib.AbstractContextManager[None]]
+
+
+def _opened(side: Any, rules: Rules) -> Iterator[tuple[Fingerprint | Node, _Blame]]:
+    """The shards of one side: together if all are batches, so that fills apply. Each with how to blame it."""
     shards = as_shard_list(side) if isinstance(side, list) else [side]
-    if not any(isinstance(shard, Fingerprint) for shard in shards) and isinstance(side, list):
-        return [_queue(shards, rules, hasher)]
-    parts: list[Fingerprint | _QueuedTracks] = []
-    for number, shard in enumerate(shards):
-        try:
-            parts.append(shard if isinstance(shard, Fingerprint) else _queue([shard], rules, hasher))
-        except ContractError as error:
-            error.shard = number if isinstance(side, list) else None
-            raise
-    return parts
-
-
-def _queue(shards: list[Any], rules: Rules, hasher: Hasher) -> _QueuedTracks:
     if any(isinstance(shard, Signature) for shard in shards):
         holds_no_rows()
-    root = open_root(shards, rules)
+    if isinstance(side, list) and not any(isinstance(shard, Fingerprint) for shard in shards):
+        yield open_root(shards, rules), contextlib.nullcontext
+        return
+    for number, shard in enumerate(shards):
+        blame = functools.partial(_blaming, number if isinstance(side, list) else None)
+        with blame():
+            part = shard if isinstance(shard, Fingerprint) else open_root([shard], rules)
+        yield part, blame
+
+
+@contextlib.contextmanager
+def _blaming(shard: int | None) -> Iterator[None]:
+    try:
+        yield
+    except ContractError as error:
+        for fault in faults_of(error):
+            fault.shard = shard
+        raise
+
+
+def _queue(part: Fingerprint | Node, blame: _Blame, hasher: Hasher) -> Fingerprint | _QueuedTracks:
+    with blame():
+        return part if isinstance(part, Fingerprint) else _queue_tracks(part, hasher)
+
+
+def _queue_tracks(root: Node, hasher: Hasher) -> _QueuedTracks:
+    # Rows that break a value rule may move as well as any.
     check_each(root, values=False)
     tracks: _QueuedTracks = {"": (root.rows, {})}
     for track, name, node, column in _named_columns(root, "", ""):
@@ -176,9 +200,9 @@ def _finished(queued: _QueuedTracks) -> Fingerprint:
     for track, (sizes, fields) in queued.items():
         tracks[track] = Track(tuple(sizes), {})
         for name, (column, shards) in fields.items():
-            is_id = isinstance(column, RowIdsColumn)
+            roles = isinstance(column, RowIdsColumn), isinstance(column, GroupsColumn)
             parts = [
-                FieldHashes(column.path, (own.form,), own.hashes(), is_id, tuple(s.hashes() for s in stems))
+                FieldHashes(column.path, (own.form,), own.hashes(), *roles, tuple(s.hashes() for s in stems))
                 for own, *stems in shards
             ]
             tracks[track].fields[name] = _end_to_end(parts)

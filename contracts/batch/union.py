@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+import contextlib
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
 from ..base.eager import eager
-from ..base.errors import ContractError
+from ..base.errors import ContractError, faults_of
+from ..base.offsets import prefetch
 from ..base.plan import Plan
 from ..base.selections import Picks, Ranges
 from ..columns.column import Column
@@ -20,11 +22,11 @@ from ..containers.derived import RECOMPUTE
 from ..containers.kinds import ARRAY, ATOM, NOTHING, TENSOR
 from ..values import show
 from .assemble import take
-from .common_fields import require_equal
+from .common_fields import Common, Postponed, require_equal, settle
 from .node import Node, open_root
 from .recipe import Recipe
 from .rules import CACHE, FieldMarkers, Rules
-from .tree import check_each, parse_one
+from .tree import check_each, device_offsets, parse_one
 
 Batch = TypeVar("Batch")
 
@@ -37,8 +39,9 @@ def union(a: Batch, b: Batch, *, schema: type | None = None, fields: FieldMarker
     """
     rules = Rules(schema, fields)
     rules.takes_rows = True
-    left, right = _opened(a, rules, 0), _opened(b, rules, 1)
-    result = _united_rows(left, right, Plan())
+    left, right = _opened((a, b), rules)
+    result = _united_rows(left, right, work := _Work(Plan(), []))
+    settle(work.postponed)
     united: Batch = result if left.first is a else result[""]
     # What is declared may tie a field of one batch to a field of the other.
     if schema is not None or fields is not None or _has_declarations(left) or _has_declarations(right):
@@ -46,34 +49,46 @@ def union(a: Batch, b: Batch, *, schema: type | None = None, fields: FieldMarker
     return united
 
 
-def _opened(batch: Any, rules: Rules, shard: int) -> Node:
+class _Work(NamedTuple):
+    plan: Plan
+    postponed: list[Postponed]
+
+
+def _opened(batches: tuple[Any, Any], rules: Rules) -> list[Node]:
+    """Check each by itself. Annotations and value rules wait for the result, which has all the fields."""
+    roots: list[Node] = []
     try:
-        root = open_root([batch], rules)
-        check_each(root, annotations=False)
+        for shard, batch in enumerate(batches):  # noqa: B007
+            roots.append(open_root([batch], rules))
+        offsets = device_offsets([*roots[0].nodes(), *roots[1].nodes()])
+        with prefetch(offsets) if offsets else contextlib.nullcontext():
+            for shard, root in enumerate(roots):  # noqa: B007
+                check_each(root, annotations=False, values=False)
     except ContractError as error:
-        error.shard = shard
+        for fault in faults_of(error):
+            fault.shard = shard
         raise
-    return root
+    return roots
 
 
 def _has_declarations(node: Node) -> bool:
     recipe = node.recipe
-    if recipe.annotated or recipe.ragged_items or recipe.container.is_positional:
+    if recipe.annotated or recipe.ruled or recipe.ragged_items or recipe.container.is_positional:
         return True
     return bool(node.nested) and any(map(_has_declarations, node.nested.values()))
 
 
-def _united_rows(left: Node, right: Node, plan: Plan) -> Any:
+def _united_rows(left: Node, right: Node, work: _Work) -> Any:
     """The union of two batches, or of two tracks."""
     if (ours := _ids(left)) and (theirs := _ids(right)) and (order := _matched(ours, theirs)) is not None:
         [batch], place = take(right, Picks(order, len(order))), right.recipe.place
         right = Node([batch], right.rules, place if place.depth else None)
-        check_each(right, annotations=False)
+        check_each(right, annotations=False, values=False)
     rows, others = left.rows[0], right.rows[0]
     if rows != others and _counts_rows(left) and _counts_rows(right):
         problem = f"`b` has {others} rows, but `a` has {rows}"
         raise ContractError(problem, "rows", path=right.path, shard=1, expected=rows, found=others)
-    return _united(left, right, max(rows, others), plan)
+    return _united(left, right, max(rows, others), work)
 
 
 def _counts_rows(node: Node) -> bool:
@@ -97,9 +112,8 @@ def _ids(node: Node) -> dict[str, Any]:
 
 def _matched(ours: dict[str, Any], theirs: dict[str, Any]) -> Any:
     """For each row of `a`, the row of `b` that has its id. None if that is the same row throughout."""
-    if (path := next((path for path in ours if path in theirs), None)) is None and len(ours) + len(
-        theirs
-    ) > 2:
+    path = next((path for path in ours if path in theirs), None)
+    if path is None and len(ours) + len(theirs) > 2:
         problem = f"`a` has the row ids {', '.join(ours)} and `b` has {', '.join(theirs)}: which go together?"
         raise ContractError(problem, "ids", fix="give the ids that match one name in both")
     path, other_path = (path, path) if path is not None else (*ours, *theirs)
@@ -148,7 +162,7 @@ def _is_plain(part: Column) -> bool:
     return part.kind in (TENSOR, ARRAY, ATOM) and not is_special
 
 
-def _united(left: Node, right: Node, rows: int, plan: Plan) -> Any:
+def _united(left: Node, right: Node, rows: int, work: _Work) -> Any:
     """One container. For one that only one batch has, both nodes are the same."""
     key = _Merger, left.recipe, right.recipe
     _require_same_container(left, right)
@@ -159,20 +173,20 @@ def _united(left: Node, right: Node, rows: int, plan: Plan) -> Any:
     leaves = [value for (value,) in (*left.values, *map(right.values.__getitem__, merger.added))]
     for place, ours, theirs in merger.tasks:
         if ours and theirs and left is not right and left.live[ours.index] and right.live[theirs.index]:
-            leaves[place] = _of_both(left, ours, right, theirs, rows, plan)
+            leaves[place] = _of_both(left, ours, right, theirs, rows, work)
         elif ours and (left.live[ours.index] or not (theirs and right.live[theirs.index])):
-            leaves[place] = _of_one(left, ours, rows, plan)
+            leaves[place] = _of_one(left, ours, rows, work)
         else:
-            leaves[place] = _of_one(right, theirs, rows, plan)
+            leaves[place] = _of_one(right, theirs, rows, work)
     return merger.build(leaves, left.contexts[0], rows)
 
 
-def _of_one(node: Node, part: Column, rows: int, plan: Plan) -> Any:
+def _of_one(node: Node, part: Column, rows: int, work: _Work) -> Any:
     if inner := node.nested.get(part.index):
-        return _united(inner, inner, inner.rows[0] if node.recipe.holds_tracks else rows, plan)
+        return _united(inner, inner, inner.rows[0] if node.recipe.holds_tracks else rows, work)
     if isinstance(part, RaggedColumn) and node.live[part.index]:
         # The plan gives one offsets tensor to all jagged fields of equal lengths.
-        return plan.finish(part.take(node, Ranges([rows], copy=False), plan))[0]
+        return work.plan.finish(part.take(node, Ranges([rows], copy=False), work.plan))[0]
     if _is_derived(node, part):
         return RECOMPUTE
     [value] = (
@@ -181,21 +195,21 @@ def _of_one(node: Node, part: Column, rows: int, plan: Plan) -> Any:
     return value.copy() if type(value) is list else value
 
 
-def _of_both(left: Node, ours: Column, right: Node, theirs: Column, rows: int, plan: Plan) -> Any:
+def _of_both(left: Node, ours: Column, right: Node, theirs: Column, rows: int, work: _Work) -> Any:
     inner, other = left.nested.get(ours.index), right.nested.get(theirs.index)
     if inner and other:
         return (
-            _united_rows(inner, other, plan)
+            _united_rows(inner, other, work)
             if left.recipe.holds_tracks
-            else _united(inner, other, rows, plan)
+            else _united(inner, other, rows, work)
         )
     if inner or other or ours.per_row != theirs.per_row:
         expected, found = show(left.values[ours.index][0]), show(right.values[theirs.index][0])
         problem = "is not the same kind of field in `a` and `b`"
         raise ContractError(problem, "type", path=ours.path, shard=1, expected=expected, found=found)
     if not (_is_derived(left, ours) and _is_derived(right, theirs)):
-        require_equal(left, ours, right, theirs)
-    return _of_one(left, ours, rows, plan)
+        require_equal(Common(left, ours, right, theirs), work.postponed)
+    return _of_one(left, ours, rows, work)
 
 
 def _is_derived(node: Node, part: Column) -> bool:

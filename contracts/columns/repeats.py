@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,20 +38,18 @@ class Repeats(Picks):
 
     def of_array(self, array: np.ndarray[Any, Any]) -> list[Any]:
         [taken] = super().of_array(array)
-        if array.dtype != object or _IMMUTABLE.issuperset(
-            map(type, cells := np.ravel(array).view(np.ndarray).tolist())
-        ):
-            return [taken]
-        [positions] = super().of_array(np.arange(array.size).reshape(array.shape))
-        fresh = object_array(self._copied(cells, positions.ravel())).reshape(taken.shape)
-        return [masked_like(taken, fresh) if np.ma.isMaskedArray(taken) else fresh]
+        if array.dtype.kind == "O" and not _are_immutable(cells := np.asarray(array).ravel().tolist()):
+            [positions] = super().of_array(np.arange(array.size).reshape(array.shape))
+            fresh = object_array(self._copied(cells, positions.ravel())).reshape(taken.shape)
+            return [masked_like(taken, fresh) if np.ma.isMaskedArray(taken) else fresh]
+        return [taken]
 
     def of_list(self, cells: Sequence[Any]) -> list[Any]:
-        if _IMMUTABLE.issuperset(map(type, cells)):
-            return super().of_list(cells)
-        return [self._copied(cells, self.positions()[0])]
+        return super().of_list(cells) if _are_immutable(cells) else [self._copied(cells, self.positions()[0])]
 
     def _copied(self, cells: Sequence[Any], positions: Ints) -> list[Any]:
+        if set(map(type, cells)) == {dict} and _are_immutable(itertools.chain(*map(dict.values, cells))):
+            return list(map(dict.copy, map(cells.__getitem__, positions.tolist())))
         stocks = []
         for cell in cells:
             try:
@@ -59,6 +57,10 @@ class Repeats(Picks):
             except (TypeError, RuntimeError, copy.Error) as cause:
                 raise UncopyableError(cell) from cause
         return list(map(next, map(stocks.__getitem__, positions.tolist())))
+
+
+def _are_immutable(values: Iterable[Any]) -> bool:
+    return _IMMUTABLE.issuperset(map(type, values))
 
 
 def _copies_of_cell(cell: Any, n: int) -> list[Any]:
@@ -75,7 +77,7 @@ def _copies(value: Any, n: int, depth: int) -> list[Any]:
         raise TooDeepError
     if cls is dict or cls is list:
         copies: list[Any] = list(map(cls.copy, itertools.repeat(value, n)))
-        if not _IMMUTABLE.issuperset(map(type, value.values() if cls is dict else value)):
+        if not _are_immutable(value.values() if cls is dict else value):
             for key, item in value.items() if cls is dict else enumerate(value):
                 if type(item) not in _IMMUTABLE:
                     for whole, part in zip(copies, _copies(item, n, depth + 1), strict=True):

@@ -5,11 +5,25 @@ import pytest
 import torch
 from launches import triton_launches
 
+from batchpact.cli import doctor_trials
 from batchpact.cli.main import main
 from batchpact.triton_kernels.copies import cpu, segments
 from batchpact.triton_kernels.hashes import cpu as cpu_hashes
+from batchpact.triton_kernels.rules import NO_ROW, Kind
+from batchpact.triton_kernels.rules import cpu as cpu_rules
+from batchpact.triton_kernels.rules import launch as rule_launch
+from batchpact.triton_kernels.rules import table as rule_table
 
-TRIALS = ("concat", "select", "large select", "repack", "pad and unpad", "row hashes", "replay")
+TRIALS = (
+    "concat",
+    "select",
+    "large select",
+    "repack",
+    "pad and unpad",
+    "row hashes",
+    "value rules",
+    "replay",
+)
 
 
 def test_versions_and_every_trial_are_shown(monkeypatch, capsys):
@@ -28,15 +42,17 @@ def test_every_triton_kernel_is_run(monkeypatch):
 
     from batchpact.triton_kernels.copies import gpu, run_kernels, survey_kernels
     from batchpact.triton_kernels.hashes import gpu as hashes
+    from batchpact.triton_kernels.rules import gpu as rules
     from batchpact.triton_kernels.sum_tree import kernels
 
     monkeypatch.setenv("BATCHPACT_BACKEND", "triton")
     with triton_launches() as launches:
         assert main(["doctor"]) == 0
-    defined = {**vars(gpu), **vars(run_kernels), **vars(survey_kernels), **vars(kernels), **vars(hashes)}
+    modules = gpu, run_kernels, survey_kernels, kernels, hashes, rules
     assert set(launches) == {
         name
-        for name, value in defined.items()
+        for module in modules
+        for name, value in vars(module).items()
         if name.endswith("_kernel") and isinstance(value, KernelInterface)
     }
 
@@ -67,6 +83,20 @@ def test_a_kernel_that_hashes_wrongly_is_reported(monkeypatch, capsys):
     assert main(["doctor"]) == 1
     [failure] = (line for line in capsys.readouterr().out.splitlines() if "FAILED" in line)
     assert "row hashes" in failure and "differs from the reference" in failure
+
+
+@pytest.mark.parametrize("kind", Kind)
+def test_a_kernel_that_misses_the_faults_of_one_rule_is_reported(monkeypatch, kind):
+    judge = cpu_rules.judge_table
+
+    def passes_them_all(table, device):
+        verdicts = judge(table, device)
+        verdicts[verdicts[:, rule_table.KIND] == kind, rule_table.FIRST_BAD] = NO_ROW
+        return verdicts
+
+    monkeypatch.setattr(rule_launch, "_numba_kernel", lambda required: passes_them_all)
+    found = doctor_trials.fault(doctor_trials.TRIALS["value rules"], torch.device("cpu"), "cpu")
+    assert found == "output 0 (torch.int64) differs from the reference"
 
 
 def test_a_kernel_that_raises_is_reported(monkeypatch, capsys):

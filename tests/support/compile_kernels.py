@@ -58,6 +58,14 @@ def _launch_hashes(target):
         gpu.add_hashes(Runs.packed(torch.zeros(rows * 5000), np.arange(rows + 1) * 5000), out)
 
 
+def _launch_rules(target):
+    from batchpact.triton_kernels.rules import Kind, Operand, Task, gpu, table
+
+    for count, dtype in [(1, torch.bool), (17, torch.float64)]:
+        tasks = [Task(Kind.MASK, Operand(torch.zeros(count, count, 1, dtype=dtype)))] * count
+        gpu.judge_table(table.table_of(tasks), torch.device("cpu"))
+
+
 def _launch_sum_tree(target):
     from batchpact.triton_kernels.sum_tree import SumTree, kernels
 

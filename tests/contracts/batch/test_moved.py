@@ -12,6 +12,8 @@ from batchpact.contracts import (
     ContractError,
     ContractWarning,
     Fill,
+    Finite,
+    Groups,
     Packed,
     Padded,
     Ragged,
@@ -238,3 +240,26 @@ def test_it_follows_the_mode(monkeypatch):
         check_moved(episodes(), select(episodes(), slice(5)))
     monkeypatch.setenv("BATCHPACT_MODE", "off")
     check_moved(episodes(), None)
+
+
+def test_no_value_rule_is_judged():
+    fields = {"reward": Finite(where="missing"), "uid": Groups(2)}
+    batch = {"reward": torch.tensor([torch.nan, 1, 2]), "uid": [*"aba"]}
+    assert fingerprint(batch, fields=fields) == fingerprint(batch)
+    check_moved(batch, split(batch, 3), fields=fields)
+
+
+@pytest.mark.parametrize("ids", [[*"aabbcc"], torch.arange(6) // 2])
+def test_a_repeated_group_is_traced_through_its_fresh_id(ids):
+    fields = {"uid": Groups(2)}
+    batch = {"uid": ids, "x": torch.tensor([1, 2, 1, 3, 4, 5])}
+    after = select(batch, [0, 1, 2, 3, 4, 5, 2, 3], fields=fields)
+    check_moved(batch, after, may_repeat=True, fields=fields)
+    check_moved({"uid": ids}, after, may_repeat=True, fields=fields)
+    with refused("repeats rows 2, 3 of `before`, as its rows 6, 7", ""):
+        check_moved(batch, after, fields=fields)
+    with refused("no row had before, in rows 2, 3", "uid"):
+        check_moved(batch, select(after, [0, 1, 6, 7, 4, 5]), fields=fields)
+    after["x"][6] = 4  # the fresh group now mixes two old ones
+    with refused("no row had before, in rows 6, 7", "uid"):
+        check_moved(batch, after, may_repeat=True, fields=fields)

@@ -9,7 +9,7 @@ import torch
 from released_batches import CASES, contents
 from rollouts import plain, refused, rollout
 
-from batchpact.contracts import Packed, RowIds, repeat, select
+from batchpact.contracts import ContractError, Finite, Groups, Packed, RowIds, repeat, select
 from batchpact.contracts.values import object_array
 
 Kind = enum.Enum("Kind", "CONCAT")
@@ -99,6 +99,64 @@ def test_gradients_flow_through_fields_and_cells():
     batch = repeat({"x": weight * 2, "cells": [{"y": Turn([y])} for y in weight * 5]}, 3)
     (batch["x"].sum() + sum(cell["y"].words[0] for cell in batch["cells"])).backward()
     assert weight.grad.tolist() == [21, 21]
+
+
+def test_the_repeats_of_a_prompt_form_its_group():
+    prompts = {"uid": [*"ab"], "id": [*"xy"]}
+    fields = {"uid": Groups(3), "id": RowIds()}
+    assert repeat(prompts, 3, fields=fields) == {
+        "uid": [*"aaabbb"],
+        "id": ["x", "x#1", "x#2", "y", "y#1", "y#2"],
+    }
+    tiled = repeat(prompts, 3, interleave=False, fields={"uid": Groups(3, adjacent=False)})
+    assert tiled["uid"] == [*"ababab"]
+    for ids, rule in [("aabb", Groups(4)), ("aab", Groups())]:
+        assert repeat({"uid": [*ids]}, 2, fields={"uid": rule})["uid"] == sorted(ids * 2)
+    assert repeat({"uid": torch.arange(2)}, 2, fields={"uid": Groups(2)})["uid"].tolist() == [0, 0, 1, 1]
+    assert repeat({"uid": []}, 2, fields={"uid": Groups(2)}) == {"uid": []}
+
+
+@pytest.mark.parametrize(
+    ("ids", "n", "interleave", "problem", "fix"),
+    [
+        ("ab", 3, False, "result, row 2 has the id 'a', but is apart", "interleave, or"),
+        ("ab", 2, True, "result, row 0 has the id 'a', whose group has 2 rows", "n=2"),
+        ("abb", 3, True, "result, row 6 has the id 'b', whose group has 6 rows", "share an id"),
+    ],
+)
+def test_repeats_that_do_not_form_the_groups_are_refused(ids, n, interleave, problem, fix):
+    with refused(problem, "uid") as caught:
+        repeat({"uid": [*ids]}, n, interleave=interleave, fields={"uid": Groups(3)})
+    assert fix in caught.value.fix
+
+
+@pytest.mark.parametrize("ids", ["aabb", "abab"])
+@pytest.mark.parametrize("adjacent", [True, False])
+@pytest.mark.parametrize("interleave", [True, False])
+def test_groups_of_the_declared_size_are_repeated_as_select_repeats_them(ids, adjacent, interleave):
+    def outcome(operation, *arguments, **options):
+        try:
+            return operation(
+                {"uid": [*ids]}, *arguments, fields={"uid": Groups(2, adjacent=adjacent)}, **options
+            )
+        except ContractError as error:
+            return str(error)
+
+    order = sorted([0, 1, 2, 3] * 2) if interleave else [0, 1, 2, 3] * 2
+    found = outcome(repeat, 2, interleave=interleave)
+    assert found == outcome(select, order)
+    assert isinstance(found, str) == (adjacent and (interleave or ids == "abab"))
+
+
+def test_each_field_of_groups_is_repeated_in_its_own_way():
+    fields = {"pair": Groups(2, adjacent=False), "uid": Groups(2)}
+    batch = repeat({"pair": [*"pp"], "uid": [*"ab"]}, 2, fields=fields)
+    assert batch == {"pair": ["p", "p#1", "p", "p#1"], "uid": [*"aabb"]}
+
+
+def test_other_rules_name_the_row_of_the_input():
+    with refused("row 1", "reward"):
+        repeat({"reward": [0.0, float("nan")]}, 4, fields={"reward": Finite()})
 
 
 def test_bad_input_is_refused():
