@@ -1,11 +1,15 @@
 #!/bin/sh
-# Run the tests that use a GPU, then the GPU benchmarks. batchpact need not be installed.
+# Run all that needs a GPU, and sum it up. batchpact need not be installed. See docs/gpu.md.
 #
-#   benchmarks/on_gpu.sh           needs torch, numpy, triton, jaxtyping, beartype and pytest
+#   benchmarks/on_gpu.sh           every step
+#   benchmarks/on_gpu.sh STEP...   some of: doctor tests memcheck racecheck copies values replay
 #   benchmarks/on_gpu.sh --list    lists the tests, and needs no GPU
 #
-# PYTHON names the interpreter. With tensordict installed, `concat` is also raced against its cat.
+# PYTHON names the interpreter.
 set -eu
+
+STEPS="doctor tests memcheck racecheck copies values replay"
+DOCTOR="import sys; from batchpact.cli.main import main; sys.exit(main(['doctor']))"
 
 repo=$(cd "$(dirname "$0")/.." && pwd -P)
 if [ -z "${PYTHON:-}" ]; then
@@ -18,33 +22,51 @@ cd "$repo"
 link=$(mktemp -d)
 trap 'rm -r "$link"' EXIT
 ln -s "$repo" "$link/batchpact"
-export PYTHONPATH="$link${PYTHONPATH:+:$PYTHONPATH}" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
+export PYTHONPATH="$link:$repo/tests/support${PYTHONPATH:+:$PYTHONPATH}" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 unset BATCHPACT_BACKEND BATCHPACT_MODE TRITON_INTERPRET
 
-# Where there is a GPU, the tests marked triton run on it.
+# Where there is a GPU, the Triton tests that ask for a device get that one.
 tests() {
-    "$PYTHON" -m pytest -q -m "gpu or triton" "$@" \
-        tests/triton_kernels/copies/test_gpu.py \
-        tests/triton_kernels/copies/test_jobs.py \
-        tests/triton_kernels/sum_tree/test_triton_kernels.py \
-        tests/contracts/ragged/test_operations.py \
-        tests/contracts/ragged/test_repack.py \
-        tests/contracts/replay/test_buffer.py \
-        tests/contracts/replay/test_draws.py \
-        tests/contracts/replay/test_on_a_gpu.py \
-        tests/contracts/replay/test_refusals.py \
-        tests/contracts/replay/test_sampler_state.py \
-        tests/contracts/batch/test_concat.py \
-        tests/contracts/batch/test_split_and_select.py \
-        tests/contracts/checking/test_batches.py \
-        tests/contracts/distributed/test_devices.py
+    # shellcheck disable=SC2046  # no test's name has a space
+    "$PYTHON" -m pytest -q -p missing_packages -m "gpu or triton" "$@" \
+        $(grep -rlE --include='test_*.py' 'mark\.gpu|^def test_.*[( ]device[,)]|^DEVICE =|counted_traffic' tests | sort)
 }
 
-case $* in
-"") ;;
---list) tests --collect-only; exit ;;
-*) echo "usage: $0 [--list]" >&2; exit 2 ;;
-esac
+# torch's allocator would hide an overrun inside one of its blocks, and probes the driver with calls that fail.
+sanitize() {
+    sanitizer=$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v compute-sanitizer) || {
+        echo "compute-sanitizer, of the CUDA toolkit, is neither on PATH nor under CUDA_HOME" >&2
+        return 1
+    }
+    PYTORCH_NO_CUDA_MEMORY_CACHING=1 "$sanitizer" "$@" --error-exitcode 1 --report-api-errors no \
+        --target-processes application-only --launch-timeout 0 "$PYTHON" -c "$DOCTOR"
+}
+
+step() {
+    case $1 in
+    doctor) "$PYTHON" -c "$DOCTOR" ;;
+    tests) tests ;;
+    memcheck) sanitize --tool memcheck --padding 32 ;;
+    racecheck) sanitize --tool racecheck ;;
+    copies) "$PYTHON" benchmarks/run.py gpu_copies ;;
+    values) "$PYTHON" benchmarks/bench_values.py --device cuda ;;
+    replay) "$PYTHON" benchmarks/run.py gpu_replay ;;
+    esac
+}
+
+if [ "$*" = --list ]; then
+    tests --collect-only
+    exit
+fi
+# shellcheck disable=SC2086
+[ $# -gt 0 ] || set -- $STEPS
+for name; do
+    for known in $STEPS; do
+        [ "$name" != "$known" ] || continue 2
+    done
+    echo "usage: $0 [--list | STEP...], where a step is one of: $STEPS" >&2
+    exit 2
+done
 
 "$PYTHON" - <<'END' || exit 2
 import importlib.util
@@ -63,8 +85,11 @@ gpus = ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count()
 print(f"{gpus}; torch {torch.__version__}, triton {triton.__version__}")
 END
 
-# The benchmarks verify their own outputs, so they are worth running after a failed test too.
-status=0
-tests || status=1
-"$PYTHON" benchmarks/run.py gpu_copies gpu_replay || status=1
-exit $status
+# Each step verifies its own results, so all are worth running after one has failed.
+passed="" failed=""
+for name; do
+    printf '\n## %s\n\n' "$name"
+    if step "$name"; then passed="$passed $name"; else failed="$failed $name"; fi
+done
+printf '\npassed:%s\nfailed:%s\n' "${passed:- none}" "${failed:- none}"
+[ -z "$failed" ]

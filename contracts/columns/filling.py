@@ -40,7 +40,7 @@ def fill_like(fill: Fill, template: Any, rows: int, path: str, shard: int) -> An
         raise ContractError(problem, "shape", path=path, shard=shard) from None
 
 
-def _sent(row: torch.Tensor, template: torch.Tensor) -> torch.Tensor:
+def _sent(row: torch.Tensor, template: Any) -> torch.Tensor:
     """`row` on the template's device. `to` would wait for a GPU's queued work."""
     if template.is_cpu or row.requires_grad or not row.numel():
         return row.to(template.device)

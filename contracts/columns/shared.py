@@ -11,7 +11,7 @@ import torch
 from ..base.errors import ContractError, Sentence
 from ..base.plan import Output, Plan
 from ..base.selections import Selection
-from ..containers.kinds import ATOM, TENSOR
+from ..containers.kinds import ATOM
 from ..markers import Marker, Shared
 from ..ragged import layout
 from ..values import MAX_DEPTH, show
@@ -34,7 +34,7 @@ class SharedColumn(Column):
             (self.kind is ATOM and values.count(values[0]) == len(values))
             or not live
             or plainly_equal(values)
-            or (self.kind is TENSOR and _equal_on_their_device(values))
+            or _equal_on_their_device(values)
         ):
             return
         first = next((shard for shard in live if at.rows[shard]), live[0])
@@ -72,16 +72,17 @@ class SharedColumn(Column):
             raise self.error(problem, "shared", None, fix="leave it out of the batch") from cause
 
 
-def _equal_on_their_device(tensors: Sequence[torch.Tensor]) -> bool:
+def _equal_on_their_device(values: Sequence[Any]) -> bool:
     """One wait for a GPU, however many shards there are. False proves nothing."""
-    first, *others = {id(tensor): tensor for tensor in tensors}.values()
-    if len(others) < 2 or first.is_cpu or first.is_meta or first.is_quantized:
+    first = values[0]
+    if type(first) is not torch.Tensor or first.is_cpu or first.is_meta or first.is_quantized:
         return False
-    if not all(type(tensor) is torch.Tensor and layout.is_dense(tensor) for tensor in tensors):
+    tensors = {id(value): value for value in values}.values()
+    if len(tensors) < 3 or not all(type(t) is torch.Tensor and layout.is_dense(t) for t in tensors):
         return False
-    if len({(tensor.shape, tensor.device) for tensor in tensors}) > 1:
+    if len({(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors}) > 1:
         return False
-    together = torch.stack([comparable(tensor.detach()) for tensor in (first, *others)])
+    together = torch.stack([comparable(tensor.detach()) for tensor in tensors])
     return torch.equal(together[1:], together[:-1])
 
 

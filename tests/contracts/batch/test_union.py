@@ -1,17 +1,31 @@
 import dataclasses
 import pickle
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
 import numpy as np
 import pytest
 import torch
+from experience import Experience as Ruled
+from experience import experience
 from jaxtyping import Float, Int
 from released_batches import CASES, Experience, Reference, contents
 from rollouts import plain, refused, rollout
 from tensordict import NonTensorData, NonTensorStack, TensorDict
 from torch import Tensor
+from traffic import counted_traffic
 
-from batchpact.contracts import ContractError, Packed, Padded, RowIds, Rows, Tracks, ragged, union
+from batchpact.contracts import (
+    ContractError,
+    Finite,
+    Groups,
+    Packed,
+    Padded,
+    RowIds,
+    Rows,
+    Tracks,
+    ragged,
+    union,
+)
 
 IDS = {"uid": RowIds()}
 
@@ -148,6 +162,45 @@ def test_the_schema_is_held_against_the_result():
         union(tokens, {"log_probs": torch.ones(2, 3)}, schema=Scored)
     with refused("Scored requires it", "log_probs"):
         union(tokens, {"values": torch.ones(2)}, schema=Scored)
+
+
+def test_value_rules_are_held_against_the_result_since_a_sibling_may_be_in_the_other_batch():
+    batch = experience()
+    scores = {name: batch.pop(name) for name in ("rollout_log_probs", "position_ids")}
+    assert len(union(batch, scores, schema=Ruled)) == len(union(scores, batch, schema=Ruled)) == 8
+    scores["rollout_log_probs"][2] -= 1
+    with refused("row 2", "rollout_log_probs"):
+        union(batch, scores, schema=Ruled)
+
+    @dataclasses.dataclass
+    class Step:
+        reward: Annotated[list[float] | None, Finite()] = None
+
+    with refused("row 1", "reward"):
+        union(Step(), Step([0.0, float("inf")]))
+
+
+def test_results_may_come_with_their_groups_apart():
+    fields = IDS | {"group": Groups(2)}
+    prompts, results = {"uid": [*"abcd"], "x": [1, 2, 3, 4]}, {"uid": [*"acbd"], "group": [*"pqpq"]}
+    assert union(prompts, results, fields=fields)["group"] == [*"ppqq"]
+    with refused("apart", "group"):
+        union(results, prompts, fields=fields)
+
+
+def test_a_field_that_differs_on_a_gpu_is_named():
+    with counted_traffic():
+        batch = {"x": torch.tensor([1, torch.nan], device="cuda"), "scale": torch.ones((), device="cuda")}
+        batch["j"] = ragged.pack([torch.ones(n, device="cuda") for n in (1, 2)], dim=1)
+        twin = {
+            "x": batch["x"].clone(),
+            "scale": batch["scale"].clone(),
+            "j": ragged.select(batch["j"], [0, 1]),
+        }
+        assert union(batch, twin)["x"] is batch["x"]
+        for name in twin:
+            with refused("in `a`|differs between", name, 1):
+                union(batch, twin | {name: twin[name] + 1})
 
 
 def test_dataclasses_fill_each_others_gaps_and_work_out_their_attributes_again():

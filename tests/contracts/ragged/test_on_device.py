@@ -272,7 +272,9 @@ def test_inference_mode(device):
 
 
 @pytest.mark.parametrize("holes", [False, True])
-def test_nothing_that_crosses_to_or_from_the_host_grows_with_the_rows(device, holes):
+def test_nothing_that_crosses_to_or_from_the_host_grows_with_the_rows(holes):
+    device = torch.device("cuda")
+
     def costs(rows):
         offsets = torch.arange(rows + 1, device=device)
         values = torch.zeros(rows, 0, device=device)  # no bytes to copy, which the interpreter is slow at
@@ -291,9 +293,9 @@ def test_nothing_that_crosses_to_or_from_the_host_grows_with_the_rows(device, ho
             lambda: ragged.from_padded(x, mask, dim=1),
         ):
             traffic.of(call)
-            yield len(traffic.waits), traffic.crossed
+            yield len(traffic.waits), sum(traffic.uploads + traffic.downloads)
 
-    with counted_traffic(device) as traffic:
+    with counted_traffic() as traffic:
         few = list(costs(8))
         assert few == list(costs(64))
     assert all(waits == 1 and crossed > 0 for waits, crossed in few)

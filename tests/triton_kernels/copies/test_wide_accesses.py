@@ -1,6 +1,5 @@
 """Rows of any width move in aligned 16-byte accesses, which stay inside the rows and never overlap."""
 
-import numpy as np
 import pytest
 import torch
 from accesses import only_the_last_programs, sanitized
@@ -8,9 +7,9 @@ from launches import triton_launches
 from tensor_bits import bits, noise
 from traffic import counted_traffic
 
-from batchpact.contracts import ragged
+from batchpact.contracts import ragged, select
 from batchpact.triton_kernels.backend import interpreting
-from batchpact.triton_kernels.copies import Concat, ConcatPadded, PadRuns, Runs, Take, TakeRuns, run, take
+from batchpact.triton_kernels.copies import Concat, ConcatPadded, PadRuns, Runs, TakeRuns, run, take
 
 pytestmark = pytest.mark.triton
 
@@ -60,14 +59,14 @@ def test_rows_of_odd_width_are_stored_in_wide_accesses(device, dtype, value):
             assert bits(out) == bits(call())
 
 
-def test_a_large_gather_of_odd_rows_leaves_torch_for_the_kernel(monkeypatch, device):
+def test_a_large_select_uploads_its_indices_once_and_leaves_torch_for_odd_rows(monkeypatch):
+    monkeypatch.delenv("BATCHPACT_BACKEND", raising=False)
     monkeypatch.setattr(take, "ODD_ROWS_BYTES", 3000)
-    with counted_traffic(device) as traffic:
-        for width, kernels in ((1025, ["_take_runs_kernel"]), (1040, [])):
-            x = noise(2, width, dtype=torch.uint8, device=device)
-            out = traffic.of(Take(x, np.array([1, 0, 1])).shortcut)
-            assert (traffic.launches, traffic.waits) == (kernels, [])
-            assert torch.equal(out, x[[1, 0, 1]])
+    with counted_traffic() as traffic:
+        batch = {str(n): noise(2, n, dtype=torch.uint8, device="cuda") for n in (1025, 1027, 1040, 4 << 20)}
+        out = traffic.of(lambda: select(batch, [1, 0, 1]))
+        assert (traffic.launches, traffic.waits, traffic.uploads) == (["_take_runs_kernel"] * 2, [], [24])
+        assert all(torch.equal(out[name], x[[1, 0, 1]]) for name, x in batch.items())
 
 
 def test_second_derivatives_and_gradients_that_torch_must_move(device):
