@@ -3,11 +3,13 @@
 In the first races, every contender draws indices, computes their importance weights and writes new
 priorities. Each takes the arrays that it works in, and none fetches stored rows, except that cpprb can't
 store fewer than one byte. The others are whole steps of a DQN's buffer, with CartPole's transitions.
+Both sides of those use one thread, so they are timed in CPU time.
 """
 
 from __future__ import annotations
 
 import itertools
+import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -143,12 +145,12 @@ def dqn_steps(environments: int, as_tensors: bool, fields: Any = None) -> dict[s
 
 def dqn_results() -> Iterator[Result]:
     for environments, as_tensors in itertools.product((1, 16), (False, True)):
-        times = race(dqn_steps(environments, as_tensors), rounds=31)
+        times = race(dqn_steps(environments, as_tensors), rounds=31, clock=time.process_time)
         work = f"replay add {environments}, sample 64, update, as {'tensors' if as_tensors else 'arrays'}"
         yield speedup(work, "cpprb", **times, at_least=1.0)
     rules = {"state": Finite(), "action": Within(0, 1), "reward": Finite(), "next_state": Finite()}
     for environments in (1, 16):
-        times = race(dqn_steps(environments, False, rules), rounds=31)
+        times = race(dqn_steps(environments, False, rules), rounds=31, clock=time.process_time)
         yield speedup(
             f"replay add {environments}, sample 64, update, with four value rules", "cpprb", **times
         )

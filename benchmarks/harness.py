@@ -32,16 +32,17 @@ def race(
     rounds: int = 15,
     seconds_per_turn: float = 0.02,
     synchronize: Callable[[], object] = lambda: None,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, float]:
     """Median seconds per call of each contender. They take turns, so that drift hits all alike."""
 
     def turn(call: Callable[[], object], repeats: int) -> float:
         synchronize()
-        start = time.perf_counter()
+        start = clock()
         for _ in range(repeats):
             call()
         synchronize()
-        return (time.perf_counter() - start) / repeats
+        return (clock() - start) / repeats
 
     repeats = {}
     for name, call in contenders.items():

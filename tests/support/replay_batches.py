@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from batchpact.contracts import Fill, Offsets, Packed, Padded, Ragged, Reduced, RowIds, Shared, ragged
+from batchpact.contracts.replay import PrioritizedBuffer
 from batchpact.contracts.replay.plain import checksum
 
 
@@ -62,6 +63,15 @@ def rollout(numbers, *, ids=None, width=None, seconds=1.5):
         sampling=Sampling(Mode.SAMPLE, ["</s>"]),
         seconds=seconds,
     )
+
+
+def used(**options):
+    """The buffer that the stored samples were saved from."""
+    buffer = PrioritizedBuffer(10, **{"seed": 5, **options})
+    for first in (0, 4, 8):
+        buffer.add(rollout(range(first, first + 4)), [1, 2, 3, 4])
+    buffer.sample(3)
+    return buffer
 
 
 def contents(value):

@@ -10,18 +10,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from replay_batches import Mode, as_version_1, contents, reloaded, rollout
+from replay_batches import Mode, as_version_1, contents, reloaded, rollout, used
 
 from batchpact.contracts import ContractError, Padded
 from batchpact.contracts.replay import PrioritizedBuffer, PrioritizedSampler
-
-
-def used(**options):
-    buffer = PrioritizedBuffer(10, **{"seed": 5, **options})
-    for first in (0, 4, 8):
-        buffer.add(rollout(range(first, first + 4)), [1, 2, 3, 4])
-    buffer.sample(3)
-    return buffer
 
 
 def future(buffer):

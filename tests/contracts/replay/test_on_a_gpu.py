@@ -99,3 +99,16 @@ def test_a_buffers_rows_follow_its_state_to_another_device(gpu):
         [False, False, False],
         [True, True, False],
     ]
+
+
+def test_single_rows_and_a_streamed_checkpoint(gpu, tmp_path):
+    pytest.importorskip("safetensors")
+    on_gpu, on_cpu = PrioritizedBuffer(3, device=gpu, default_priority="largest_stored"), PrioritizedBuffer(3)
+    for n in range(5):
+        on_gpu.add_row({"x": torch.full((2,), n, device=gpu), "reward": torch.tensor(0.5, device=gpu)})
+    on_gpu.add_row({"x": [5, 5], "reward": 1}, priority=2)
+    on_gpu.save(tmp_path)
+    on_cpu.load(tmp_path)
+    on_gpu.load(tmp_path)
+    ours, theirs = (buffer.sample(8, shuffle=True) for buffer in (on_gpu, on_cpu))
+    assert ours[0]["x"].device == gpu and contents(ours) == contents(theirs)

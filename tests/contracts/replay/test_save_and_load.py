@@ -15,7 +15,7 @@ import released_batches
 import safetensors
 import torch
 from PIL import Image
-from replay_batches import Mode, contents, rollout
+from replay_batches import Mode, contents, used
 
 from batchpact.contracts import ContractError, Padded
 from batchpact.contracts.replay import PrioritizedBuffer, folder, streaming
@@ -28,14 +28,6 @@ def small_parts(monkeypatch):
     """Each row is a part of its own."""
     monkeypatch.setattr(streaming, "SMALLEST_PART", 1)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # it guards against a power cut, and is slow
-
-
-def used(**options):
-    buffer = PrioritizedBuffer(10, **{"seed": 5, **options})
-    for first in (0, 4, 8):
-        buffer.add(rollout(range(first, first + 4)), [1, 2, 3, 4])
-    buffer.sample(3)
-    return buffer
 
 
 def plain(first=0, **options):
