@@ -25,7 +25,7 @@ print(f"in {len(paths)} files", file=sys.stderr)
 SINGLE_FILES = {
     "protocol.py": "with findings",
     "trainer/ppo/core_algos.py": "clean",
-    "experimental/agent_loop/agent_loop.py": "with fixes whose consumers are sought in the whole package",
+    "experimental/agent_loop/agent_loop.py": "with a fix whose readers are sought in the whole package",
 }
 
 

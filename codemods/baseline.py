@@ -33,7 +33,7 @@ class Baseline:
             stored = json.loads(path.read_bytes())
             if stored["version"] != VERSION:
                 raise ConfigError(
-                    f"{path} is a baseline of version {stored['version']}; this reads version {VERSION}"
+                    f"{path} is a baseline of version {stored['version']!r}; this reads version {VERSION}"
                 )
             return Counter(tuple(str(each[field]) for field in _FIELDS) for each in stored["findings"])
         except FileNotFoundError:

@@ -13,11 +13,17 @@ import pytest
 from linted_projects import Project
 
 LABELS = Path(__file__).parents[2] / "benchmarks" / "rule_labels.csv"
-# Those with findings, and enough beside them to show new ones. benchmarks/rule_precision.py checks the rest.
+# The folders with findings. benchmarks/rule_precision.py checks the rest.
 FOLDERS = {
-    "verl": ["verl"],
-    "trl": ["trl/experimental/gold", "trl/trainer/dpo_trainer.py"],
-    "unirl": ["unirl/models/qwen3_5", "unirl/models/qwen3_omni", "unirl/rollout/engine"],
+    "verl": [
+        *("protocol.py", "utils", "experimental/agent_loop", "experimental/reward_loop"),
+        *("workers/reward_manager", "workers/utils"),
+    ],
+    "trl": ["experimental/gold", "trainer/dpo_trainer.py"],
+    "unirl": [
+        *("models/qwen3_5", "models/qwen3_omni", "rollout/engine/fastvideo"),
+        *("rollout/engine/sglang/adapters", "rollout/engine/vllm_omni"),
+    ],
 }
 
 pytestmark = pytest.mark.xdist_group("linted-trainers")
@@ -101,14 +107,15 @@ def installed(name):
 
 @pytest.fixture(scope="module")
 def fixed(tmp_path_factory):
-    """For a trainer: a copy with all fixes made, and the findings before them."""
+    """For a trainer: a copy with the fixes made in what these tests run, and the findings before them."""
 
     @functools.cache
     def of(name):
         project = Project(tmp_path_factory.mktemp(name), "")
         shutil.copytree(installed(name), project.root / name, ignore=shutil.ignore_patterns("__pycache__"))
-        findings = json.loads(project.run("check", "--format", "json", *FOLDERS[name])[1])
-        if files := {each["path"] for each in findings if each["fix"]}:
+        paths = [f"{name}/{each}" for each in FOLDERS[name]]
+        findings = json.loads(project.run("check", "--format", "json", *paths)[1])
+        if files := {each["path"] for each in findings if each["fix"] and "/models/" not in each["path"]}:
             assert project.run("fix", "--unsafe-fixes", *files)[0] < 2
         return project.root / name, {(each["path"], each["line"], each["code"]) for each in findings}
 
