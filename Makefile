@@ -11,6 +11,7 @@ PYTEST := $(BIN)/pytest -q -n 2 --dist loadgroup
 .PHONY: demo test lint bench
 
 demo: $(VENV)/.demo
+	$(BIN)/batchpact run -- $(BIN)/python examples/trl_grpo.py
 	$(BIN)/python examples/merge_rollouts.py
 	@# Both exit with 1, since they find something.
 	$(BIN)/batchpact check examples/faulty_producers; test $$? = 1

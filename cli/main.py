@@ -12,6 +12,10 @@ import sys
 from collections.abc import Sequence
 
 COMMANDS = {
+    "run": "run a command with its trainer's batches checked",
+    "report": "say what a run found",
+    "infer": "print contracts for the batches that a run saw",
+    "annotate": "write those contracts into your source",
     "check": "find hazardous batch producers",
     "fix": "rewrite hazardous batch producers",
     "rule": "explain a rule, or list them all",
@@ -38,10 +42,19 @@ def _formatter(prog: str) -> argparse.HelpFormatter:
     return argparse.HelpFormatter(prog, width=100)
 
 
+class _Version(argparse.Action):
+    """Looks the version up only when asked, since importlib.metadata is slow to import."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *parsed: object) -> None:
+        print(f"batchpact {importlib.import_module('importlib.metadata').version('batchpact')}")
+        parser.exit()
+
+
 def _run(words: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="batchpact", description="Contracts for the batches of RL trainers.", formatter_class=_formatter
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     named = [name for name in COMMANDS if words[:1] == [name]]
     for name in named or COMMANDS:

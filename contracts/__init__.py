@@ -46,6 +46,9 @@ try:
         Tracks,
         Within,
     )
+    from .trainers import watch
+    from .watching.inference import infer
+    from .watching.table import show
 finally:
     if _was_collecting:
         gc.enable()
@@ -85,12 +88,15 @@ __all__ = [
     "describe",
     "fingerprint",
     "fuse",
+    "infer",
     "pad_to_multiple",
     "ragged",
     "register",
     "repeat",
     "select",
+    "show",
     "split",
     "unfuse",
     "union",
+    "watch",
 ]

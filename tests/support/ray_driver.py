@@ -14,7 +14,7 @@ from ranks_manual import snippet_under
 HEADERS = {"evaluated": "", "postponed": "from __future__ import annotations\n"}
 
 
-def start_ray(folder):
+def start_ray(folder, cpus=1):
     # With the dashboard and usage statistics off, Ray still asks cloud metadata services where it runs,
     # unless it finds a cluster's configuration in the home folder.
     Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
@@ -28,7 +28,7 @@ def start_ray(folder):
 
     ray.init(
         address="local",
-        num_cpus=1,
+        num_cpus=cpus,
         num_gpus=0,
         # Where it finds a TPU, Ray asks a metadata service about it.
         resources={"TPU": 0},

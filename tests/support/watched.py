@@ -1,0 +1,95 @@
+"""Write a trainer's module, watch it, and read the report."""
+
+import contextlib
+import importlib
+import io
+import json
+import os
+import socket
+import subprocess
+import sys
+import textwrap
+import warnings
+
+from batchpact.cli.main import main
+from batchpact.contracts import ContractWarning, watch
+
+BATCHPACT = [sys.executable, "-c", "import sys, batchpact.cli.main as cli; sys.exit(cli.main())"]
+
+
+def write(path, source):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(source).lstrip("\n"))
+    return path
+
+
+@contextlib.contextmanager
+def importable(folder):
+    """Within the block the folder's modules can be imported. After it they are forgotten."""
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    try:
+        yield importlib.import_module
+    finally:
+        sys.path.remove(str(folder))
+        for file in folder.glob("*.py"):
+            sys.modules.pop(file.stem, None)
+
+
+@contextlib.contextmanager
+def quietly(*functions, **options):
+    """`watch` without its warnings. A failure of batchpact's own fails the test."""
+    with warnings.catch_warnings(record=True) as caught, watch(*functions, **options) as watching:
+        warnings.simplefilter("always", ContractWarning)
+        yield watching
+    ours = [str(each.message) for each in caught if each.category is ContractWarning]
+    assert len(ours) == len(watching.violations), ours
+
+
+def faults(watching):
+    """The function and the path of each violation."""
+    return [(each["function"].rpartition(":")[2], each["path"]) for each in watching.violations]
+
+
+def command(*words):
+    """The exit status, output and error output of `batchpact`, in this process."""
+    out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", newline=""), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = main(list(map(str, words)))
+    out.seek(0)
+    return status, out.read(), err.getvalue()
+
+
+def report(folder):
+    status, out, err = command("report", folder, "--format", "json")
+    assert status != 2, err
+    return json.loads(out)
+
+
+def run(*words, cwd, **variables):
+    """`batchpact run --out out WORDS...` in a process of its own."""
+    words = [*BATCHPACT, "run", "--out", "out", *map(str, words)]
+    return subprocess.run(
+        words, cwd=cwd, env=os.environ | variables, capture_output=True, text=True, timeout=600, check=False
+    )
+
+
+def torchrun():
+    """The command for two ranks on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    return [
+        "env",
+        "GLOO_SOCKET_IFNAME=lo",
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        *address,
+    ]
+
+
+def line_of(path, text):
+    """FILE:LINE of the one line that has the text."""
+    (number,) = [n for n, line in enumerate(path.read_text().splitlines(), 1) if text in line]
+    return f"{path}:{number}"
