@@ -39,7 +39,7 @@ sanitize() {
         return 1
     }
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 "$sanitizer" "$@" --error-exitcode 1 --report-api-errors no \
-        --target-processes application-only --launch-timeout 0 "$PYTHON" -c "$DOCTOR"
+        --launch-timeout 0 "$PYTHON" -c "$DOCTOR"
 }
 
 step() {
