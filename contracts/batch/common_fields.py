@@ -130,7 +130,7 @@ def _shown_row(node: Node, column: Column, row: int) -> str | None:
     if isinstance(column, PackedColumn) or not isinstance(column, RowsColumn):
         return None
     cell = node.values[column.index][0][row]
-    if getattr(cell, "ndim", 0):
+    if getattr(cell, "ndim", 0) or cell is np.ma.masked:
         return None
     return show(cell.item() if isinstance(cell, (torch.Tensor, np.generic)) else cell)
 

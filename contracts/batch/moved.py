@@ -50,11 +50,13 @@ def require_moved(
     # A batch of tracks has no rows of its own to compare.
     moves = [move for move in moves if move.names or not (move.old.rows and move.new.rows)]
     if not moves:
+        has_tuple = tuple in (type(before), type(after))
         raise ContractError(
             "the two sides have no per-row field in common, so their rows cannot be matched",
             "argument",
             expected=repr(old),
             found=repr(new),
+            fix="pass shards as a list, since a tuple is one batch" if has_tuple else None,
         )
     for move in moves:
         move.check()

@@ -40,6 +40,9 @@ def union(a: Batch, b: Batch, *, schema: type | None = None, fields: FieldMarker
     rules = Rules(schema, fields)
     rules.takes_rows = True
     left, right = _opened((a, b), rules)
+    if (left.first is a) != (right.first is b):
+        problem = f"`{'b' if left.first is a else 'a'}` is a lone array, which has no name to stand under"
+        raise ContractError(problem, "container", shard=int(left.first is a), fix="put it in a batch")
     result = _united_rows(left, right, work := _Work(Plan(), []))
     settle(work.postponed)
     united: Batch = result if left.first is a else result[""]

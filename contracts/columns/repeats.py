@@ -38,7 +38,10 @@ class Repeats(Picks):
 
     def of_array(self, array: np.ndarray[Any, Any]) -> list[Any]:
         [taken] = super().of_array(array)
-        if array.dtype.kind == "O" and not _are_immutable(cells := np.asarray(array).ravel().tolist()):
+        if array.dtype.names and array.dtype.hasobject:
+            for name in array.dtype.names:
+                [taken[name]] = self.of_array(array[name])
+        elif array.dtype.kind == "O" and not _are_immutable(cells := np.asarray(array).ravel().tolist()):
             [positions] = super().of_array(np.arange(array.size).reshape(array.shape))
             fresh = object_array(self._copied(cells, positions.ravel())).reshape(taken.shape)
             return [masked_like(taken, fresh) if np.ma.isMaskedArray(taken) else fresh]

@@ -156,6 +156,11 @@ def extras():
         'A `Reduced("sum")` of integers': (lambda shard: ones(dtype=torch.int64), Reduced("sum")),
         "A `Fill`": (lambda shard: ones(2) if shard else None, Fill(0)),
         "`Groups` of ids in a tensor": (lambda shard: ones(2) * shard, Groups(2)),
+        "A value rule": (lambda shard: ones(2), Finite()),
+        "A value rule on a field that is padded or filled": (
+            lambda shard: ones(2, shard + 1),
+            [Padded(1), Finite()],
+        ),
         "A `Holds` test": (lambda shard: ones(2), Holds(lambda value, batch: value > 0, "is positive")),
     }
 
@@ -196,6 +201,18 @@ def test_batches(traffic, column, schema):
 def test_ragged_tensors_and_replay(traffic):
     counted = {name: cost(traffic, calls) for name, calls in other_calls().items()}
     assert counted == {name: cell for name, (cell,) in documented("Ragged tensors and replay").items()}
+
+
+def test_more_fields_and_shards_cost_no_more(traffic):
+    def shard():
+        return {f"{name}{n or ''}": value for n in range(3) for name, value in batch_of(Ruled).items()}
+
+    fields = {"tokens*": [Ragged(1), Mask()], "log*": [Packed("offsets"), Finite()], "offsets*": Offsets()}
+    shards = [shard() for _ in range(3)]
+    assert (
+        cost(traffic, [lambda: contracts.concat(shards, fields=fields)])
+        == documented("Batches")["`concat`"][2]
+    )
 
 
 def test_what_adds_a_wait(traffic):

@@ -1,6 +1,8 @@
 """`check_moved` passes whatever only moves rows, and names the field or the rows where more happened."""
 
+import collections
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -185,6 +187,13 @@ def test_only_the_per_row_fields_of_both_sides_count():
         check_moved(batch, {"advantage": torch.rand(6), "step": 7})
 
 
+def test_shards_in_a_tuple_are_told_from_a_list():
+    batch = {"x": [1, 2]}
+    with refused("no per-row field in common", "") as caught:
+        check_moved(batch, tuple(split(batch, 2)))
+    assert "as a list" in caught.value.fix
+
+
 def test_zero_rows():
     batch = episodes()
     check_moved(select(batch, []), {})
@@ -263,3 +272,64 @@ def test_a_repeated_group_is_traced_through_its_fresh_id(ids):
     after["x"][6] = 4  # the fresh group now mixes two old ones
     with refused("no row had before, in rows 6, 7", "uid"):
         check_moved(batch, after, may_repeat=True, fields=fields)
+
+
+def as_batch(rows):
+    """Each row is five small numbers, one for each kind of field. So equal rows and values are common."""
+    columns = list(zip(*rows, strict=True))
+    return {
+        "dense": torch.tensor([[n or torch.nan, 1.0] for n in columns[0]]),
+        "padded": torch.tensor([[7] * n + [0] * (max(columns[1]) - n) for n in columns[1]]).long(),
+        "jagged": ragged.pack([torch.arange(n) for n in columns[2]], dim=1),
+        "array": np.array(columns[3]),
+        "cells": [{"turns": ["hi"] * n} for n in columns[4]],
+    }
+
+
+def planted(rng, rows):
+    """The rows in another order, with at most one fault at a random place."""
+    rows = [list(row) for row in rng.sample(rows, len(rows))]
+    (row, other), field = rng.sample(range(len(rows)), 2), rng.randrange(5)
+    match rng.choice(["none", "swap", "change", "drop", "repeat", "overwrite"]):
+        case "swap":
+            rows[row][field], rows[other][field] = rows[other][field], rows[row][field]
+        case "change":
+            rows[row][field] += 1
+        case "drop":
+            del rows[row]
+        case "repeat":
+            rows.insert(row, rows[other])
+        case "overwrite":
+            rows[row] = rows[other]
+    return list(map(tuple, rows))
+
+
+def first_faulty_row(before, after, may_drop, may_repeat):
+    """The first row of `after` that is new, else the first too many, else the first lost one of `before`."""
+
+    def surplus(rows, others):
+        seen = collections.Counter()
+        return [n for n, row in enumerate(rows) if seen.update([row]) or seen[row] > others.count(row)]
+
+    strangers = [n for n, row in enumerate(after) if row not in before]
+    repeated, lost = surplus(after, before) * (not may_repeat), surplus(before, after) * (not may_drop)
+    return next(iter(strangers + repeated + lost), None)
+
+
+def test_a_planted_fault_is_caught_at_its_row_and_no_healthy_move_is_refused():
+    rng, verdicts = random.Random(0), collections.Counter()
+    for _ in range(200):
+        highest = rng.choice([1, 3])
+        before = [tuple(rng.randint(0, highest) for _ in range(5)) for _ in range(rng.randint(2, 12))]
+        after, options = (
+            planted(rng, before),
+            {name: rng.random() < 0.3 for name in ("may_drop", "may_repeat")},
+        )
+        try:
+            found = check_moved(as_batch(before), as_batch(after), fields={"padded": Padded(1)}, **options)
+        except ContractError as error:
+            found = error.row
+            assert found is not None
+        assert found == first_faulty_row(before, after, **options), (before, after, options)
+        verdicts[found is None] += 1
+    assert min(verdicts[True], verdicts[False]) > 50

@@ -74,6 +74,7 @@ def mutable_parts(value):
         (lambda cells: {"x": np.ma.array(object_array(cells))}, lambda batch: batch["x"], None),
         (lambda cells: {"x": object_array(cells).reshape(2, 2)}, lambda batch: batch["x"].ravel(), None),
         (lambda cells: {"x": cells, "n": [4]}, lambda batch: batch["x"], {"x": Packed(lengths="n")}),
+        (lambda cells: {"x": np.rec.fromarrays([object_array(cells)])}, lambda batch: batch["x"]["f0"], None),
         (SelectsItself, lambda batch: batch.cells, None),
     ],
 )

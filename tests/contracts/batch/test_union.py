@@ -131,6 +131,14 @@ def test_fields_that_differ_are_refused():
         union({"x": x}, TensorDict({"y": x}, [3]))
 
 
+def test_a_lone_array_has_no_name_among_the_fields_of_a_batch():
+    x = torch.ones(2)
+    assert union(x, x.clone()) is x
+    for shard, pair in enumerate([(x, {"y": x}), ({"y": x}, x)]):
+        with refused("is a lone array", "", shard):
+            union(*pair)
+
+
 def test_lazy_references_are_handed_on_but_never_taken_for_equal():
     reference = Reference([1, 2])
     assert union({"x": reference}, {"x": reference, "y": [1, 2]})["x"] is reference
