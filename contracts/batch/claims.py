@@ -11,7 +11,7 @@ from ..base.errors import ContractError
 from ..hints.scope import Array, Scope
 from ..judging import claim_for
 from ..judging.claim import Claim
-from ..judging.subjects import Frame, is_absent
+from ..judging.subjects import Frame, Subject, is_absent
 from ..ragged import layout
 from ..values import join_path
 from .node import Node
@@ -34,9 +34,9 @@ class ShardFrame(Frame):
         part = self.node.recipe.by_name.get(name)
         return join_path(self.path, part.path if part else join_path(self.node.path, name))
 
-    def inner(self, name: str) -> Frame | None:
+    def find_inside(self, name: str, rest: str) -> Subject | None:
         node = self.node.nested.get(self.node.recipe.by_name[name].index)
-        return ShardFrame(node, self.index, self.path, self) if node else None
+        return ShardFrame(node, self.index, self.path, self).find_here(rest) if node else None
 
     def rows(self) -> int | None:
         counted = getattr(self.node, "rows", None)

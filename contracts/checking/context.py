@@ -58,9 +58,14 @@ class Run:
     def judge(self, claims: list[Claim], checks: Callable[[], None]) -> None:
         """Run `checks`, with the same wait for the device as the claims have."""
         tallies: Tallies = {}
-        with judging(claims, self.offsets, tallies):
-            checks()
-        judge_merged(tallies)
+
+        def judge_rows() -> None:
+            with judging(claims, self.offsets, tallies):
+                checks()
+
+        # In warn mode, a fault in one field's rows must not hide another's broken groups.
+        steps: list[Callable[[], None]] = [judge_rows, lambda: judge_merged(tallies)]
+        check_all(lambda step: step(), steps)
 
     def _finish_shapes(self) -> None:
         self.flush()

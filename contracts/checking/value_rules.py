@@ -16,7 +16,7 @@ from ..hints.records import Declared, fields_of
 from ..hints.scope import Scope
 from ..judging import claim_for
 from ..judging.claim import Claim
-from ..judging.subjects import Frame, Layout, is_absent
+from ..judging.subjects import Frame, Layout, Subject, is_absent
 from ..markers import Holds
 from ..markers.value_rules import ValueRule
 from ..values import MAX_DEPTH, join_path
@@ -44,19 +44,21 @@ class _NamedFrame(Frame):
         self, batch: Any, values: Mapping[Any, Any], said: Declarations, path: str, parent: Frame | None
     ) -> None:
         super().__init__(batch, values, said.layouts, path, parent)
-        self.declared = said.declared
+        self.declared, self.kind = said.declared, "record" if said.is_record else "call"
 
     def own_size(self, name: str) -> Any:
         binding = self.scope.home(name).get(name) if self.scope else None
         return binding.size if binding else None
 
-    def inner(self, name: str) -> Frame | None:
-        value = self.values[name]
-        fields = _fields(value) or getattr(value, "__dict__", {}) | getattr(value, "_buffers", {})
+    def find_inside(self, name: str, rest: str) -> Subject | None:
+        value, wanted = self.values[name], rest.partition(".")[0]
+        fields = _fields(value) or {}
+        # A module's buffer, say, or a property.
+        if wanted not in fields and not isinstance(value, Mapping) and hasattr(value, wanted):
+            fields[wanted] = getattr(value, wanted)
         record = (self.declared[name].record if name in self.declared else None) or type(value)
-        return _NamedFrame(
-            value, fields, Declarations(fields_of(record), is_record=True), self.path_of(name), self
-        )
+        said = Declarations(fields_of(record), is_record=True)
+        return _NamedFrame(value, fields, said, self.path_of(name), self).find_here(rest)
 
 
 def _fields(value: Any) -> dict[Any, Any] | None:

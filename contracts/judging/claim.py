@@ -53,22 +53,36 @@ class Claim:
         return None if name is None else self.frame.find(name, self.subject.path, self.rule)
 
     def read(
-        self, mask: Subject | None = None, other: Subject | None = None, *, is_sequence: bool = False
+        self,
+        mask: Subject | None = None,
+        other: Subject | None = None,
+        *,
+        is_sequence: bool = False,
+        flat_is_one_row: bool = False,
     ) -> None:
-        """Read the subject, and its siblings along the same axis. A sequence's tokens are on its last."""
+        """Read the subject, and its siblings along the same axis.
+
+        A sequence has its tokens on the last axis, even if that is the only one. With `flat_is_one_row`,
+        so has any value of one axis.
+        """
         subject = self.frame.cut(self.subject)
         axis = _named_axis(subject, mask)
         axis = -1 if axis is None and is_sequence else axis
         grid = read(subject, axis, is_unordered=not (is_sequence or mask or other))
-        if is_sequence and grid.axis is None:
+        if (is_sequence or flat_is_one_row) and grid.axis is None:
             grid = read(subject, axis, as_one_row=True)
-        self.grid, self.grids = grid, [grid]
+        self.grid = grid
         self.mask = self._read_beside(mask, may_spread=True) if mask else None
         self.other = self._read_beside(other, may_spread=False) if other else None
+        self.grids = [each for each in (grid, self.mask, self.other) if each]
 
     def _read_beside(self, sibling: Subject, *, may_spread: bool) -> Grid:
         grid = self.grid
         beside = read(sibling, None, as_one_row=not grid.has_rows)
+        if not may_spread and not beside.has_rows and beside.axis is None:
+            # One number, such as a Fill, stands for every entry.
+            number = beside.values.reshape(()).expand_as(grid.values)
+            return Grid(number, grid.axis, grid.has_rows, grid.starts, grid.stops)
         if grid.axis and beside.row_ndim == grid.row_ndim:
             beside = read(sibling, grid.axis, as_one_row=not grid.has_rows)
         (_, tokens, *rest), (_, own_tokens, *own_rest) = beside.values.shape, grid.values.shape
@@ -90,7 +104,6 @@ class Claim:
         if is_empty and rest != own_rest:
             zeros = beside.values.new_zeros(len(beside.values), tokens, *own_rest)
             beside = dataclasses.replace(beside, values=zeros)
-        self.grids.append(beside)
         return beside
 
     def misfit_fix(self) -> str | None:

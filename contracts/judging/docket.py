@@ -20,7 +20,7 @@ from ..markers.value_rules import ValueRule
 from .claim import Claim
 from .groups import require_groups
 from .masks import require_a_one
-from .numbers import NotNumbersError
+from .numbers import FreedError, NotNumbersError
 
 Tallies = dict[tuple[str, ValueRule], dict[int | None, Any]]
 """For each path and rule that is about the merged batch, what each shard has to say."""
@@ -55,13 +55,16 @@ class _Docket:
     def launch(self) -> list[Tensor]:
         """Returns the tensors that `settle` will read on the host."""
         if reason := _why_unreadable():
-            warn_once(f"value rules are skipped {reason}, where no value can be read", reason)
+            warn_once(f"value rules are skipped {reason}", reason)
             self.claims = []
         by_device: dict[torch.device, list[Claim]] = {}
         fetched: list[Tensor] = []
         for claim in self.claims:
             try:
                 claim.prepare()
+            except FreedError as cause:
+                # At once, since the checks of offsets and the user's tests would read it too.
+                raise _cannot_apply(claim, cause) from None
             except (ContractError, NotNumbersError) as error:
                 self.errors[claim] = error
                 continue
@@ -91,21 +94,27 @@ class _Docket:
             row, has_a_one = self.verdicts.get(claim, (NO_ROW, False))
             if row != NO_ROW:
                 raise claim.explain(row)
-            if (claim.task is None or claim.grid.rows) and (
-                tally := claim.tally(bool(has_a_one))
-            ) is not None:
+            if (tally := claim.tally(bool(has_a_one))) is not None:
                 self.tallies.setdefault((claim.subject.path, claim.rule), {})[claim.frame.shard] = tally
         except NotNumbersError as cause:
-            problem = f"{claim.rule!r} cannot apply to {cause}"
-            raise claim.error(problem, "type", shard=claim.frame.shard, expected="real numbers") from None
+            raise _cannot_apply(claim, cause) from None
         except ContractError as error:
             error.shard = claim.frame.shard
             raise
 
 
+def _cannot_apply(claim: Claim, cause: NotNumbersError) -> ContractError:
+    problem = f"{claim.rule!r} cannot apply to {cause}"
+    return claim.error(problem, "type", shard=claim.frame.shard, expected="real numbers")
+
+
 def _why_unreadable() -> str | None:
     if torch._C._are_functorch_transforms_active():
         return "inside a transform of torch.func"
+    if torch._C._is_tracing():
+        return "while torch.jit traces"
+    if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):
+        return "under FakeTensorMode"
     is_capturing = torch.cuda.is_initialized() and capturing(torch.device("cuda"))  # type: ignore[no-untyped-call]
     return "while a CUDA graph is captured" if is_capturing else None
 

@@ -122,7 +122,8 @@ def _read(subject: Subject, axis: int | None, as_one_row: bool, is_unordered: bo
 
 def _of_jagged(value: Tensor, path: str) -> Grid:
     layout.inspect_shape(value, path=path)
-    offsets, *lengths = tensors = layout.offsets_tensors(value)
+    tensors = layout.offsets_tensors(value)
+    offsets, *lengths = map(as_tensor, tensors)
     axis, ends = layout.tagged_dim(value) - 1, offsets.long().contiguous()
     if lengths and lengths[0].shape != ends[1:].shape:
         layout.inspect(value, path=path)  # this raises
@@ -138,7 +139,7 @@ def _of_packed(tensor: Tensor, cutter: Cutter, axis: int, path: str) -> Grid:
     if not tensor.ndim:
         raise NotNumbersError("one number, which cannot be cut into rows")
     cuts, axis = as_integer_tensor(cutter.value, cutter.path), axis % tensor.ndim if cutter.is_loose else 0
-    ends = cuts.long().contiguous()
+    ends = as_tensor(cuts).long().contiguous()
     if not cutter.is_offsets:
         ends = torch.cat([ends.new_zeros(1), ends.cumsum(0)])
 

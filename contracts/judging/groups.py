@@ -48,7 +48,8 @@ class GroupsClaim(Claim):
     def tally(self, has_a_one: bool) -> list[Hashable]:
         ids = self.ids
         if self.fetched:
-            ids = host_ints(self.fetched[0]).view(np.float64 if ids.is_floating_point() else np.int64)
+            whole = np.uint64 if ids.dtype is torch.uint64 else np.int64
+            ids = host_ints(self.fetched[0]).view(np.float64 if ids.is_floating_point() else whole)
         ids = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
         if not _PLAIN_IDS.issuperset(map(type, ids)):
             ids = list(map(_hashable, ids))

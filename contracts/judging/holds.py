@@ -7,10 +7,11 @@ import torch
 from ...triton_kernels.rules import Kind
 from ..base.errors import ContractError, call_theirs
 from ..markers import Offsets
+from ..ragged.layout import is_dense
 from ..values import leading_size, show
 from .claim import Claim
 from .grids import read
-from .numbers import NotNumbersError
+from .numbers import NotNumbersError, require_memory
 from .subjects import Subject
 
 
@@ -19,6 +20,8 @@ class HoldsClaim(Claim):
 
     def prepare(self) -> None:
         rule, path = self.rule, self.subject.path
+        if is_dense(self.subject.value):
+            require_memory(self.subject.value)
         with torch.no_grad():
             name = f"the test of {rule.says!r}"
             verdict = call_theirs(name, "value", path, rule.test, self.subject.value, self.frame.batch)

@@ -16,8 +16,11 @@ class MaskClaim(Claim):
     order = 0
 
     def prepare(self) -> None:
-        self.read(self.find(self.rule.within), is_sequence=self.rule.side is not None)
-        self.ask(Kind.MASK, side=_SIDES[self.rule.side], needs_a_one=self.rule.nonempty == "row")
+        side, needs_a_one = self.rule.side, self.rule.nonempty == "row"
+        # Only a batch or a marker can say that each entry is a row, which would leave no room for a 0.
+        is_one_row = needs_a_one and self.frame.kind != "batch" and self.subject.layout.role is None
+        self.read(self.find(self.rule.within), is_sequence=side is not None, flat_is_one_row=is_one_row)
+        self.ask(Kind.MASK, side=_SIDES[side], needs_a_one=needs_a_one)
 
     def explain(self, row: int) -> ContractError:
         values, kept, _ = self.rows_at(row)
@@ -38,7 +41,7 @@ class MaskClaim(Claim):
         return self.row_error(row, self.grid.position(*bad), problem, expected=expected, found=entry.item())
 
     def tally(self, has_a_one: bool) -> bool | None:
-        return has_a_one if self.rule.nonempty == "batch" else None
+        return has_a_one if self.rule.nonempty == "batch" and self.grid.rows else None
 
 
 def require_a_one(path: str, shards: Mapping[int | None, bool]) -> None:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
+from torch.masked import MaskedTensor
 
-from ...triton_kernels.copies import mesh_of
+from ...triton_kernels.copies import mesh_of, require_storage
 from ...triton_kernels.rules import DTYPES
 from ..ragged import layout
 from ..values import MAX_DEPTH, is_lazy, show, tensor_view
@@ -20,6 +22,10 @@ _NUMBERS = (numbers.Real, np.bool_)
 
 class NotNumbersError(Exception):
     """Its argument says what the value is instead."""
+
+
+class FreedError(NotNumbersError):
+    """A tensor has its shape but no memory, as after offloading. Whatever read it would crash."""
 
 
 def cells_of(value: Any) -> Sequence[Any] | None:
@@ -36,10 +42,12 @@ def are_numbers(cells: Sequence[Any]) -> bool:
 def as_tensor(value: Any, *, may_flatten: bool = False, depth: int = 0) -> Tensor:
     """A view where there can be one. None among numbers is NaN.
 
-    With `may_flatten`, lists of unequal shapes are laid end to end.
+    With `may_flatten`, lists of unequal shapes are laid end to end, and a mapping stands for its values.
     """
     if isinstance(value, Tensor):
         return _readable(value)
+    if may_flatten and isinstance(value, Mapping):
+        value = [each for each in value.values() if each is not None]
     if (cells := cells_of(value)) is None:
         if isinstance(value, np.ndarray) and value.dtype != object:
             return _of_array(value)
@@ -74,13 +82,26 @@ def farthest(tensors: Sequence[Tensor]) -> torch.device:
     return next((tensor for tensor in tensors if not tensor.is_cpu), tensors[0]).device
 
 
+def require_memory(tensor: Tensor) -> None:
+    try:
+        if torch._C._has_storage(tensor):
+            require_storage(tensor)
+    except ValueError:
+        if not tensor._is_zerotensor():  # autograd keeps some zeros in no memory
+            raise FreedError(f"{show(tensor)}, whose storage has been freed") from None
+
+
 def _readable(tensor: Tensor) -> Tensor:
     if not layout.is_dense(tensor):
         raise NotNumbersError(show(tensor) if tensor.is_nested else f"a {tensor.layout} tensor")
     if tensor.is_meta:
         raise NotNumbersError("a tensor on the meta device")
-    if type(tensor) is not Tensor and mesh_of(tensor) is not None:
-        raise NotNumbersError("a DTensor; check its .to_local()")
+    if type(tensor) is not Tensor:
+        if mesh_of(tensor) is not None:
+            raise NotNumbersError("a DTensor; check its .to_local()")
+        if isinstance(tensor, (FakeTensor, MaskedTensor)):
+            raise NotNumbersError(f"a {type(tensor).__name__}")
+    require_memory(tensor)
     tensor = tensor.detach().resolve_neg()
     if tensor.dtype in DTYPES:
         return tensor

@@ -78,9 +78,8 @@ class WithinClaim(_RangeClaim):
         for name in (name for name, size in sizes.items() if size is None):
             problem = f"the bound {bound!r} uses {name}, which no axis here is named"
             raise self.error(problem, "declaration", fix=f"for an argument or a field, write {{{name}}}")
-        arguments = {k: v for frame in reversed([*self.frame.outwards()]) for k, v in frame.values.items()}
         try:
-            number = expression.evaluate(sizes, arguments)
+            number = expression.evaluate(sizes, self.frame.arguments())
         except KeyError as cause:
             problem = f"the bound {bound!r} names {cause}, but there is no such field or argument"
             raise self.error(problem, "absent") from None

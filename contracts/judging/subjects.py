@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import numbers
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..base.errors import ContractError, call_theirs
 from ..hints.shapes import ArraySpec
@@ -46,6 +46,8 @@ class Subject:
 class Frame:
     """The named values around a rule: a batch's fields or a call's arguments, and then the parent's."""
 
+    # A "record" has fields, but is not a batch of rows.
+    kind: Literal["batch", "record", "call"] = "batch"
     # Which of several shards this is, for errors.
     shard: int | None = None
     is_one_row = False
@@ -61,8 +63,8 @@ class Frame:
         self.batch, self.values, self.layouts, self.path, self.parent = batch, values, layouts, path, parent
         self._subjects: dict[Any, Subject] = {}
 
-    def inner(self, name: str) -> Frame | None:
-        """The frame of a value that has fields of its own."""
+    def find_inside(self, name: str, rest: str) -> Subject | None:
+        """The field at the dotted path `rest`, inside the value that is called `name` here."""
         raise NotImplementedError
 
     def own_size(self, name: str) -> Any:
@@ -84,6 +86,13 @@ class Frame:
 
     def size(self, name: str) -> Any:
         return next((size for frame in self.outwards() if (size := frame.own_size(name)) is not None), None)
+
+    def arguments(self) -> dict[Any, Any]:
+        """What the braces in a bound may name. As in a shape, `self` is the batch if that is an object."""
+        arguments = self.parent.arguments() if self.parent else {}
+        if self.kind == "batch" and not isinstance(self.batch, Mapping):
+            arguments["self"] = self.batch
+        return {**arguments, **self.values}
 
     def own(self, name: Any) -> Subject:
         if (subject := self._subjects.get(name)) is None:
@@ -114,16 +123,21 @@ class Frame:
         subject.cutter = Cutter(found.value, found.path, bool(role.offsets) or name in offsets)
         return subject
 
-    def find(self, name: str, path: str, marker: Marker) -> Subject:
-        """The value that a marker on `path` names."""
-        for frame in self.outwards():
-            if (found := frame._find(name)) is not None:
-                if found.value is None:
-                    problem = f"{marker!r} needs {found.path}, which is None"
-                    raise ContractError(problem, "absent", path=path, fix="set it, or give it a Fill")
-                return found
-        names = [str(key) for frame in self.outwards() for key in frame.values if key != "self"]
-        raise ContractError(
+    def find(self, name: str, path: str, marker: Marker, *, prefers_another: bool = False) -> Subject:
+        """The value that a marker on `path` names. With `prefers_another`, that at `path` comes last."""
+        found, frame = self.find_here(name), self.parent
+        while frame is not None and (found is None or (prefers_another and found.path == path)):
+            found, frame = frame.find_here(name) or found, frame.parent
+        if found is None:
+            raise self._no_such(name, path, marker)
+        if found.value is None:
+            problem = f"{marker!r} needs {found.path}, which is None"
+            raise ContractError(problem, "absent", path=path, fix="set it, or give it a Fill")
+        return found
+
+    def _no_such(self, name: str, path: str, marker: Marker) -> ContractError:
+        names = list({str(key): None for frame in self.outwards() for key in frame.values if key != "self"})
+        return ContractError(
             f"{marker!r} names {name!r}, but there is no such field or argument",
             "absent",
             path=path,
@@ -131,13 +145,12 @@ class Frame:
             found=name,
         )
 
-    def _find(self, name: str) -> Subject | None:
+    def find_here(self, name: str) -> Subject | None:
         if name in self.values or name in self.layouts:
             subject = self.own(name)
             return subject if subject.value is None else self.cut(subject)
         head, _, rest = name.partition(".")
-        inner = self.inner(head) if rest and head in self.values else None
-        return inner._find(rest) if inner else None
+        return self.find_inside(head, rest) if rest and head in self.values else None
 
 
 def is_absent(value: Any) -> bool:

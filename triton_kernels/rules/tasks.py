@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import math
+import sys
 from typing import NamedTuple
 
 import torch
@@ -87,7 +88,8 @@ def bounds_in(dtype: torch.dtype, low: float, high: float) -> tuple[float, float
 
 def _rounded_low(bound: float, dtype: torch.dtype) -> float:
     info = torch.finfo(dtype)
-    rounded: float = torch.tensor(float(bound), dtype=dtype, device="cpu").item()
+    nearest = float(bound) if abs(bound) <= sys.float_info.max else math.inf if bound > 0 else -math.inf
+    rounded: float = torch.tensor(nearest, dtype=dtype, device="cpu").item()
     # Rounding must let in no infinity, nor a zero where the bound is above it.
     if bound > 0:
         return max(rounded, info.smallest_normal * info.eps)

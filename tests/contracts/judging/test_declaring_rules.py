@@ -146,7 +146,7 @@ def test_a_rule_that_cannot_apply_is_an_error(judge, rule, words):
         ["1.5"],
         "text",
         np.array(["1"]),
-        [{"a": 1}],
+        [{"a": "1"}],
         torch.ones(2, dtype=torch.complex64),
         [1j],
         torch.ones(2, device="meta"),
@@ -379,3 +379,97 @@ def test_a_checked_class_and_a_configuration_are_held_to_their_rules():
     assert "clip: is 2.0" in refusal(Config, 2.0)
     config.clip = NAN
     assert "config.clip: is nan" in refusal(concat, [{"config": config, "x": torch.ones(1)}])
+
+
+def test_holds_that_gives_no_verdict_for_some_rows_is_refused(judge):
+    nothing = Holds(lambda value, batch: [cell > 0 for cell in value if cell is None], "it is positive")
+    assert "gave 0 verdicts for 2 rows" in refusal(judge, {"x": [1.0, -1.0]}, fields={"x": nothing})
+    judge({"x": torch.zeros(0)}, fields={"x": nothing})
+
+
+def test_close_to_a_field_of_its_own_name_means_the_enclosing_one(judge):
+    batch = {"log_probs": torch.zeros(2, 3), "rollout": {"log_probs": torch.ones(2, 3)}}
+    fields = {"rollout.log_probs": Close("log_probs", atol=0.1)}
+    assert "rollout.log_probs: row 0" in refusal(judge, batch, fields=fields)
+    # A glob may well match the field that the others are compared with.
+    judge({"log_probs": torch.zeros(2, 3)}, fields={"*log_probs": Close("log_probs", atol=0)})
+
+
+@pytest.mark.parametrize("form", [torch.tensor, list, lambda rows: ragged.pack([*torch.tensor(rows)], dim=1)])
+def test_close_to_an_absent_field_is_close_to_its_fill(judge, form):
+    fields = {"kl": Close("old_kl", atol=0.1), "old_kl": Fill(1)}
+    judge({"kl": form([[1.0, 1.1], [1.0, 1.0]])}, fields=fields)
+    words = "row 1, position 1 is 3.0, but 1 in old_kl"
+    assert words in refusal(judge, {"kl": form([[1.0, 1.1], [1.0, 3.0]])}, fields=fields)
+
+
+def test_the_lists_of_one_sample_are_its_tokens():
+    @dataclasses.dataclass
+    class Sample:
+        reward: float
+        mask: Annotated[list[int], Mask(nonempty="row")]
+        log_probs: Annotated[list[float], Close("old", atol=0.3, where="mask")]
+        old: list[float]
+
+    check(Sample(1.0, [1, 0, 1], [0.5, 9.0, 0.0], [0.0] * 3))
+    assert "mask: is all 0" in refusal(check, Sample(1.0, [0, 0], [0.0] * 2, [0.0] * 2))
+    assert "log_probs: position 1 is 9.0" in refusal(check, Sample(1.0, [1, 1], [0.0, 9.0], [0.0] * 2))
+
+
+def test_a_flat_mask_that_must_not_be_empty_is_one_row_unless_it_has_rows():
+    mask, rule = torch.tensor([1, 0]), Mask(nonempty="row")
+    check(mask, Annotated[Tensor, rule])
+    assert "is all 0" in refusal(check, mask * 0, Annotated[Tensor, rule])
+    assert "row 1 has no 1" in refusal(check, mask, Annotated[Tensor, Rows(), rule])
+    assert "row 1 has no 1" in refusal(check, {"mask": mask}, fields={"mask": rule})
+
+
+def test_close_says_how_to_declare_that_a_flat_argument_is_one_row():
+    @checked
+    def by_row(new: Annotated[Tensor, Close("old", atol=0.3)], old: Tensor): ...
+
+    @checked
+    def whole(new: Annotated[Tensor, Shared(), Close("old", atol=0.3)], old: Tensor): ...
+
+    assert "mark it Shared()" in refusal(by_row, torch.tensor([0.0, 0.5]), torch.zeros(2))
+    whole(torch.tensor([0.0, 0.5]), torch.zeros(2))
+
+
+def test_a_rule_reaches_the_values_of_each_row_s_mapping(judge):
+    fields = {"scores": list[dict[str, Annotated[float | None, Finite()]]]}
+    judge({"scores": [{"math": 1.0}, {}, {"math": 0.0, "code": None}]}, fields=fields)
+    with pytest.raises(ContractError, match=r"scores(: row 1, position 1|\[1\]\.b:) is nan"):
+        judge({"scores": [{"math": 1.0}, {"a": 0, "b": NAN}]}, fields=fields)
+
+
+def test_a_bound_may_name_the_batch_as_self(judge):
+    @dataclasses.dataclass
+    class Batch:
+        tokens: Annotated[Tensor, Rows(), Within(0, "{self.last}")]
+        extra: dict[str, Annotated[Tensor, Within(0, "{self.last}")]]
+        last: int
+
+    judge(Batch(torch.tensor([3]), {"a": torch.tensor([3])}, 3))
+    assert "tokens: row 1 is 4" in refusal(judge, Batch(torch.tensor([3, 4]), {}, 3))
+
+
+@pytest.mark.parametrize("name", ["self.buffer", "self.weight", "self.computed", "self.child.buffer"])
+def test_a_rule_may_name_any_attribute_of_an_argument(name):
+    class Head(torch.nn.Module):
+        computed = property(lambda self: self.buffer)
+
+        def __init__(self, child=None):
+            super().__init__()
+            self.register_buffer("buffer", torch.tensor([1, 0]))
+            self.weight, self.child = torch.nn.Parameter(torch.tensor([1.0, 0.0])), child
+
+        @checked
+        def forward(self, x: Annotated[Tensor, Finite(where=name)]): ...
+
+    Head(Head())(torch.tensor([0.0, NAN]))
+    assert "row 0 is nan" in refusal(Head(Head()), torch.tensor([NAN, 0.0]))
+
+
+def test_a_bound_may_be_beyond_any_float():
+    check(torch.ones(2), Annotated[Tensor, Within(-(10**400), 10**400)])
+    assert "row 0 is inf" in refusal(check, torch.tensor([math.inf]), Annotated[Tensor, Within(0, 10**400)])

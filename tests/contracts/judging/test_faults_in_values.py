@@ -14,6 +14,7 @@ from syncs import counted_syncs
 from tensordict import TensorDict
 
 from batchpact.contracts import (
+    Close,
     ContractError,
     ContractWarning,
     Finite,
@@ -130,6 +131,24 @@ def test_a_gap_that_no_shift_closes_is_not_put_down_to_one():
     with pytest.raises(ContractError, match=r"mean gap is 4\.99") as caught:
         train(batch)
     assert "shift" not in str(caught.value)
+
+
+@pytest.mark.parametrize("position", [0, -1])
+@pytest.mark.parametrize("value", [9.0, math.nan])
+def test_one_bad_entry_at_an_end_of_a_flat_row_is_not_put_down_to_a_shift(position, value):
+    batch = {"new": torch.zeros(1, 5), "old": torch.zeros(1, 5)}
+    batch["new"][0, position] = value
+    with pytest.raises(ContractError, match=f"position {position % 5} is {value}") as caught:
+        check(batch, fields={"new": Close("old", atol=0.1)})
+    assert "shift" not in str(caught.value)
+
+
+def test_a_warning_about_a_row_does_not_hide_broken_groups():
+    batch = experience(list("abab"))
+    batch["reward"][0] = math.nan
+    with pytest.warns(ContractWarning) as caught:
+        check(batch, Experience, mode="warn")
+    assert [str(warning.message).partition(":")[0] for warning in caught] == ["reward", "uid"]
 
 
 def test_positions_that_count_the_padding_are_told_so():

@@ -231,3 +231,9 @@ def test_one_id_that_a_tensordict_holds_for_all_rows_is_one_group():
 def test_row_ids_cannot_be_groups():
     with pytest.raises(ContractError, match="cannot go with RowIds"):
         check(batch_of("ab"), fields={"uid": [RowIds(), Groups()]})
+
+
+def test_unsigned_ids_beyond_int64_keep_their_values():
+    ids = torch.tensor([2**63 + 1] * 2, dtype=torch.uint64)
+    with pytest.raises(ContractError, match=f"the id {2**63 + 1},"):
+        check({"uid": ids}, fields={"uid": Groups(3)})
