@@ -87,10 +87,13 @@ def uniting(rows: int, width: int, *, echoes: bool) -> Result:
     return against(work, "DataProto.union", lambda: union(batch, result), verl_union)
 
 
-def repeating(rows: int, width: int, n: int, *, interleave: bool = True) -> Result:
+def repeating(rows: int, width: int, n: int, *, interleave: bool = True, has_dicts: bool = True) -> Result:
     """Ours also copies the dict in each row, which verl's repeats share."""
     batch = data_proto(rows, width)
     work = f"`repeat` of a DataProto of {rows, width}, {n} times" + ", tiled" * (not interleave)
+    if not has_dicts:
+        del batch.non_tensor_batch["reward_model"]
+        work += ", with no mutable cell"
     return against(
         work,
         "DataProto.repeat",
@@ -109,4 +112,5 @@ def run() -> Iterator[Result]:
     yield repeating(16, 128, 4)
     yield repeating(16, 128, 4, interleave=False)
     yield repeating(128, 128, 8)
+    yield repeating(128, 128, 8, has_dicts=False)
     yield repeating(128, 1024, 8)
