@@ -94,8 +94,8 @@ def _annotate(path: Path, functions: dict[str, Samples], is_diff: bool) -> int:
         del hints[name]
     if not hints:
         return 0
-    decorator = source.use("checked")
-    contracts = Contracts(hints, list(source.classes.values()), source.imports, decorator)
+    decorators = {name: source.use("checked") for name in hints if not module.is_checked(name)}
+    contracts = Contracts(hints, list(source.classes.values()), source.imports, decorators)
     folders = Path(), Path("src"), path.parent
     new = module.with_contracts(
         contracts, lambda name: any((at / name).is_dir() or (at / f"{name}.py").exists() for at in folders)

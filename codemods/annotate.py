@@ -27,7 +27,8 @@ class Contracts(NamedTuple):
     hints: Mapping[str, Mapping[str, str]]
     classes: Sequence[str]
     imports: Mapping[str, set[str]]
-    decorator: str
+    decorators: Mapping[str, str]
+    """The name of `checked`, for each function that lacks it."""
 
 
 class Module:
@@ -50,6 +51,10 @@ class Module:
         parameters = [*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs]
         names = [each.arg for each in parameters if not each.annotation and each.arg not in ("self", "cls")]
         return names + [RETURN] * (not function.returns)
+
+    def is_checked(self, qualname: str) -> bool:
+        decorators = map(ast.unparse, self.functions[qualname].decorator_list)
+        return any(re.fullmatch(r"(\w+\.)*checked_*(\(.*\))?", text) for text in decorators)
 
     def unresolved(self, qualname: str) -> list[str]:
         """The names in a function's annotations that a type checker can see, but `@checked` could not."""
@@ -101,7 +106,9 @@ class Module:
             rest[:1] = [below(statement, 2) for statement in (*added, rest[0])]
         if import_in(start[-1]) and not isinstance(rest[0], (cst.ClassDef, cst.FunctionDef)):
             rest[0] = below(rest[0], 1)
-        return _with_noqa(module.with_changes(body=[*start, *rest])).bytes
+        # What the file's encoding lacks can only be in a key, which is a string literal.
+        code = _with_noqa(module.with_changes(body=[*start, *rest])).code
+        return code.encode(module.encoding, "backslashreplace")
 
 
 def _functions(scope: ast.AST, prefix: str = "") -> Iterator[tuple[str, _Function]]:
@@ -172,10 +179,10 @@ class _Annotator(cst.CSTTransformer):
         self, original_node: cst.FunctionDef, updated_node: cst.FunctionDef
     ) -> cst.FunctionDef:
         function = updated_node
-        hints = self.contracts.hints.get(".".join([*self.classes, function.name.value]))
+        qualname = ".".join([*self.classes, function.name.value])
+        hints = self.contracts.hints.get(qualname)
         decorators = [self.module.code_for_node(each.decorator) for each in function.decorators]
-        names = [text.partition("(")[0].rpartition(".")[2] for text in decorators]
-        if not hints or "overload" in names:
+        if not hints or any(text.endswith("overload") for text in decorators):
             return function
         groups = {
             group: [_annotated(parameter, hints) for parameter in getattr(function.params, group)]
@@ -185,9 +192,9 @@ class _Annotator(cst.CSTTransformer):
         if RETURN in hints and function.returns is None:
             function = function.with_changes(returns=cst.Annotation(cst.parse_expression(hints[RETURN])))
         function = self._within_width(function)
-        if {"checked", self.contracts.decorator}.isdisjoint(names):
+        if name := self.contracts.decorators.get(qualname):
             # Innermost, where it sees the function that the annotations describe.
-            decorator = cst.Decorator(cst.Name(self.contracts.decorator))
+            decorator = cst.Decorator(cst.Name(name))
             function = function.with_changes(decorators=[*function.decorators, decorator])
         return function
 

@@ -141,6 +141,24 @@ def test_any_start_of_a_module_takes_the_imports(watched, start):
     assert "# About" not in start or "# About the step.\n@checked\n" in source
 
 
+def test_a_function_that_is_checked_already_gets_only_its_annotations(watched):
+    path = watched(
+        "from batchpact import contracts\n\n\n@contracts.checked(mode='warn')\ndef step(batch): ...\n"
+    )
+    assert annotate_and_verify(path).count("checked") == 1
+
+
+def test_a_key_that_the_files_encoding_lacks_is_escaped(watched):
+    def drive(trainer):
+        trainer.step({"中": torch.ones(2)})
+
+    path = watched(
+        "# coding: latin-1\ndef step(batch): ...  # é\n", drive=drive, saved=lambda s: s.encode("latin-1")
+    )
+    assert command("annotate", "out")[0] == 0
+    assert all(part in path.read_bytes() for part in (rb'"\u4e2d": ', b"# \xe9\n"))
+
+
 def test_methods_results_lists_defaults_and_bare_arrays(watched):
     source = """
         from tensordict import TensorDict

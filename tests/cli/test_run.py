@@ -10,6 +10,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from watched import BATCHPACT, command, line_of, report, run, torchrun, write
 
 from batchpact.cli.main import main
@@ -191,7 +192,12 @@ def test_torchrun_ranks_share_an_entry_and_need_not_call_alike(tmp_path):
 def test_raise_mode_ends_the_command_and_a_reused_folder_does_not_mix_into_its_report(tmp_path):
     write(tmp_path / "steps.py", STEPS)
     script = "import steps; steps.step(steps.batch(3)); print('trained')"
-    done = run("--mode=raise", "--watch=steps:step", "--", PYTHON, "-c", script, cwd=tmp_path)
+    done = run(
+        "--mode=raise", "--save", "--mend", "--watch=steps:step", "--", PYTHON, "-c", script, cwd=tmp_path
+    )
     assert (done.returncode, done.stdout) == (1, "")
     assert "ContractError: reward: has 3 rows" in done.stderr
+    assert (
+        len(torch.load(report(tmp_path / "out")["violations"][0]["saved"], weights_only=True)["reward"]) == 3
+    )
     assert "reward" not in run("--", "true", cwd=tmp_path).stderr

@@ -15,9 +15,9 @@ import trl.trainer.grpo_trainer as grpo
 from datasets import Dataset
 from overlays import REPO
 from trl import GRPOTrainer
-from watched import faults, line_of, quietly, report, run, torchrun, write
+from watched import faults, importable, line_of, quietly, report, run, torchrun, write
 
-from batchpact.contracts import ContractError, ContractWarning, watch
+from batchpact.contracts import ContractError, ContractWarning, check, infer, watch
 from batchpact.contracts.watching.patching import wrappers_of
 
 pytestmark = pytest.mark.xdist_group("trl")
@@ -306,6 +306,22 @@ def test_a_watched_run_trains_to_the_same_bits_and_lets_go_of_the_trainer(build,
         "permute_sequence_dict": 4,
         "split_tensor_dict": 2,
     }
+
+
+def test_the_second_half_of_a_run_passes_the_contract_of_the_first(build, tmp_path):
+    batches = []
+    build(
+        spoiling(lambda batch: batches.append(dict(batch))),
+        max_steps=8,
+        num_iterations=1,
+        steps_per_generation=1,
+    ).train()
+    source = infer(batches[:4])
+    with importable(tmp_path) as load:
+        schema = load(write(tmp_path / "learnt.py", source).stem).Batch
+        for batch in batches[4:]:
+            check(batch, schema)
+    assert 'prompt_mask: Annotated[Int64[Tensor, "b t"], Mask(' in source
 
 
 def test_pixels_cut_by_patch_move_silently():
