@@ -3,6 +3,7 @@
 import gc
 import importlib.util
 import sys
+import typing
 
 if importlib.util.find_spec("torch") is None or importlib.util.find_spec("numpy") is None:
     raise ModuleNotFoundError(
@@ -46,12 +47,23 @@ try:
         Tracks,
         Within,
     )
-    from .trainers import watch
-    from .watching.inference import infer
-    from .watching.table import show
 finally:
     if _was_collecting:
         gc.enable()
+
+if typing.TYPE_CHECKING:
+    from .trainers import watch
+    from .watching.inference import infer
+    from .watching.table import show
+else:
+    _ON_DEMAND = {"watch": ".trainers", "infer": ".watching.inference", "show": ".watching.table"}
+
+    def __getattr__(name):
+        """Nothing of watching is loaded until it is asked for."""
+        if name not in _ON_DEMAND:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_ON_DEMAND[name], __name__), name)
+
 
 # Pickled errors may name this path.
 sys.modules[f"{__name__}.errors"] = errors

@@ -13,12 +13,14 @@ import json
 import os
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+import wrapt
+
+from ..watching.session import Session
 from ..watching.settings import Settings
-
-if TYPE_CHECKING:
-    from ..watching.session import Session
+from ..watching.startup import batchpact_startup as startup
+from ..watching.undeclared import UndeclaredCheck
 
 
 def watch(
@@ -58,8 +60,6 @@ class Watch:
     """What `watch` returns."""
 
     def __init__(self, settings: Settings) -> None:
-        from ..watching.startup import batchpact_startup as startup
-
         self._session = _start(settings)
         variables = {
             startup.VARIABLE: json.dumps(dataclasses.asdict(settings)),
@@ -104,14 +104,7 @@ def resume(request: str) -> Session:
 
 
 def _start(settings: Settings) -> Session:
-    # Until someone asks to watch, none of this is imported.
-    import wrapt
-
-    from ..watching.session import Session
-    from ..watching.startup.batchpact_startup import profiled_packages
-    from ..watching.undeclared import UndeclaredCheck
-
-    session, packages = Session(settings), profiled_packages()
+    session, packages = Session(settings), startup.profiled_packages()
     named = {name.partition(":")[0].partition(".")[0] for name in settings.functions}.intersection(packages)
     profiled = {name for package in named for name in _profile(package).CHECKS}
     session.watch({name: UndeclaredCheck() for name in settings.functions if name not in profiled})

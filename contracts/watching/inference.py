@@ -9,6 +9,8 @@ import sys
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+import jaxtyping
+
 from ..base.errors import ContractError
 from ..ragged import layout
 from ..values import show
@@ -251,8 +253,6 @@ class _Writer:
         return f'{self._dtype(dtypes)}[{array}, "{" " * (shape != "" and " " not in shape)}{shape}"]'
 
     def _dtype(self, dtypes: set[str]) -> str:
-        import jaxtyping  # only now, since `batchpact.contracts` loads without it
-
         sized = [name for name in dir(jaxtyping) if re.fullmatch(r"Bool|(B?Float|U?Int|Complex)\d+", name)]
         by_dtype = {dtype: name for name in sized for dtype in getattr(jaxtyping, name).dtypes}
         exact = {by_dtype.get(dtype, "Shaped") for dtype in dtypes}

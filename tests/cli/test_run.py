@@ -39,7 +39,7 @@ def test_installed_but_not_asked_for_nothing_is_imported():
     script = "import sys; print(*sys.modules); import batchpact.contracts; print(*sys.modules)"
     at_start, later = subprocess.check_output([PYTHON, "-c", script], text=True).splitlines()
     assert not [name for name in at_start.split() if name.startswith(("batchpact", "wrapt"))]
-    assert not {"wrapt", "batchpact.contracts.watching.session"} & set(later.split())
+    assert not {"wrapt", "batchpact.contracts.watching", "batchpact.contracts.trainers"} & set(later.split())
 
 
 def test_the_users_path_sitecustomize_and_status_are_kept_and_torch_is_not_imported(tmp_path):
