@@ -47,7 +47,7 @@ class GroupsColumn(RowsColumn):
         return np.concatenate([[0], np.maximum.accumulate(last[labels])[:-1] >= rows[1:]])
 
     def amends(self, at: Shards, selection: Selection, part: int) -> bool:
-        return bool(self.ids(at))
+        return bool(self.ids(at)) or super().amends(at, selection, part)
 
     def take(self, at: Shards, selection: Selection, plan: Plan) -> Output:
         if not self.ids(at):

@@ -34,7 +34,7 @@ class BatchEncodingContainer(Container):
         encodings = fields.pop(_ENCODINGS, None)
         # A slow tokenizer gives none, and BatchEncoding has no way to hold them for only some rows.
         complete = encodings and all(encoding is not None for encoding in encodings)
-        return cls(fields, encoding=encodings if complete else None, n_sequences=n_sequences)  # noqa: BP201
+        return cls(fields, encoding=encodings if complete else None, n_sequences=n_sequences)
 
 
 class ModelOutputContainer(MappingContainer):

@@ -1,6 +1,7 @@
 """Groups are judged on the merged batch, and the operations keep them whole."""
 
 import collections
+import dataclasses
 import itertools
 import math
 import pickle
@@ -25,6 +26,7 @@ from batchpact.contracts import (
     describe,
     fuse,
     pad_to_multiple,
+    repeat,
     select,
     split,
     unfuse,
@@ -237,3 +239,20 @@ def test_unsigned_ids_beyond_int64_keep_their_values():
     ids = torch.tensor([2**63 + 1] * 2, dtype=torch.uint64)
     with pytest.raises(ContractError, match=f"the id {2**63 + 1},"):
         check({"uid": ids}, fields={"uid": Groups(3)})
+
+
+def test_repeats_share_no_id_that_can_change_though_the_class_selects_for_itself():
+    @dataclasses.dataclass
+    class Prompts:
+        messages: Annotated[list, Groups(2)]
+
+        @classmethod
+        def concat(cls, parts):
+            return cls([row for part in parts for row in part.messages])
+
+        def select(self, indices):
+            return Prompts([self.messages[index] for index in indices])
+
+    first, second = repeat({"prompts": Prompts([["hello"]])}, 2)["prompts"].messages
+    assert first == second
+    assert first is not second
