@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 from ..base.errors import ContractError
@@ -64,14 +63,17 @@ class ShardFrame(Frame):
 
 
 def claims_of(root: Node, path: str = "", outer: Frame | None = None) -> list[Claim]:
-    shards = range(len(root.batches))
-    return [claim for shard in shards for claim in _claims_below(ShardFrame(root, shard, path, outer))]
+    claims: list[Claim] = []
+    for shard in range(len(root.batches)):
+        _add_claims(ShardFrame(root, shard, path, outer), claims)
+    return claims
 
 
-def _claims_below(frame: ShardFrame) -> Iterator[Claim]:
+def _add_claims(frame: ShardFrame, claims: list[Claim]) -> None:
     for key, rules in frame.node.recipe.ruled:
         if not is_absent(frame.values[key]):
-            yield from (claim_for(rule, frame.own(key), frame) for rule in rules)
+            for rule in rules:
+                claims.append(claim_for(rule, frame.own(key), frame))
     for node in frame.node.nested.values():
         if node.has_rules():
-            yield from _claims_below(ShardFrame(node, frame.index, frame.path, frame))
+            _add_claims(ShardFrame(node, frame.index, frame.path, frame), claims)

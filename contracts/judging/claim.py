@@ -25,24 +25,27 @@ class Claim:
     order: ClassVar[int] = 2
 
     task: Task | None = None
+    device: torch.device
     grid: Grid
     mask: Grid | None = None
     other: Grid | None = None
+    # Integer tensors that `tally` reads on the host.
+    fetched: Sequence[Tensor] = ()
 
     def __init__(self, rule: Any, subject: Subject, frame: Frame) -> None:
         self.rule, self.subject, self.frame = rule, subject, frame
         self.grids: list[Grid] = []
-        # Integer tensors that `tally` reads on the host.
-        self.fetched: list[Tensor] = []
 
     def is_ready(self) -> bool:
         """Whether the axis names that the rule uses are bound by now."""
         return True
 
     def prepare(self) -> None:
+        """`read` the values, and `ask` the kernel."""
         raise NotImplementedError
 
     def explain(self, row: int) -> ContractError:
+        """Word the error for the row that the kernel found. This alone may copy values to the host."""
         raise NotImplementedError
 
     def tally(self, has_a_one: bool) -> Any:
@@ -66,26 +69,32 @@ class Claim:
         so has any value of one axis.
         """
         subject = self.frame.cut(self.subject)
-        axis = _named_axis(subject, mask)
+        axis = _named_axis(subject, mask) if mask else None
         axis = -1 if axis is None and is_sequence else axis
         grid = read(subject, axis, is_unordered=not (is_sequence or mask or other))
         if (is_sequence or flat_is_one_row) and grid.axis is None:
             grid = read(subject, axis, as_one_row=True)
-        self.grid = grid
-        self.mask = self._read_beside(mask, may_spread=True) if mask else None
-        self.other = self._read_beside(other, may_spread=False) if other else None
-        self.grids = [each for each in (grid, self.mask, self.other) if each]
+        self.grid, self.grids = grid, [grid]
+        if mask:
+            self.mask = self._read_beside(mask, may_spread=True)
+            self.grids.append(self.mask)
+        if other:
+            self.other = self._read_beside(other, may_spread=False)
+            self.grids.append(self.other)
 
     def _read_beside(self, sibling: Subject, *, may_spread: bool) -> Grid:
+        """A mask `may_spread` one entry over a row's tokens, or over a token's further axes."""
         grid = self.grid
         beside = read(sibling, None, as_one_row=not grid.has_rows)
-        if not may_spread and not beside.has_rows and beside.axis is None:
-            # One number, such as a Fill, stands for every entry.
-            number = beside.values.reshape(()).expand_as(grid.values)
-            return Grid(number, grid.axis, grid.has_rows, grid.starts, grid.stops)
         if grid.axis and beside.row_ndim == grid.row_ndim:
             beside = read(sibling, grid.axis, as_one_row=not grid.has_rows)
-        (_, tokens, *rest), (_, own_tokens, *own_rest) = beside.values.shape, grid.values.shape
+        if beside.rows == grid.rows and beside.shape == grid.shape:
+            return beside
+        if not may_spread and not beside.has_rows and beside.axis is None:
+            # One number, such as a Fill, stands for every entry.
+            number = beside.values.to(farthest([beside.values, grid.values]), non_blocking=True)
+            return Grid(number[0, 0].expand(grid.shape), grid.axis, grid.has_rows, grid.starts, grid.stops)
+        (_, tokens, *rest), (_, own_tokens, *own_rest) = beside.shape, grid.shape
         is_cut = grid.starts is not None or beside.starts is not None
         # Rows that are all empty have no shape to compare.
         is_empty = is_cut and not (tokens and own_tokens)
@@ -112,8 +121,10 @@ class Claim:
 
     def ask(self, kind: Kind, **arguments: Any) -> None:
         """Have the kernel look for the first bad row of what was read."""
-        device, rows = farthest([grid.values for grid in self.grids]), self.grid.rows
-        mask, other = (grid.operand(device, rows) if grid else None for grid in (self.mask, self.other))
+        self.device = device = farthest([grid.values for grid in self.grids])
+        rows = self.grid.rows
+        mask = self.mask.operand(device, rows) if self.mask else None
+        other = self.other.operand(device, rows) if self.other else None
         self.task = Task(kind, self.grid.operand(device, rows), mask, other, **arguments)
 
     def error(self, problem: str, kind: ErrorKind = "value", **details: Any) -> ContractError:
@@ -142,15 +153,15 @@ class Claim:
         return values, kept.expand_as(values), values if self.other is None else self.other.row(row)
 
     def first_bad_entry(self, values: Tensor, kept: Tensor) -> tuple[int, int] | None:
-        """The token and the line."""
+        """Its token, and its line: the flat index among that token's further axes."""
         assert self.task is not None
         bad = reference.bad_entries(self.task, values, kept).flatten()
         return divmod(int(bad.byte().argmax()), values.shape[2]) if bad.any() else None
 
 
-def _named_axis(subject: Subject, mask: Subject | None) -> int | None:
+def _named_axis(subject: Subject, mask: Subject) -> int | None:
     """The axis of the subject's rows that is annotated with the name of the mask's tokens."""
-    spec, mask_spec = subject.layout.spec, mask and mask.layout.spec
+    spec, mask_spec = subject.layout.spec, mask.layout.spec
     if not (spec and mask_spec and 0 < len(mask_spec.axes) < len(spec.axes) and subject.cutter is None):
         return None
     names = [axis.value if axis.kind == "named" else None for axis in spec.axes]

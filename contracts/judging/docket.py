@@ -32,14 +32,16 @@ def judging(claims: Sequence[Claim], offsets: Iterable[Tensor], tallies: Tallies
 
     The block checks shapes and offsets, whose errors come first: they may be why a rule can't apply.
     """
-    claims = sorted(claims, key=attrgetter("order"))
-    is_ready = {claim: claim.is_ready() for claim in claims}
-    docket = _Docket([claim for claim in claims if is_ready[claim]], tallies)
+    ready: list[Claim] = []
+    late: list[Claim] = []
+    for claim in sorted(claims, key=attrgetter("order")):
+        (ready if claim.is_ready() else late).append(claim)
+    docket = _Docket(ready, tallies)
     with prefetch([*offsets, *docket.launch()]):
         yield
         docket.settle()
     # The block may have bound the axis names that the others wait for.
-    if late := [claim for claim in claims if not is_ready[claim]]:
+    if late:
         docket = _Docket(late, tallies)
         with prefetch(docket.launch()):
             docket.settle()
@@ -68,9 +70,11 @@ class _Docket:
             except (ContractError, NotNumbersError) as error:
                 self.errors[claim] = error
                 continue
-            fetched += [*claim.fetched, *(offsets for grid in claim.grids for offsets in grid.offsets)]
+            fetched += claim.fetched
+            for grid in claim.grids:
+                fetched += grid.offsets
             if claim.task is not None and claim.grid.rows:
-                by_device.setdefault(claim.task.subject.values.device, []).append(claim)
+                by_device.setdefault(claim.device, []).append(claim)
         for device, claims in by_device.items():
             self.launches.append((claims, judge([claim.task for claim in claims if claim.task], device)))
         return [*fetched, *(verdicts for _, verdicts in self.launches)]

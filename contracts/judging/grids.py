@@ -36,15 +36,17 @@ class Grid:
     # `verify` reads `offsets` on the host, and raises if they don't fit the values.
     offsets: Sequence[Tensor] = ()
     verify: Callable[[], object] | None = None
-    _operands: dict[tuple[torch.device, int], Operand] = dataclasses.field(default_factory=dict, init=False)
+    shape: Sequence[int] = dataclasses.field(init=False)
+    rows: int = dataclasses.field(init=False)
+    _operands: dict[tuple[torch.device, int], Operand] = dataclasses.field(init=False)
 
-    @property
-    def rows(self) -> int:
-        return (self.values if self.starts is None else self.starts).shape[0]
+    def __post_init__(self) -> None:
+        self.shape, self._operands = tuple(self.values.shape), {}
+        self.rows = self.shape[0] if self.starts is None else len(self.starts)
 
     @property
     def row_ndim(self) -> int:
-        return 0 if self.axis is None else self.values.ndim - 1
+        return 0 if self.axis is None else len(self.shape) - 1
 
     def operand(self, device: torch.device, rows: int) -> Operand:
         if (operand := self._operands.get((device, rows))) is None:
@@ -53,11 +55,11 @@ class Grid:
 
     def _operand(self, device: torch.device, rows: int) -> Operand:
         values, starts, stops = self.values, self.starts, self.stops
-        values = values.unsqueeze(2) if values.ndim == 2 else values.flatten(2)
+        values = values.unsqueeze(2) if len(self.shape) == 2 else values.flatten(2)
         if values.device != device:
             values = values.to(device, non_blocking=values.is_cpu)
         if starts is None or stops is None:
-            return Operand(values if values.shape[0] == rows else values.expand(rows, -1, -1))
+            return Operand(values if self.rows == rows else values.expand(rows, -1, -1))
         return Operand(values, _on(device, starts), _on(device, stops))
 
     def row(self, index: int) -> Tensor:
@@ -72,7 +74,7 @@ class Grid:
         """An entry's index in its row, by the row's own axes."""
         if self.axis is None:
             return ()
-        rest = [int(index) for index in np.unravel_index(line, self.values.shape[2:])]
+        rest = [int(index) for index in np.unravel_index(line, self.shape[2:])]
         return (*rest[: self.axis], token, *rest[self.axis :])
 
 
@@ -86,12 +88,12 @@ def read(subject: Subject, axis: int | None, *, as_one_row: bool = False, is_uno
     A rule that `is_unordered` looks at each entry by itself, so its rows need have no shape in common.
     """
     has_rows = subject.has_rows and not as_one_row and subject.cutter is None
-    if type(value := subject.value) is Tensor and not value.is_nested and value.ndim <= 1 + has_rows:
+    if type(value := subject.value) is Tensor and value.ndim <= 1 + has_rows and not value.is_nested:
         axis, is_unordered = None, False  # there is one way to read it, which all its rules then share
     key = axis, as_one_row, is_unordered
-    if key not in subject.grids:
-        subject.grids[key] = _read(subject, axis, as_one_row or not subject.has_rows, is_unordered)
-    grid: Grid = subject.grids[key]
+    grid: Grid | None = subject.grids.get(key)
+    if grid is None:
+        grid = subject.grids[key] = _read(subject, axis, as_one_row or not subject.has_rows, is_unordered)
     return grid
 
 

@@ -98,7 +98,7 @@ def require_groups(path: str, rule: Groups, shards: Mapping[int | None, Sequence
 def _first_fault(ids: Sequence[Hashable], rule: Groups) -> tuple[int, str, object, object] | None:
     """The first row that breaks the rule, what is wrong with it, and what was expected and found."""
     sizes = collections.Counter(ids)
-    is_apart = rule.adjacent and sum(1 for _ in itertools.groupby(ids)) > len(sizes)
+    is_apart = rule.adjacent and len(list(itertools.groupby(ids))) > len(sizes)
     if not is_apart and (rule.size is None or set(sizes.values()) <= {rule.size}):
         return None
     seen: collections.Counter[Hashable] = collections.Counter()

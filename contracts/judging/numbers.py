@@ -14,10 +14,10 @@ from torch.masked import MaskedTensor
 
 from ...triton_kernels.copies import mesh_of, require_storage
 from ...triton_kernels.rules import DTYPES
-from ..ragged import layout
 from ..values import MAX_DEPTH, is_lazy, show, tensor_view
 
 _NUMBERS = (numbers.Real, np.bool_)
+_HOST = torch.device("cpu")
 
 
 class NotNumbersError(Exception):
@@ -30,6 +30,8 @@ class FreedError(NotNumbersError):
 
 def cells_of(value: Any) -> Sequence[Any] | None:
     """The items of a list or an array of objects. None for any other value."""
+    if isinstance(value, Tensor):  # the commonest value, and slow to tell from a Sequence
+        return None
     if isinstance(value, np.ndarray):
         return value.tolist() if value.dtype == object and value.ndim else None
     return value if isinstance(value, Sequence) and not isinstance(value, (str, bytes)) else None
@@ -79,7 +81,10 @@ def alike(parts: list[Tensor]) -> list[Tensor]:
 
 def farthest(tensors: Sequence[Tensor]) -> torch.device:
     """Where tensors meet: on a device if one is there, since the way back to the host is a wait."""
-    return next((tensor for tensor in tensors if not tensor.is_cpu), tensors[0]).device
+    for tensor in tensors:
+        if not tensor.is_cpu:
+            return tensor.device
+    return _HOST
 
 
 def require_memory(tensor: Tensor) -> None:
@@ -92,7 +97,7 @@ def require_memory(tensor: Tensor) -> None:
 
 
 def _readable(tensor: Tensor) -> Tensor:
-    if not layout.is_dense(tensor):
+    if tensor.is_nested or tensor.layout is not torch.strided:
         raise NotNumbersError(show(tensor) if tensor.is_nested else f"a {tensor.layout} tensor")
     if tensor.is_meta:
         raise NotNumbersError("a tensor on the meta device")

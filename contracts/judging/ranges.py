@@ -63,8 +63,10 @@ class FiniteClaim(_RangeClaim):
 
 class WithinClaim(_RangeClaim):
     def is_ready(self) -> bool:
-        texts = [bound for bound in (self.rule.low, self.rule.high) if isinstance(bound, str)]
-        return all(self.frame.size(name) is not None for text in texts for name in _expression(text).names)
+        for bound in (self.rule.low, self.rule.high):
+            if isinstance(bound, str) and any(self.frame.size(n) is None for n in _expression(bound).names):
+                return False
+        return True
 
     def prepare(self) -> None:
         self.low, self.high = self._bound(self.rule.low, -math.inf), self._bound(self.rule.high, math.inf)

@@ -21,6 +21,9 @@ class Layout(NamedTuple):
     spec: ArraySpec | None = None
 
 
+_UNDECLARED = Layout()
+
+
 class Cutter(NamedTuple):
     """The offsets or the lengths that cut a packed value into rows."""
 
@@ -35,7 +38,7 @@ class Cutter(NamedTuple):
 class Subject:
     value: Any
     path: str
-    layout: Layout = Layout()  # noqa: RUF009
+    layout: Layout = _UNDECLARED
     # False for a shared value, and for a field of one sample.
     has_rows: bool = True
     cutter: Cutter | None = None
@@ -96,13 +99,13 @@ class Frame:
 
     def own(self, name: Any) -> Subject:
         if (subject := self._subjects.get(name)) is None:
-            layout = self.layouts.get(name, Layout())
+            layout = self.layouts.get(name, _UNDECLARED)
             subject = self._subjects[name] = self.subject(self.values.get(name), self.path_of(name), layout)
         return subject
 
     def subject(self, value: Any, path: str, layout: Layout) -> Subject:
         role, fill, _ = layout
-        if is_absent(value) and fill and isinstance(fill.value, numbers.Real):
+        if fill and is_absent(value) and isinstance(fill.value, numbers.Real):
             return Subject(fill.value, path, has_rows=False)
         has_rows = not self.is_one_row and (role is None or role.per_row)
         return Subject(value, path, layout, has_rows)

@@ -40,16 +40,16 @@ _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def table_of(tasks: Sequence[Task]) -> NDArray[np.int64]:
-    packed = bytearray().join([_ROW.pack(*_entries(task)) for task in tasks])
-    return np.frombuffer(packed, np.int64).reshape(-1, COLUMNS)
+    packed = bytearray().join(map(_row_of, tasks))
+    return np.ndarray((len(tasks), COLUMNS), np.int64, packed)
 
 
-def _entries(task: Task) -> tuple[int, ...]:
+def _row_of(task: Task) -> bytes:
     kind, subject, mask, other = task[:4]
     values, per_row, is_across = subject.values, NO_ROW, False
-    _, tokens, lines = values.shape
+    rows, (_, tokens, lines) = subject.rows, values.shape
     if kind is Kind.RANGE and 0 < tokens * lines < _SHORT and _lie_alike(subject, mask):
-        per_row, lines = tokens * lines, 1
+        rows, lines, per_row = 1, 1, tokens * lines
         subject, mask = Operand(values.view(1, -1, 1)), mask and Operand(mask.values.view(1, -1, 1))
     elif lines > 1 and kind in (Kind.RANGE, Kind.CLOSE):
         _, token_stride, line_stride = values.stride()
@@ -57,20 +57,18 @@ def _entries(task: Task) -> tuple[int, ...]:
     if kind is Kind.RANGE:
         arguments = _keys(values.dtype, task.low, task.high)
     elif kind is Kind.CLOSE:
-        scale = gap_scale(task.high)
-        arguments = struct.unpack("3q", struct.pack("3d", scale, task.high * scale, 0))
+        arguments = _tolerance(task.high)
     else:
         arguments = task.side, task.needs_a_one, 0
-    head = NO_ROW, 0, kind, subject.rows, lines, is_across, per_row
-    return (*head, *arguments, *_operand(subject), *_operand(mask, may_spread=True), *_operand(other))
+    head = NO_ROW, 0, kind, rows, lines, is_across, per_row
+    operands = _operand(subject) + _operand(mask, may_spread=True) + _operand(other)
+    return _ROW.pack(*head, *arguments, *operands)
 
 
 def _lie_alike(subject: Operand, mask: Operand | None) -> bool:
-    return all(
-        each.starts is None and each.values.is_contiguous() and each.values.shape == subject.values.shape
-        for each in (subject, mask)
-        if each
-    )
+    if subject.starts is not None or not subject.values.is_contiguous():
+        return False
+    return mask is None or (mask.values.shape == subject.values.shape and _lie_alike(mask, None))
 
 
 def _operand(operand: Operand | None, *, may_spread: bool = False) -> tuple[int, ...]:
@@ -85,6 +83,13 @@ def _operand(operand: Operand | None, *, may_spread: bool = False) -> tuple[int,
         by_token, tokens = 0, ANY_LENGTH
     strides = by_row * width, by_token * width, by_line * width if lines > 1 else 0
     return values.data_ptr(), *strides, tokens, *cuts, width, DTYPES[values.dtype]
+
+
+@functools.lru_cache(maxsize=1024)
+def _tolerance(atol: float) -> tuple[int, ...]:
+    """The bits of the gaps' scale, and of the scaled tolerance."""
+    scale = gap_scale(atol)
+    return struct.unpack("3q", struct.pack("3d", scale, atol * scale, 0))
 
 
 @functools.lru_cache(maxsize=1024)

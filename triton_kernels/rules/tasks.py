@@ -41,7 +41,9 @@ class Side(enum.IntEnum):
 
 
 class Operand(NamedTuple):
-    """Values of the shape (rows, tokens, lines), with any strides. Most fields have one line.
+    """Values of the shape (rows, tokens, lines), with any strides.
+
+    The lines are a token's further axes, flattened: the vocabulary, for logits. Most fields have one.
 
     With `starts` and `stops`, which are contiguous int64, the shape is (1, all rows' tokens, lines). They
     need not have been checked: a row is cut off where the values end.
