@@ -21,7 +21,7 @@ import torch
 from torch import Tensor
 
 from ...triton_kernels.backend import capturing
-from ...triton_kernels.copies import Ints, mesh_of
+from ...triton_kernels.copies import Ints, is_freed, mesh_of
 
 INTEGER_DTYPES = frozenset(
     getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -132,6 +132,7 @@ def prefetch(tensors: Iterable[Tensor]) -> Iterator[None]:
         if not (is_at_hand(tensor) or tensor.is_meta)
         and tensor.dtype in INTEGER_DTYPES
         and mesh_of(tensor) is None
+        and not is_freed(tensor)
     }
     if not missing:
         yield

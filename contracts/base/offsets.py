@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...triton_kernels.copies import Ints, mesh_of, upload
+from ...triton_kernels.copies import Ints, is_freed, mesh_of, upload
 from .errors import ContractError, not_local
 from .host_copies import INTEGER_DTYPES, current_copy, host_copy, prefetch, remember
 
@@ -176,6 +176,8 @@ def _require_readable(tensor: Tensor, path: str) -> None:
         )
     if mesh_of(tensor) is not None:
         raise not_local("serve as offsets or lengths", path)
+    if is_freed(tensor):
+        raise ContractError("offsets or lengths have had their storage freed", "offsets", path=path)
     if tensor.is_meta and current_copy(tensor) is None:
         raise ContractError(
             "offsets and lengths on the meta device hold no numbers to check", "offsets", path=path

@@ -19,7 +19,7 @@ from ..containers.kinds import ATOM, NO_ROWS, NOTHING, Kind
 from ..hints.records import Declared, declares_batch, declares_rules, fields_of
 from ..hints.row_axes import is_by_row, row_axes
 from ..judging.subjects import Layout as ValueLayout
-from ..markers import Fill, Groups, Holds, Marker, Offsets, Packed, Rows, Shared, Tracks
+from ..markers import Fill, Groups, Holds, Marker, Offsets, Packed, Padded, Ragged, Rows, Shared, Tracks
 from ..markers.rows import Layers
 from ..markers.shared import Undeclared
 from ..values import join_path
@@ -183,7 +183,11 @@ class Recipe:
             Rows() if has_rows else Shared() if {*kinds} <= {NOTHING, ATOM, NO_ROWS} else Undeclared()
         )
         field = Field(index, key, path, kind, kinds, marker, fill, spec, is_list, self.joins_itself, rules)
-        if not isinstance(marker, Rows) and role and any(isinstance(rule, Groups) for rule in rules):
+        if (
+            role
+            and not isinstance(role, (Rows, Padded, Packed, Ragged))
+            and any(isinstance(rule, Groups) for rule in rules)
+        ):
             problem = f"Groups needs an id for each row, and so cannot go with {role!r}"
             raise ContractError(problem, "declaration", path=path)
         schema = self.place.schema if self.container.is_positional else weakly(record)

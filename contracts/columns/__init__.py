@@ -6,7 +6,7 @@ from .. import markers
 from ..containers.kinds import JAGGED
 from ..markers.shared import Derived, Undeclared
 from .column import Column, Field
-from .groups import GroupsColumn
+from .groups import with_groups
 from .offsets import OffsetsColumn
 from .outlined import Outlined, OutlinedColumn
 from .packed import PackedColumn
@@ -32,11 +32,12 @@ _COLUMNS: dict[type, type[Column]] = {
     Outlined: OutlinedColumn,
     Undeclared: UndeclaredColumn,
 }
+_GROUPED = {column: with_groups(column) for column in (RowsColumn, PaddedColumn, PackedColumn, RaggedColumn)}
 
 
 def column_for(field: Field) -> Column:
     column = next(_COLUMNS[cls] for cls in type(field.marker).__mro__ if cls in _COLUMNS)
     if column is RowsColumn and JAGGED in field.kinds:
-        return RaggedColumn(field)
-    is_grouped = column is RowsColumn and any(isinstance(rule, markers.Groups) for rule in field.rules)
-    return GroupsColumn(field) if is_grouped else column(field)
+        column = RaggedColumn
+    is_grouped = any(isinstance(rule, markers.Groups) for rule in field.rules)
+    return (_GROUPED[column] if is_grouped and column in _GROUPED else column)(field)

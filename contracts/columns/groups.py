@@ -15,14 +15,18 @@ from ..base.plan import Output, Plan
 from ..base.selections import Selection
 from ..markers import Groups
 from ..values import object_array, show
-from .column import Shards
-from .rows import RowsColumn
+from .column import Column, Shards
 
 _LIFT = "for micro-batches, give this field Rows() in `fields`"
 
 
-class GroupsColumn(RowsColumn):
-    """In a batch that was judged only as a part of one, it is like any other column."""
+def with_groups(column: type[Column]) -> type[Column]:
+    """The column that lies as `column` does, and keeps its groups whole."""
+    return type(f"Grouped{column.__name__}", (GroupsColumn, column), {})
+
+
+class GroupsColumn(Column):
+    """Goes before a layout's column. In a batch that was judged only as a part of one, it does nothing."""
 
     def rules(self) -> list[Groups]:
         return [rule for rule in self.field.rules if isinstance(rule, Groups)]

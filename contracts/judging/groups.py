@@ -15,11 +15,11 @@ from torch import Tensor
 
 from ..base.errors import ContractError
 from ..base.offsets import host_ints
-from ..markers import Groups
+from ..markers import Groups, Padded, Rows
 from ..values import MAX_DEPTH, show
 from ..values.digests import digest
 from .claim import Claim
-from .numbers import as_tensor, cells_of
+from .numbers import cells_of
 
 _PLAIN_IDS = {str, int, bytes, bool}
 
@@ -29,27 +29,36 @@ class GroupsClaim(Claim):
 
     def prepare(self) -> None:
         value, role = self.subject.value, self.subject.layout.role
-        is_array = (
-            isinstance(value, (Tensor, np.ndarray)) and value.ndim > 0 and not getattr(value, "is_nested", 0)
-        )
+        is_array = isinstance(value, (Tensor, np.ndarray)) and value.ndim > 0
         if not (self.subject.has_rows and (is_array or cells_of(value) is not None)):
             problem = f"{self.rule!r} cannot apply: it needs an id for each row"
-            raise self.error(
-                problem, "type", expected="a list, an array or a dense tensor", found=show(value)
-            )
-        if is_array and role is not None and role.row_axis:
-            value = (torch if isinstance(value, Tensor) else np).moveaxis(value, role.row_axis, 0)
-        self.ids = value
-        if isinstance(value, Tensor):
-            ids = as_tensor(value)
+            raise self.error(problem, "type", expected="a list, an array or a tensor", found=show(value))
+        if isinstance(value, Tensor) or not (role is None or (isinstance(role, Rows) and not role.row_axis)):
+            self.read()
+            ids = self.grid.values
             # Only integers travel with the verdict, so floats go as their bits.
-            self.fetched = [ids.double().view(torch.int64) if ids.is_floating_point() else ids.long()]
+            bits = ids.double().view(torch.int64) if ids.is_floating_point() else ids.long()
+            self.fetched = [each for each in (bits, self.grid.starts, self.grid.stops) if each is not None]
+
+    def _fetched_ids(self) -> list[Any]:
+        dtype, role = self.grid.values.dtype, self.subject.layout.role
+        bits, *cuts = map(host_ints, self.fetched)
+        ids = bits.view(
+            np.float64 if dtype.is_floating_point else np.uint64 if dtype is torch.uint64 else np.int64
+        )
+        if cuts:
+            return [ids[0, start:stop] for start, stop in zip(*cuts, strict=True)]
+        if not isinstance(role, Padded):
+            return (ids[:, 0] if self.grid.axis is None else ids).tolist()  # type: ignore[no-any-return]
+        # Shards differ in width, so the padding is no part of an id.
+        padding = torch.tensor(role.value, dtype=dtype, device="cpu").item()
+        is_padding: Any = np.isnan(ids) if padding != padding else ids == padding
+        step = 1 if role.side == "left" else -1
+        widths = is_padding.all(tuple(range(2, ids.ndim)))[:, ::step].cumprod(1).sum(1)
+        return [row[::step][width:][::step] for row, width in zip(ids, widths, strict=True)]
 
     def tally(self, has_a_one: bool) -> list[Hashable]:
-        ids = self.ids
-        if self.fetched:
-            whole = np.uint64 if ids.dtype is torch.uint64 else np.int64
-            ids = host_ints(self.fetched[0]).view(np.float64 if ids.is_floating_point() else whole)
+        ids = self._fetched_ids() if self.fetched else self.subject.value
         ids = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
         if not _PLAIN_IDS.issuperset(map(type, ids)):
             ids = list(map(_hashable, ids))
@@ -57,7 +66,7 @@ class GroupsClaim(Claim):
                 raise self.error(
                     f"row {row} is {ids[row]}, which is no group's id", "ids", row=row, found=str(ids[row])
                 )
-        return ids  # type: ignore[no-any-return]
+        return ids
 
 
 def _hashable(cell: Any, depth: int = 0) -> Hashable:

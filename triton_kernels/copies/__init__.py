@@ -10,7 +10,7 @@ from .launch import direct_bytes, run
 from .memory import beside, home_of, is_spread, mesh_of, triton_reaches, upload
 from .padding import Pad, Unpad
 from .runs import PadRuns, Runs, TakeRuns
-from .segments import Ints, check_fill, require_storage, run_positions, run_starts
+from .segments import Ints, check_fill, is_freed, require_storage, run_positions, run_starts
 from .surveys import Rows, Survey, survey, survey_mask
 from .take import RUN_ELEMENTS, Take, gather_all
 
@@ -35,6 +35,7 @@ __all__ = [
     "direct_bytes",
     "gather_all",
     "home_of",
+    "is_freed",
     "is_spread",
     "mesh_of",
     "require_storage",

@@ -110,9 +110,13 @@ def source_of(tensor: Tensor, axis: int, first: int = 0) -> Source:
     return Source(tensor, lines, pitch * size, step * size, inner * size)
 
 
+def is_freed(tensor: Tensor) -> bool:
+    """FSDP and offloading free a tensor's memory but keep its shape. Whatever read it would crash."""
+    return bool(tensor.numel() and torch._C._has_storage(tensor) and not tensor.untyped_storage().nbytes())
+
+
 def require_storage(tensor: Tensor) -> None:
-    """FSDP and offloading free a tensor's memory but keep its shape. A kernel that read it would crash."""
-    if tensor.numel() and not tensor.untyped_storage().nbytes():
+    if is_freed(tensor):
         raise ValueError(f"a tensor of shape {tuple(tensor.shape)} has had its storage freed")
 
 

@@ -166,3 +166,15 @@ def test_threads_read_their_own_offsets():
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         found = [total for chunk in pool.map(totals, range(0, 2000, 500)) for total in chunk]
     assert found == list(range(2000))
+
+
+@pytest.mark.parametrize("was_read", [False, True])
+def test_offsets_whose_storage_was_freed_are_refused(was_read):
+    offsets = torch.arange(100_000)
+    if was_read:
+        read_offsets(offsets)
+    offsets.untyped_storage().resize_(0)
+    with pytest.raises(ContractError, match="storage freed"), counted_syncs(), prefetch([offsets]):
+        read_offsets(offsets)
+    with pytest.raises(ContractError, match="storage freed"):
+        read_offsets(offsets)

@@ -17,6 +17,8 @@ from batchpact.contracts import (
     ContractError,
     Groups,
     Mask,
+    Packed,
+    Padded,
     RowIds,
     Rows,
     check,
@@ -26,6 +28,7 @@ from batchpact.contracts import (
     describe,
     fuse,
     pad_to_multiple,
+    ragged,
     repeat,
     select,
     split,
@@ -256,3 +259,26 @@ def test_repeats_share_no_id_that_can_change_though_the_class_selects_for_itself
     first, second = repeat({"prompts": Prompts([["hello"]])}, 2)["prompts"].messages
     assert first == second
     assert first is not second
+
+
+def prompts_as(layout, ids):
+    """A prompt of one token for "a", two for "b" and so on."""
+    rows = [torch.full((ord(each) - 96,), 7) for each in ids]
+    if layout == "jagged":
+        return {"uid": ragged.pack(rows, dim=1)}, []
+    if layout == "packed":
+        return {"uid": torch.cat(rows), "lengths": list(map(len, rows))}, [Packed(lengths="lengths")]
+    padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1, padding_side=layout)
+    return {"uid": padded}, [Padded(1, -1, layout)]
+
+
+@pytest.mark.parametrize("layout", ["jagged", "packed", "left", "right"])
+def test_prompts_of_any_layout_are_ids(layout):
+    (first, markers), (second, _) = prompts_as(layout, "aab"), prompts_as(layout, "bcc")
+    fields = {"uid": [*markers, Groups(2)]}
+    merged = concat([first, second], fields=fields)
+    assert [describe(part, fields=fields).rows for part in split(merged, 2, fields=fields)] == [4, 2]
+    with pytest.raises(ContractError, match="row 3 would be parted"):
+        select(merged, [0, 1, 2], fields=fields)
+    with pytest.raises(ContractError, match=r"row 0 has the id \(7, 7\), whose group has 1 row"):
+        check(second, fields=fields)
