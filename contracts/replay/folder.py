@@ -116,6 +116,10 @@ def read_part(path: Path, expected: Mapping[str, int]) -> bytes:
         data = path.read_bytes()
     except FileNotFoundError:
         raise ContractError("is missing", "state", path=str(path), fix=_RESTORE) from None
+    except OSError as cause:
+        if cause.errno is None:  # not the system's: a signal handler has raised TimeoutError, say
+            raise
+        raise ContractError(f"can't be read: {cause.strerror}", "state", path=str(path)) from cause
     if zlib.crc32(data) != expected["crc32"]:
         raise _damaged(path, "it has changed since it was saved")
     return data

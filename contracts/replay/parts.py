@@ -127,3 +127,7 @@ def _unpickled(data: Tensor, weights_only: bool) -> Any:
             "state",
             fix="if you trust it, call load(folder, weights_only=False)",
         ) from cause
+    except (ImportError, AttributeError) as cause:
+        problem = f"the checkpoint holds an object whose class is not defined here: {cause}"
+        fix = "install or define the class, under the name that it had"
+        raise ContractError(problem, "state", fix=fix) from cause

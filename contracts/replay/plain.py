@@ -165,7 +165,14 @@ class Decoder:
                     {}, size, device=device and self._device(device), names=names if any(names) else None
                 )
                 return TensorDictContainer().rebuild(fields, empty, size[0] if size else 0, shared)
-        return self._instance(entry)
+        try:
+            return self._instance(entry)
+        except ContractError:
+            raise
+        except (ValueError, TypeError, AttributeError) as cause:  # an enum has lost a member, say
+            problem = f"holds a value that {entry[1]} no longer takes: {cause}"
+            fix = "define the class as it was"
+            raise ContractError(problem, "state", path="state.batches", fix=fix) from cause
 
     def _instance(self, entry: list[Any]) -> Any:
         match entry:

@@ -128,7 +128,7 @@ class Ring(Generic[Batch, Sampler]):
         """Free the rows, and have `fill` read others. If that is interrupted, the next call does it again."""
         journal = self._sampler._journal
 
-        def change(*lasting: type[Exception]) -> None:
+        def change(lasting: type[Exception]) -> None:
             self._storage = None
             sampler = self._sampler = self._sampler._emptied(journal)
             counters = vars(sampler).copy()
@@ -141,7 +141,8 @@ class Ring(Generic[Batch, Sampler]):
                 raise
             vars(self).update(_sampler=sampler, _storage=storage, _rules=rules)
 
-        journal.apply(lambda: change(ContractError, OSError), lambda: change(Exception), is_long=True)
+        # Any other exception may be a signal handler's, so it counts as lasting only when it comes again.
+        journal.apply(lambda: change(ContractError), lambda: change(Exception), is_long=True)
 
 
 def _checksum(state: Mapping[str, Any]) -> int:

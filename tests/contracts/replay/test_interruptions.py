@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -123,6 +124,22 @@ def test_an_exception_at_any_line_of_a_save_leaves_one_whole_checkpoint(tmp_path
         loaded.load(tmp_path)
         seen.add(loaded.state_dict()["checksum"])
     assert seen == {buffer.state_dict()["checksum"] for buffer in (old, new)}
+
+
+@pytest.mark.parametrize("error", [TimeoutError, RuntimeError, SystemExit])
+def test_a_handlers_exception_during_the_second_reading_loses_no_rows(error, tmp_path, monkeypatch):
+    (other := used(first=20)).save(tmp_path)
+    buffer, read_bytes = used(), Path.read_bytes
+
+    def interrupted(path):
+        if buffer._storage is None:
+            raise error("time is up")
+        return read_bytes(path)
+
+    with monkeypatch.context() as patch, pytest.raises(error):
+        patch.setattr(Path, "read_bytes", interrupted)
+        buffer.load(tmp_path)
+    assert observed(buffer) == observed(other)
 
 
 def test_a_load_that_cannot_be_finished_leaves_an_empty_buffer_that_works(tmp_path, monkeypatch):

@@ -1,3 +1,4 @@
+import enum
 import errno
 import json
 import multiprocessing
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -98,6 +100,24 @@ def test_opaque_objects_load_only_on_trust(tmp_path):
     assert resumed.sample(1)[0] == {"images": [image]}
 
 
+@pytest.mark.parametrize("make", [plain, lambda: PrioritizedBuffer(4)])
+@pytest.mark.parametrize(
+    ("cell", "changed", "message"),
+    [
+        (Mode.GREEDY, enum.Enum("Mode", {"OTHER": object()}), "replay_batches:Mode no longer takes"),
+        (Fraction(1, 2), None, "class is not defined here.*Fraction"),
+    ],
+)
+def test_a_class_that_has_changed_or_gone_is_named(make, cell, changed, message, tmp_path, monkeypatch):
+    (original := PrioritizedBuffer(4)).add({"cells": [cell]})
+    original.save(tmp_path)
+    name = f"{type(cell).__module__}.{type(cell).__name__}"
+    with monkeypatch.context() as patch, pytest.raises(ContractError, match=message):
+        patch.setattr(name, changed) if changed else patch.delattr(name)
+        (buffer := make()).load(tmp_path, weights_only=False)
+    assert state(buffer) == state(make())
+
+
 def test_an_empty_checkpoint_empties_a_buffer(tmp_path):
     PrioritizedBuffer(4, seed=3).save(tmp_path / "new/folder")
     (buffer := plain()).load(tmp_path / "new/folder")
@@ -112,6 +132,11 @@ def rewrite(path, change):
     path.write_bytes(change(path.read_bytes()))
 
 
+def link_to_itself(path):
+    path.unlink()
+    path.symlink_to(path)
+
+
 def in_manifest(change):
     return lambda path: rewrite(path / folder.MANIFEST, change)
 
@@ -123,6 +148,7 @@ def in_manifest(change):
         (lambda path: rewrite(last_part(path), lambda data: data[:-1] + b"?"), "changed since it was saved"),
         (lambda path: rewrite(last_part(path), lambda data: data[:-1]), r"it has \d+ bytes, but had"),
         (lambda path: last_part(path).unlink(), "00002.safetensors: is missing"),
+        (lambda path: link_to_itself(last_part(path)), "00002.safetensors: can't be read"),
         (lambda path: shutil.copy(min(path.glob("*/*")), last_part(path)), "changed since it was saved"),
         (in_manifest(lambda text: text[:-9]), "not JSON"),
         (in_manifest(lambda text: b"[" * 10**5), "not JSON"),
