@@ -23,7 +23,7 @@ from ..containers.records import RecordContainer
 from ..markers.reduced import BroadcastReduced
 from ..markers.shared import Shared, Undeclared
 from ..values.equality import SCALARS, Elements, Parts, take_apart
-from .storage import Storage, checked
+from .storage import Addition, Storage, checked
 
 _DEPTH = 8
 _LONGEST = 200
@@ -63,10 +63,11 @@ class Loader:
     def rules_for(self, batch: Any) -> Rules:
         return self._storage.rules if self._storage else _as_saved(self._rules, batch, self._kinds)
 
-    def add(self, batch: Any) -> None:
+    def add(self, batch: Any) -> Addition:
         start, rules = self._added % self._capacity, self.rules_for(batch)
         addition = checked(self._storage, batch, start, self._capacity, rules, from_buffer=True)
         self._storage, self._added = addition.commit(), self._added + addition.rows
+        return addition
 
     def finish(self) -> tuple[Storage | None, Rules]:
         _require_same(self._storage, self._kinds, self._arguments)

@@ -228,7 +228,8 @@ class ShardedBuffer(Ring[Batch, Shard]):
             saved = streaming.Saved(Path(folder), self._settled(), self._rules, weights_only=weights_only)
             slots, pieces, counters = self._share_of(saved)
             saved.rehearse(pieces)
-            meeting.tell_only({"the checkpoint": saved.manifest["parts_in"]})
+            default = self._sampler._default_priority  # it decides which collectives follow
+            meeting.tell_only({"the checkpoint": saved.manifest["parts_in"], "default_priority": default})
 
         def fill(shard: Shard) -> tuple[Storage | None, Rules]:
             shard.slots = slots

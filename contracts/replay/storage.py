@@ -151,6 +151,13 @@ class Storage:
         shared = {c.path: "shared" for _, c in self.model.live_columns() if not (c.per_row or _is_reduced(c))}
         return shared | {part.path: store.kind for part, store in self._by_part.items()}
 
+    def ids(self, start: int, rows: int) -> Iterator[tuple[str, str]]:
+        """The path and the value of each row id in these slots, which may wrap around."""
+        slots = np.arange(start, start + rows) % self.capacity
+        for part, store in self._by_part.items():
+            if isinstance(part, RowIdsColumn):
+                yield from ((part.path, row_id) for row_id in store.ring[slots])
+
     def can_hold(self, parts: dict[Keys, tuple[Node, Column | None]]) -> bool:
         return parts.keys() == self.stores.keys() and not any(
             column and self.stores[keys].is_outgrown(node.values[column.index][0])

@@ -11,16 +11,20 @@ import numpy as np
 import torch
 
 from ...triton_kernels.sum_tree import Longs
+from ..base.errors import ContractError
 from ..batch.rules import Rules
 from . import checkpoint, declarations, folder, parts, plain
 from .priorities import Priorities
 from .slots import Piece
-from .storage import Storage, rows_of
+from .storage import Addition, Storage, rows_of
 
 # A part is held a few times over on its way, so it is a small share of the buffer, within these sizes.
 _PARTS = 256
 SMALLEST_PART, _LARGEST_PART = 1 << 18, 1 << 26
 _ROWS_MEASURED_AT_ONCE = 4096
+
+Ids = set[tuple[str, str]]
+"""Row ids, each with the path of its field."""
 
 
 def write_shard(parts_in: Path, shard: int, sampler: Priorities, storage: Storage | None) -> dict[str, Any]:
@@ -60,6 +64,15 @@ def _spans(storage: Storage) -> Iterator[tuple[int, int]]:
         yield start, storage.count
 
 
+def _note_ids(added: Addition, seen: Ids) -> None:
+    for path, row_id in added.storage.ids(added.start, added.rows) if added.storage else ():
+        if (path, row_id) in seen:
+            problem = f"row id {row_id!r} is in two shards, which this world size would join"
+            fix = "load it at the world size that saved it, and put the rank in new ids"
+            raise ContractError(problem, "ids", path=path, found=row_id, fix=fix)
+        seen.add((path, row_id))
+
+
 class Saved:
     """A checkpoint whose manifest is sound. Each part is checked as it is read."""
 
@@ -78,7 +91,9 @@ class Saved:
     def rehearse(self, pieces: Sequence[Piece]) -> None:
         """Raise whatever `restore` would. The rows pass through a ring that holds one part."""
         sizes = [part["rows"] for piece in pieces for part in self.shards[piece.shard]["parts"]]
-        self._store(pieces, max(sizes, default=1), None)
+        # That ring forgets its ids, and two shards may have had the same one.
+        ids: Ids | None = set() if len({piece.shard for piece in pieces}) > 1 else None
+        self._store(pieces, max(sizes, default=1), None, ids)
 
     def restore(self, pieces: Sequence[Piece], sampler: Priorities) -> tuple[Storage | None, Rules]:
         """Lay the pieces end to end in a new storage, and give their masses to an empty sampler."""
@@ -87,7 +102,7 @@ class Saved:
         return restored
 
     def _store(
-        self, pieces: Sequence[Piece], capacity: int, sampler: Priorities | None
+        self, pieces: Sequence[Piece], capacity: int, sampler: Priorities | None, ids: Ids | None = None
     ) -> tuple[Storage | None, Rules]:
         sources = [self.shards[shard] for shard in sorted({piece.shard for piece in pieces})]
         kinds, markers = (
@@ -102,7 +117,9 @@ class Saved:
                 if stop - start < len(masses):
                     batches[:] = rows_of(batches, loader.rules_for(batches[0]), start, stop)
                 while batches:
-                    loader.add(batches.pop(0))
+                    added = loader.add(batches.pop(0))
+                    if ids is not None:
+                        _note_ids(added, ids)
                 if sampler is not None:
                     sampler._set_masses(position, masses[start:stop])
                 position += stop - start

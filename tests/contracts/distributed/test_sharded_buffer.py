@@ -289,6 +289,33 @@ def test_a_failed_save_or_a_damaged_part_on_one_rank_changes_nothing_on_any(four
     assert all(four.run(job))
 
 
+def test_ranks_that_differ_in_their_default_priority_are_named_by_load(two, tmp_path):
+    PrioritizedBuffer(4).save(tmp_path)
+
+    def job(rank):
+        ShardedBuffer(2, default_priority=["largest_seen", "largest_stored"][rank]).load(tmp_path)
+
+    assert "default_priority: is 'largest_stored' on rank 1" in str(two.error(job))
+
+
+def test_a_load_that_would_join_equal_ids_changes_nothing_on_any_rank(four, tmp_path):
+    def job(rank):
+        old, new = sharded(rank, 4), sharded(rank, 2)
+        old.add(rows([3 * rank, 3 * rank + 1, 0 if rank == 1 else 3 * rank + 2]))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(streaming, "SMALLEST_PART", 1)  # so that the two rows are many parts apart
+            old.save(tmp_path)
+        if new is not None:
+            fill(new, [0, 6], first=20)
+            before = new.state_dict()["checksum"]
+            with pytest.raises(ContractError, match="row id 'row0' is in two shards"):
+                new.load(tmp_path)
+            return new.state_dict()["checksum"] == before
+        return None
+
+    assert four.run(job) == [True, True, None, None]
+
+
 def test_the_version_1_samples_load(two):
     """Saved by two ranks that had loaded a checkpoint of four."""
     slots = [0, 1, 6, 9, 10]
