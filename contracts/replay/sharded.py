@@ -36,7 +36,7 @@ from .ring import Batch, Ring
 from .sampler import Draw
 from .shard import Shard
 from .slots import Piece, Slots
-from .storage import Storage, merged
+from .storage import Storage, merged, with_room_for
 
 _FORMAT = "batchpact.ShardedBuffer"
 _STATE = ["rank", "world_size", "runs", "largest_elsewhere", "buffer"]
@@ -149,8 +149,27 @@ class ShardedBuffer(Ring[Batch, Shard]):
             signatures = {rank: signature for rank, signature in told.items() if signature}
             kinds = {rank: layout_digest(signature) for rank, signature in signatures.items()}
             blame_the_odd_rank(lambda shards: parse(shards, Rules(ids_may_repeat=True)), signatures, kinds)
+        self._share_fields(call)
         if self._storage:
             self._storage.is_agreed = True
+
+    def _share_fields(self, call: Call) -> None:
+        """Give every shard the Fill fields that any has, so that all ranks' samples have the same fields."""
+        link, storage = call.link, self._storage
+        told = call.exchange(storage and frozenset(storage.kinds()))
+        holders = {rank: paths for rank, paths in zip(link.ranks, told, strict=True) if paths}
+        senders = sorted({paths: rank for rank, paths in holders.items()}.values())
+        if len(senders) < 2:
+            return
+        with call.step():
+            parcels = {}
+            if storage and link.rank in senders:
+                parcels = dict.fromkeys(holders, pack(storage.model.first, link.host_wire, link.device_wire))
+        parcels = deliver(call, parcels, senders if storage else [])
+        with call.step():
+            for rank in senders:
+                storage = storage and with_room_for(unpack(parcels[rank]), storage)
+        self._storage = storage
 
     @eager
     def update(self, indices: Integers, priorities: Reals, *, stamps: Integers | None = None) -> None:

@@ -319,6 +319,13 @@ def _refuse_a_lone_row(root: Node) -> None:
         )
 
 
+def with_room_for(batch: Any, storage: Storage) -> Storage:
+    """The same rows, in a storage that also has the fields of another buffer's batch."""
+    root = storage.check(batch, from_buffer=True)
+    is_roomy = storage.can_hold(dict(_stored_parts(root)))
+    return storage if is_roomy else _storage_for(root, storage, storage.capacity)
+
+
 def _storage_for(root: Node, old: Storage | None, capacity: int) -> Storage:
     """Storage for the first batch, or for one that the old storage cannot hold, which gets the old rows."""
     if old is None:

@@ -122,6 +122,20 @@ def test_padding_and_fills_join_across_ranks(two):
     assert masks == [[1, slot] for slot in slots] and bonuses == [5 if slot else -1 for slot in slots]
 
 
+def test_a_fill_field_that_one_rank_has_is_in_every_ranks_sample(four):
+    def job(rank):
+        fields = {"id": RowIds(), "bonus": Fill(-1), "image": Fill(None)}
+        buffer = ShardedBuffer(2, fields=fields, alpha=1)
+        extra = [{}, {"bonus": torch.tensor([5])}, None, {"image": ["cat"]}][rank]
+        if extra is not None:
+            buffer.add({"id": [str(rank)]} | extra, [2 if rank == 3 else 1])
+        batch = buffer.sample(1)[0]  # a row of one shard, which no other is joined to
+        return batch["id"], batch["bonus"].tolist(), batch["image"]
+
+    expected = [("0", -1, None), ("1", 5, None), ("3", -1, "cat"), ("3#1", -1, "cat")]
+    assert four.run(job) == [tuple([cell] for cell in row) for row in expected]
+
+
 def test_a_sample_may_break_the_groups_that_add_requires(two):
     def job(rank):
         buffer = ShardedBuffer(2, fields={"uid": Groups(2)})
