@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from ..columns.undeclared import DerivedColumn
 from ..containers import container_for
 from ..containers.container import short_key
 from ..containers.derived import RECOMPUTE
+from ..hints.records import fields_of
 from ..markers import Ragged, Rows, Shared
 from ..ragged import layout
 from ..values import is_named_tuple, join_path, object_array
@@ -52,13 +54,15 @@ def batch_of(row: Any, rules: Rules, model: Node | None) -> Any:
     cls: Any = type(row)
     try:
         cells = as_mapping(row, 0)
-        if cls not in (dict, rules.schema, model and type(model.first)) and own_markers([cls], rules):
-            problem = f"{cls.__name__} has markers, which the buffer's batches would not keep"
+        kept = [each for each in (dict, rules.schema, model and type(model.first)) if each]
+        if cls not in kept and (own_markers([cls], rules) or _has_other_rules(cls, kept, rules)):
+            problem = f"{cls.__name__} has markers or value rules, which the buffer's batches would not keep"
             raise ContractError(problem, "declaration", fix="give them to the buffer, as its fields")
         if model:
             cells = _typed(cells, model)
             return _housed(collate_mappings([cells], rules)[0], cells, model)
-        batch = collate_mappings([cells], rules)[0]
+        batch, root = collate_mappings([cells], rules)
+        _leave_open(batch, cells, root)
     except ContractError as error:
         for fault in faults_of(error):
             fault.shard = fault.row = None
@@ -67,6 +71,30 @@ def batch_of(row: Any, rules: Rules, model: Node | None) -> Any:
         container: Any = container_for(type(row))
         return container.builder(list(batch), ())(list(batch.values()), container.flatten(row)[3], 1)
     return batch
+
+
+def _has_other_rules(cls: type, kept: list[type], rules: Rules) -> bool:
+    """Whether a row's class has a value rule that neither `fields` nor one of the `kept` classes has."""
+    known = [(name, rule) for each in kept for name, field in fields_of(each).items() for rule in field.rules]
+    return any(
+        (name, rule) not in known and rule not in rules.paths.marking(name, name).rules
+        for name, field in fields_of(cls).items()
+        for rule in field.rules
+    )
+
+
+def _leave_open(batch: dict[Any, Any], cells: Mapping[Any, Any], node: Node) -> None:
+    """Where the first row lacks a field with a number as its Fill, `collate` has made a list of that number.
+
+    Later rows may bring arrays, so the first row to have the field must decide its form.
+    """
+    for part in node.recipe.parts:
+        name, fill = part.field.key, part.field.fill
+        if (inner := node.nested.get(part.index)) and isinstance(batch.get(name), dict):
+            _leave_open(batch[name], cells.get(name) or {}, inner)
+        elif fill and isinstance(fill.value, Number) and cells.get(name) is None:
+            if isinstance(batch[name], list) and not part.field.is_list:
+                batch[name] = None
 
 
 def _holds_cells(part: Column, value: Any) -> bool:

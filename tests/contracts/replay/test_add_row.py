@@ -105,6 +105,36 @@ def test_shared_and_ragged_fields_of_the_first_batch_stay_so():
         buffer.add_row({"tokens": torch.ones(2, 5), "temperature": 0.8})
 
 
+@pytest.mark.parametrize("bonus", [torch.ones(2), np.ones(2), 1.5])
+@pytest.mark.parametrize("lacking", [{}, {"bonus": None}])
+def test_a_fill_field_that_the_first_row_lacks_takes_its_form_from_a_later_one(bonus, lacking):
+    fields = {"bonus": Fill(0), "info.bonus": Fill(0)}
+    rows = [{"x": 1, **extra, "info": {"y": 2, **extra}} for extra in (lacking, {"bonus": bonus}, lacking)]
+    buffer = PrioritizedBuffer(3, fields=fields)
+    for row in rows:
+        buffer.add_row(row)
+    assert stored(buffer) == contents(collate(rows, fields=fields))
+
+
+def test_a_fill_field_that_is_annotated_is_there_from_the_first_row():
+    fields = {"a": Annotated[list[float], Fill(0.5)], "b": Annotated[Float[Tensor, " b"], Fill(0.5)]}
+    (buffer := PrioritizedBuffer(3, fields=fields)).add_row({"x": 1})
+    assert stored(buffer) == contents({"x": [1], "a": [0.5], "b": torch.tensor([0.5])})
+
+
+def test_a_value_rule_in_a_rows_class_is_judged_or_refused():
+    @dataclasses.dataclass
+    class Step:
+        reward: Annotated[float, Within(0, 1)]
+
+    with pytest.raises(ContractError, match=r"(?s)Step has markers or value rules.*as its fields"):
+        PrioritizedBuffer(3).add_row(Step(5.0))
+    buffer = PrioritizedBuffer(3, fields={"reward": Within(0, 1)})
+    assert [buffer.add_row(Step(0.5)) for _ in range(2)] == [0, 1]
+    with pytest.raises(ContractError, match=r"reward.*5\.0|reward.*outside"):
+        buffer.add_row(Step(5.0))
+
+
 @pytest.mark.parametrize("offsets", [lambda cuts: torch.tensor(cuts).int(), np.array, list])
 def test_offsets_are_worked_out_and_a_fill_field_may_come_late(offsets):
     buffer = PrioritizedBuffer(4, fields={"x": Packed("cuts"), "bonus": Fill(-1.0)})
