@@ -102,11 +102,10 @@ class Run:
 
 def save(run: Run, buffer: PrioritizedBuffer[Transitions], folder: Path) -> None:
     """The two must be of one step, so the run's file names the buffer's folder, and is replaced last."""
-    buffer.save(replay := folder / f"replay_{run.step}")
+    buffer.save(folder / f"replay_{run.step}")
     (folder / "run.partial").write_bytes(pickle.dumps(vars(run)))
     (folder / "run.partial").replace(folder / "run.pickle")
-    for older in set(folder.glob("replay_*")) - {replay}:
-        shutil.rmtree(older)
+    shutil.rmtree(folder / f"replay_{run.step - REPORT_PERIOD}", ignore_errors=True)
 
 
 def train(steps: int, seed: int, dump: str | None = None, checkpoints: Path | None = None) -> nn.Module:
