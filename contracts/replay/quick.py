@@ -55,6 +55,11 @@ def _plain_numbers(dtype: np.dtype[Any]) -> dict[type, tuple[Any, Any]]:
     return ranges if dtype.kind == "b" else {}
 
 
+def _castable(number: Any) -> Any:
+    """Under `np.seterr(all="raise")`, a tiny float64 can't be cast to float32, but Python's own float can."""
+    return float(number) if type(number) is np.float64 else number
+
+
 class _Lane:
     """One field. `of_batch` returns the row count that a value claims."""
 
@@ -106,7 +111,7 @@ class _Arrays(_Lane):
                 raise _Doubt
         elif not ((limits := self.numbers.get(type(cell))) and limits[0] <= cell <= limits[1]):
             raise _Doubt
-        puts.append((self.store.ring.__setitem__, cell))
+        puts.append((self.store.ring.__setitem__, _castable(cell)))
 
     def read(self, positions: Ints) -> Any:
         return self.store.ring.take(positions, 0)
@@ -139,7 +144,7 @@ class _Tensors(_Lane):
 
     def of_row(self, cell: Any, puts: Puts) -> None:
         if (limits := self.numbers.get(type(cell))) and limits[0] <= cell <= limits[1]:
-            puts.append((self.array.__setitem__, cell))
+            puts.append((self.array.__setitem__, _castable(cell)))
         elif self._shape_of(cell) == self.shape:
             puts.append((self.store.ring.__setitem__, cell.detach() if cell.requires_grad else cell))
         else:
@@ -201,7 +206,8 @@ class _Ruled(_Lane):
 
     def of_row(self, cell: Any, puts: Puts) -> None:
         self.lane.of_row(cell, puts)
-        self._judge(cell if type(cell) in (Tensor, np.ndarray) else (self.as_stored or np.asarray)(cell))
+        is_array = type(cell) in (Tensor, np.ndarray)
+        self._judge(cell if is_array else (self.as_stored or np.asarray)(_castable(cell)))
 
     def _judge(self, value: Any) -> None:
         if not self.can_judge:

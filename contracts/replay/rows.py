@@ -93,8 +93,8 @@ def _leave_open(batch: dict[Any, Any], cells: Mapping[Any, Any], node: Node) -> 
         if (inner := node.nested.get(part.index)) and isinstance(batch.get(name), dict):
             _leave_open(batch[name], cells.get(name) or {}, inner)
         elif fill and isinstance(fill.value, Number) and cells.get(name) is None:
-            if isinstance(batch[name], list) and not part.field.is_list:
-                batch[name] = None
+            has_form = part.field.is_list or not isinstance(batch[name], list)
+            batch[name] = batch[name] if has_form else None
 
 
 def _holds_cells(part: Column, value: Any) -> bool:

@@ -122,6 +122,17 @@ def test_a_fill_field_that_is_annotated_is_there_from_the_first_row():
     assert stored(buffer) == contents({"x": [1], "a": [0.5], "b": torch.tensor([0.5])})
 
 
+@pytest.mark.parametrize("zeros", [torch.zeros(1), np.zeros(1, np.float32)])
+@pytest.mark.parametrize("fields", [None, {"x": Finite()}])
+def test_a_tiny_number_is_stored_where_numpy_is_set_to_raise(zeros, fields):
+    """A write that can't be carried through would fail again in every later call."""
+    (buffer := PrioritizedBuffer(3, fields=fields)).add({"x": zeros})
+    with np.errstate(all="raise"):
+        for _ in range(2):  # the full way, and then the quick one
+            buffer.add_row({"x": np.float64(2.0**-140 + 2.0**-160)})
+    assert buffer.sample(3)[0]["x"].tolist() == [0, 2.0**-140, 2.0**-140]
+
+
 def test_a_value_rule_in_a_rows_class_is_judged_or_refused():
     @dataclasses.dataclass
     class Step:
