@@ -1,5 +1,7 @@
 """Promises that several profiles make."""
 
+from typing import Any
+
 from ..markers import Finite, Mask, Within
 from ..watching.requirements import Promises
 
@@ -15,3 +17,8 @@ VERL_COLUMNS = Promises(
         **dict.fromkeys(("rm_scores", "token_level_rewards", "values", "advantages", "returns"), (Finite(),)),
     }
 )
+
+
+def vocabulary(config: Any, tokenizer: Any) -> Within:
+    """A model may sample ids that its tokenizer lacks, and a tokenizer may add ids for images."""
+    return Within(0, max(config.get_text_config().vocab_size, 0 if tokenizer is None else len(tokenizer)) - 1)

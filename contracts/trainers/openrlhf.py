@@ -9,10 +9,17 @@ import torch
 from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
+from ..base.errors import ContractError
 from ..batch.signature import require_joinable
 from ..markers import Finite, Mask, Within
 from ..watching.call import RETURN, Call, Steps
-from ..watching.requirements import NOTHING_DECLARED, Promises, fingerprint_of, require_only_moved
+from ..watching.requirements import (
+    NOTHING_DECLARED,
+    Promises,
+    fingerprint_of,
+    require_only_moved,
+    require_sound,
+)
 from ._common import LOG_PROBS
 
 _PER_ACTION = Float[Tensor, "b t-1"]
@@ -91,11 +98,36 @@ def _balances(call: Call) -> Steps:
             require_only_moved(before, [_widened(each, with_info=False) for each in balanced])
 
 
+def _computes_advantages(call: Call) -> Steps:
+    name, shards = call.argument(0)
+    with call.checking(name, shards):
+        _require_groups(shards, call.instance.strategy.args.rollout.n_samples_per_prompt)
+    yield
+
+
+def _require_groups(shards: list[Any], size: int) -> None:
+    """OpenRLHF puts each reward at its row's `index`, and takes each run of `size` for one prompt's group."""
+    for shard in shards:
+        require_sound(shard)
+    order = [index for shard in shards for index in shard.index]
+    if lacking := set(range(len(order))).difference(order):
+        problem = f"no row has the index {min(lacking)}, so that reward would be read from unset memory"
+        raise ContractError(problem, "ids", path="index")
+    prompts = dict(zip(order, (prompt for shard in shards for prompt in shard.prompts), strict=False))
+    for index in sorted(prompts) if len(prompts) == len(order) else ():
+        if prompts[index] != prompts[first := index - index % size]:
+            problem = (
+                f"differs between index {first} and {index}, in one group of {size} (n_samples_per_prompt)"
+            )
+            raise ContractError(problem, "ids", path="prompts")
+
+
 _MODULE = "openrlhf.trainer.ppo_utils.experience"
 CHECKS = {
     f"{_MODULE}:Experience.concat_experiences": _joins,
     f"{_MODULE}:split_experience_batch": _takes_batch,
     f"{_MODULE}:make_experience_batch": _collates,
     f"{_MODULE}:balance_experiences": _balances,
+    f"{_MODULE}_maker:RemoteExperienceMaker.compute_advantages_and_returns": _computes_advantages,
     "openrlhf.trainer.ray.ppo_actor:ActorPPOTrainer.training_step": _takes_batch,
 }

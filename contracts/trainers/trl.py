@@ -11,12 +11,12 @@ from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
 from ..base.errors import ContractError, check_all
-from ..markers import Finite, Holds, Mask, Within
+from ..markers import Finite, Holds, Mask
 from ..watching.call import RETURN, Call, Check, Steps, also_inner
 from ..watching.drift import Baseline
 from ..watching.requirements import Promises, fingerprint_of, require_only_moved
 from ..watching.session import Session
-from ._common import LOG_PROBS
+from ._common import LOG_PROBS, vocabulary
 from ._trl_scores import GeneratedRows, Scores
 
 _MODULE = "trl.trainer.grpo_trainer"
@@ -37,8 +37,7 @@ class _Trainer:
     def __init__(self, trainer: Any) -> None:
         model = trainer.accelerator.unwrap_model(trainer.model)
         tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
-        # A model may sample ids that its tokenizer lacks, and a tokenizer may add ids for images.
-        tokens = Within(0, max(model.config.get_text_config().vocab_size, len(tokenizer)) - 1)
+        tokens = vocabulary(model.config, tokenizer)
         nonempty: Literal["row"] | None = None if trainer.args.mask_truncated_completions else "row"
         promises = {
             "input_ids": [tokens],

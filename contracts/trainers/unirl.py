@@ -4,10 +4,12 @@ and pass on whole any field whose length is not the batch's.
 
 from __future__ import annotations
 
+import collections
 from typing import Any
 
 import torch
 
+from ..base.errors import ContractError
 from ..batch.rules import Rules
 from ..batch.signature import require_joinable
 from ..markers import RowIds
@@ -51,8 +53,22 @@ def _moves_rows(call: Call) -> Steps:
             require_sound(result)
 
 
+def _computes_advantages(call: Call) -> Steps:
+    """UniRL refuses groups that differ in size, but not groups that are all too small."""
+    part, given = call.instance, call.arguments
+    size = getattr(part.sampling_params, "samples_per_prompt", 1)
+    with call.checking("self", part):
+        require_sound(part)
+        if given.get("scope") != "global" and given.get("group_layer") is None:
+            # A multiple is legal: a trainer forks by the product of the sizes of its modalities.
+            for rows in (rows for rows in collections.Counter(part.group_ids).values() if rows % size):
+                problem = f"has a group of {rows}, but samples_per_prompt is {size}"
+                raise ContractError(problem, "ids", path="sample_ids", expected=size, found=rows)
+    yield
+
+
 CHECKS = {
     f"{owner}.{method}": _moves_rows
     for owner in ("unirl.distributed.tensor.batch:Batch", "unirl.types.sample:Sample")
     for method in ("concat", "select", "slice")
-}
+} | {"unirl.types.sample:Part.compute_advantages": _computes_advantages}

@@ -12,6 +12,7 @@ from ..watching.call import RETURN, Call, Steps
 from ..watching.outlines import is_batch
 from ..watching.requirements import NOTHING_DECLARED, fingerprint_of, require_only_moved, require_sound
 from ._common import VERL_COLUMNS
+from ._verl_config import computes_advantages, feeds_model
 from ._verl_positions import blind_write
 
 
@@ -109,4 +110,8 @@ CHECKS = {
     "verl.utils.tensordict_utils:list_of_dict_to_tensordict": _collates,
     "verl.utils.tensordict_utils:maybe_fix_3d_position_ids": blind_write,
     "verl.workers.utils.padding:left_right_2_no_padding": _hands_on,
+    "verl.trainer.ppo.ray_trainer:compute_advantage": computes_advantages,
+    "verl.trainer.ppo.v1.utils:compute_advantage_for_multi_trajectories": computes_advantages,
+    "verl.workers.engine.base:BaseEngine.train_batch": feeds_model,
+    "verl.workers.engine.base:BaseEngine.infer_batch": feeds_model,
 }

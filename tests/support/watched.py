@@ -1,7 +1,9 @@
 """Write a trainer's module, watch it, and read the report."""
 
+import builtins
 import contextlib
 import importlib
+import importlib.metadata
 import io
 import json
 import os
@@ -9,7 +11,9 @@ import socket
 import subprocess
 import sys
 import textwrap
+import types
 import warnings
+from unittest import mock
 
 from batchpact.cli.main import main
 from batchpact.contracts import ContractWarning, watch
@@ -34,6 +38,32 @@ def importable(folder):
         sys.path.remove(str(folder))
         for file in folder.glob("*.py"):
             sys.modules.pop(file.stem, None)
+
+
+@contextlib.contextmanager
+def trainer_modules(*names, also=()):
+    """Run a trainer's installed modules, whose other imports need a GPU's libraries or take many seconds.
+
+    They get each other, the standard library, torch, NumPy and `also`. Any other import gives a placeholder.
+    """
+
+    def limited_import(name, *where):
+        if name in names:
+            return sys.modules[name]
+        is_real = name in also or name.partition(".")[0] in {*sys.stdlib_module_names, "torch", "numpy"}
+        return __import__(name, *where) if is_real else mock.MagicMock()
+
+    try:
+        for name in names:
+            distribution = importlib.metadata.distribution(name.partition(".")[0])
+            path = distribution.locate_file(name.replace(".", "/") + ".py")
+            module = sys.modules[name] = types.ModuleType(name)
+            module.__builtins__ = vars(builtins) | {"__import__": limited_import}
+            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        yield [sys.modules[name] for name in names]
+    finally:
+        for name in names:
+            sys.modules.pop(name, None)
 
 
 @contextlib.contextmanager

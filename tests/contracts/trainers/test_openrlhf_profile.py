@@ -1,12 +1,13 @@
 import ast
 import importlib.metadata
 import types
+from unittest import mock
 
 import pytest
 import torch
 from openrlhf.trainer.ppo_utils import experience as theirs
 from openrlhf.trainer.ppo_utils.experience import Experience
-from watched import faults, quietly
+from watched import faults, quietly, trainer_modules
 
 from batchpact.contracts import watch
 from batchpact.contracts.trainers.openrlhf import CHECKS
@@ -49,7 +50,7 @@ def test_the_path_to_the_trainer_is_silent_with_integer_rewards_among_floats():
         )
         batch = theirs.make_experience_batch(theirs.remove_padding_in_sequences(items(*batches)))
     assert sorted(batch.prompts) == [f"prompt {row}" for row in (0, 1, 2, 4, 6)]
-    assert all(count for name, count in watching.calls.items() if "ppo_utils" in name)
+    assert all(count for name, count in watching.calls.items() if "ppo_utils.experience:" in name)
 
 
 @pytest.mark.parametrize(
@@ -94,6 +95,34 @@ def test_balancing_that_loses_a_row_is_caught(monkeypatch):
         theirs.balance_experiences([joined(*map(response, range(4)))], ARGS)
     assert faults(watching) == [("balance_experiences", "")]
     assert "has lost" in watching.violations[0]["problem"]
+
+
+@pytest.mark.parametrize(
+    ("prompts", "order", "path"),
+    [
+        ("aabb", [0, 1, 2, 3], None),
+        ("abab", [0, 3, 1, 2], None),  # as dynamic batching leaves them
+        ("aaaa", [0, 1, 2, 3], None),
+        ("abab", [0, 1, 2, 3], "prompts"),
+        ("aabb", [0, 1, 0, 1], "index"),
+    ],
+)
+def test_each_group_of_n_samples_per_prompt_has_one_prompt(prompts, order, path, monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda function: function)  # it takes seconds to import
+    strategy = mock.Mock()
+    strategy.args.rollout.n_samples_per_prompt = 2
+    strategy.args.algo.advantage = types.SimpleNamespace(estimator="group_norm", gamma=1.0)
+    strategy.args.reward = types.SimpleNamespace(clip_range=None)
+    rows = [
+        response(row, prompts=[prompts[row]], index=[order[row]], kl=torch.zeros(1, 2 + row))
+        for row in range(4)
+    ]
+    names = "openrlhf.models.utils", "openrlhf.trainer.ppo_utils.experience_maker"
+    with trainer_modules(*names) as (_, module), quietly() as watching:
+        maker = module.RemoteExperienceMaker(*[None] * 4, types.SimpleNamespace(value=0.0), strategy, None)
+        scored = maker.compute_advantages_and_returns([joined(*rows[:2]), joined(*rows[2:])])
+    assert scored[1].advantages.shape == (2, 5)
+    assert faults(watching) == [("RemoteExperienceMaker.compute_advantages_and_returns", path)] * bool(path)
 
 
 def test_the_training_step_takes_an_experience_first():

@@ -107,7 +107,7 @@ SPOILED = {
 def test_a_fault_of_an_override_is_stopped_at_the_generation_that_has_it(build, name):
     spoil, path = SPOILED[name]
     with watch(mode="raise") as watching, pytest.raises(ContractError):
-        build(spoiling(spoil, from_call=2)).train()
+        build(spoiling(spoil, from_call=2), per_device_train_batch_size=8, steps_per_generation=1).train()
     assert set(faults(watching)) == {(GENERATE, path)}
     assert watching.violations[0]["first_call"] == 2
     assert watching.violations[0]["origin"].startswith(__file__)

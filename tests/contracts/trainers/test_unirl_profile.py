@@ -31,6 +31,13 @@ def sample(root, **fields):
     )
 
 
+def forked(branch, per_prompt):
+    shell = Part.input(["a", "b"]).fork(
+        branch, sampling_params=ARSamplingParams(samples_per_prompt=per_prompt)
+    )
+    return dataclasses.replace(shell, rewards=torch.tensor([torch.nan, 1.0] * branch))
+
+
 def sampling(temperature):
     return {"sampling_params": ARSamplingParams(temperature=temperature)}
 
@@ -63,6 +70,8 @@ def sampling(temperature):
             "parts[1].rewards",
         ),
         (lambda: Sample.concat([sample("a"), sample("a")]), "Sample.concat", "sample_ids[0]"),
+        (lambda: forked(1, per_prompt=4).compute_advantages(), "Part.compute_advantages", "sample_ids"),
+        (lambda: forked(3, per_prompt=2).compute_advantages(), "Part.compute_advantages", "sample_ids"),
     ],
 )
 def test_what_unirl_lets_through_is_named_once(action, function, path):
@@ -88,4 +97,8 @@ def test_legal_oddities_are_silent():
             == 4
         )
         assert select(concat([sample("a"), sample("b")]), [1]).parts[0].sample_ids == ["b"]
+        for branch in (2, 6):
+            forked(branch, per_prompt=2).compute_advantages()
+        forked(1, per_prompt=2).compute_advantages(scope="global")
+        part("a/0", "a/1").compute_advantages()
     assert all(count for name, count in watching.calls.items() if name.startswith("unirl"))
