@@ -12,6 +12,7 @@ from ..codemods.annotate import Contracts, Module
 from ..codemods.source import Source, SourceError, read, room_to_recurse
 from .fix import _patch, _write
 from .infer import read_samples
+from .linting import reporting_errors
 from .records import RecordError, printable
 from .report import counted, refuse
 
@@ -31,6 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    return reporting_errors(_annotate_all, args)
+
+
+def _annotate_all(args: argparse.Namespace) -> int:
     if missing := [f"{path}: no such file or folder" for path in args.paths if not path.exists()]:
         return refuse(missing)
     try:
@@ -84,14 +89,13 @@ def _annotate(path: Path, functions: dict[str, Samples], is_diff: bool) -> int:
         else:
             open_names[qualname] = module.unannotated(qualname)
     source = inference.Source(module.names(list(open_names)))
-    hints = {
-        name: source.add_function(name, functions[name], only) for name, only in sorted(open_names.items())
-    }
-    for name in [name for name, added in hints.items() if not added]:
-        _note(
-            path, f"{name} is left as it is: its batches have annotations already, or were of several kinds"
-        )
-        del hints[name]
+    hints = {}
+    for name in filter(open_names.__contains__, module.functions):  # in the order of the source
+        if added := source.add_function(name, functions[name], open_names[name]):
+            hints[name] = added
+        elif not module.is_checked(name):
+            reason = "its batches have annotations already, or were of several kinds"
+            _note(path, f"{name} is left as it is: {reason}")
     if not hints:
         return 0
     decorators = {name: source.use("checked") for name in hints if not module.is_checked(name)}

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .linting import reporting_errors
 from .records import RecordError, Run, printable, read_run
 from .report import refuse
 
@@ -20,6 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    return reporting_errors(_infer, args)
+
+
+def _infer(args: argparse.Namespace) -> int:
     try:
         _, samples = read_samples(args.folder)
     except RecordError as error:

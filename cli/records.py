@@ -106,7 +106,9 @@ def read_run(folder: Path, only_run: str | None = None) -> Run:
     except OSError as error:
         raise RecordError(f"{folder}: {error.strerror}") from None
     if not files:
-        raise RecordError(f"{folder} is no folder that `batchpact run` wrote: it has no *{SUFFIX} file")
+        inner = max((path.parent for path in folder.glob(f"*/*{SUFFIX}")), default=None)
+        cause = f"name one of those in it, such as {inner}" if inner else f"it has no *{SUFFIX} file"
+        raise RecordError(f"{folder} is no folder that `batchpact run` wrote: {cause}")
     run = Run(folder)
     for process, path in enumerate(files):
         try:

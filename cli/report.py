@@ -22,6 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from .linting import reporting_errors  # not at the top, where it would slow the start of `batchpact run`
+
+    return reporting_errors(_report, args)
+
+
+def _report(args: argparse.Namespace) -> int:
     try:
         records = read_run(args.folder)
     except RecordError as error:

@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     name, functions = os.urandom(6).hex(), list(dict.fromkeys(args.watch))
     folder = args.out or Path("batchpact-runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{name[:4]}")
     try:
-        _start_record(folder, name, functions)
+        record = _start_record(folder, name, functions)
     except OSError as error:
         return refuse([f"cannot write to {folder}: {error.strerror}"])
     out = folder.absolute()
@@ -75,18 +75,24 @@ def run(args: argparse.Namespace) -> int:
         status = _run_to_end(command, {**os.environ, **variables})
     except OSError as error:
         refuse([f"cannot run {command[0]}: {error.strerror}"])
+        with contextlib.suppress(OSError):  # nothing ran, so there is no run to report
+            record.unlink()
+            if args.out is None:
+                folder.rmdir()
         return 127 if isinstance(error, FileNotFoundError) else 126
     with contextlib.suppress(OSError):  # the terminal may be gone, and the status must still get through
         _print_report(folder, name)
     return status if status >= 0 else _die_of(-status)
 
 
-def _start_record(folder: Path, name: str, functions: list[str]) -> None:
+def _start_record(folder: Path, name: str, functions: list[str]) -> Path:
     """The launcher's own record, so that the report can name what no process came to watch."""
     lines: list[dict[str, object]] = [{"format": FORMAT, "version": VERSION, "run": name}]
     lines += [{"kind": "status", "function": function, "status": NOT_IMPORTED} for function in functions]
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / f"run-{name}{SUFFIX}").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    record = folder / f"run-{name}{SUFFIX}"
+    record.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    return record
 
 
 def _print_report(folder: Path, name: str) -> None:

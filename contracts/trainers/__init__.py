@@ -12,12 +12,13 @@ import inspect
 import json
 import os
 import re
+import sys
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import wrapt
 
-from ..watching.session import Session
+from ..watching.session import NOT_CALLED, Session
 from ..watching.settings import Settings
 from ..watching.startup import batchpact_startup as startup
 from ..watching.undeclared import UndeclaredCheck
@@ -50,7 +51,10 @@ def _name_of(function: str | Callable[..., Any]) -> str:
         name = function
     else:
         function = function.__func__ if inspect.ismethod(function) else function
-        name = f"{getattr(function, '__module__', None)}:{getattr(function, '__qualname__', function)}"
+        module, qualname = (getattr(function, part, None) for part in ("__module__", "__qualname__"))
+        name = (
+            f"{module}:{qualname}" if module and qualname else f"an object of type {type(function).__name__}"
+        )
     if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name):
         raise ValueError(f"cannot watch {name!r}: name a function of a module or class, as MODULE:FUNCTION")
     return name
@@ -59,8 +63,11 @@ def _name_of(function: str | Callable[..., Any]) -> str:
 class Watch:
     """What `watch` returns."""
 
+    _active: ClassVar[list[Watch]] = []
+
     def __init__(self, settings: Settings) -> None:
         self._session = _start(settings)
+        self._active.append(self)
         variables = {
             startup.VARIABLE: json.dumps(dataclasses.asdict(settings)),
             "PYTHONPATH": startup.with_our_folder(os.environ.get("PYTHONPATH")),
@@ -83,13 +90,27 @@ class Watch:
 
     def stop(self) -> None:
         """Put the functions back. Processes that have been started go on watching."""
+        if self._session.is_active:
+            self._say_what_was_not_wrapped()
         self._session.stop()
+        # Each one's wrappers and variables lie on top of those before it, so they come off last first.
+        while self._active and not self._active[-1]._session.is_active:
+            self._active.pop()._undo()
+
+    def _say_what_was_not_wrapped(self) -> None:
+        """Without a report, a mistyped name would pass for a function with no violation."""
+        statuses = self._session.latest_journal.statuses
+        for name in self._session.settings.functions:
+            if statuses.get(name) not in (None, NOT_CALLED):
+                print(f"batchpact: {name} was not watched in this process: {statuses[name]}", file=sys.stderr)
+
+    def _undo(self) -> None:
+        self._session.unwrap()
         for name, value in self._replaced.items():
             if value is None:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
-        self._replaced = {}
 
     def __enter__(self) -> Watch:
         return self

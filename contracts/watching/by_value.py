@@ -59,5 +59,24 @@ def travelling(function: Any, watcher: Watcher) -> Any:
     def call_and_yield(*args: Any, **kwargs: Any) -> Any:
         return (yield from run(function, args, kwargs))
 
-    wrapper: Callable[..., Any] = call_and_yield if inspect.isgeneratorfunction(function) else call
-    return functools.wraps(function)(call_and_await if inspect.iscoroutinefunction(function) else wrapper)
+    async def call_and_stream(*args: Any, **kwargs: Any) -> Any:
+        """`yield from`, which an async generator lacks."""
+        items = run(function, args, kwargs)
+        step = items.asend(None)
+        while True:
+            try:
+                item = await step
+            except StopAsyncIteration:
+                return
+            try:
+                step = items.asend((yield item))
+            except BaseException as error:
+                step = items.athrow(error)
+
+    # Ray and other callers ask a function of what kind it is, so the wrapper must be of the same.
+    kinds: dict[Callable[[Any], bool], Callable[..., Any]] = {
+        inspect.iscoroutinefunction: call_and_await,
+        inspect.isgeneratorfunction: call_and_yield,
+        inspect.isasyncgenfunction: call_and_stream,
+    }
+    return functools.wraps(function)(next((each for is_it, each in kinds.items() if is_it(function)), call))

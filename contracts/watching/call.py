@@ -74,6 +74,7 @@ class Call:
         self.memory, self._journal = memory, journal
         self.faulty_paths: set[str] = set()
         self._faulty: set[str] = set()
+        self._went_in: set[tuple[str, str]] = set()
 
     def argument(self, position: int) -> tuple[str, Any]:
         """The name and the value of an argument. Overrides and versions differ in the names."""
@@ -98,6 +99,10 @@ class Call:
             self._faulty.add(argument)
             for fault in faults_of(error):
                 self.faulty_paths.add(fault.path)
+                if argument != RETURN:
+                    self._went_in.add((fault.path, fault.kind))
+                elif (fault.path, fault.kind) in self._went_in:
+                    continue  # the function only handed it on
                 self.note("violation", argument, fault, batch)
             if self.settings.mode == "raise":
                 error.path = printable(error.path)

@@ -65,6 +65,8 @@ class Source:
     def __init__(self, taken: Mapping[str, str] | None = None) -> None:
         self.classes: dict[str, str] = {}
         self.imports: dict[str, set[str]] = {}
+        self._names_by_body: dict[str, str] = {}
+        self._aliases: list[str] = []
         self._taken = dict(taken or {})
 
     def use(self, name: str, module: str = "batchpact.contracts") -> str:
@@ -84,9 +86,19 @@ class Source:
         self._taken[name] = ""
         return name
 
+    def add_class(self, name: str, body: str, is_class: bool) -> str:
+        """Define a TypedDict, unless an equal one is there. Returns the name of the one to use."""
+        name, base = self._names_by_body.setdefault(body, name), self.use("TypedDict")
+        if is_class:
+            self.classes[name] = f"class {name}({base}):\n{body or '    pass'}"
+        else:
+            self.classes[name] = f'{name} = {base}(\n    "{name}",\n    {{\n{body}\n    }},\n)'
+        return name
+
     def add_batch(self, samples: list[Sample], name: str) -> str:
         """Define a TypedDict under a claimed name, and return the annotation for its batches."""
-        _Writer(self, samples).define((), name)
+        wanted, name = name, _Writer(self, samples).define((), name)
+        self._aliases += [f"{wanted} = {name}"] * (wanted != name)
         if all(sample.container == "dict" for sample in samples):
             return name
         return f"{self.use('Annotated')}[{self.use('Any')}, {self.use('Schema')}({name})]"
@@ -124,7 +136,7 @@ class Source:
         return f"{self.use('Annotated')}[{', '.join(parts)}]" if len(parts) > 1 else parts[0]
 
     def text(self) -> str:
-        """A whole module."""
+        """A whole module. An argument whose contract is that of an earlier one gets a second name for it."""
         sections: dict[bool, list[str]] = {True: [], False: []}
         for module, names in sorted(self.imports.items()):
             line = f"from {module} import {', '.join(sorted(names))}"
@@ -132,7 +144,7 @@ class Source:
                 line = f"from {module} import (\n" + "".join(f"    {name},\n" for name in sorted(names)) + ")"
             sections[module == "typing"].append(line)
         header = "\n\n".join("\n".join(lines) for lines in sections.values() if lines)
-        body = "\n\n\n".join(self.classes.values())
+        body = "\n\n\n".join(filter(None, [*self.classes.values(), "\n".join(self._aliases)]))
         return f"{NOQA}\n{header}\n\n" + "\n" * body.startswith("class ") + f"{body}\n"
 
 
@@ -185,12 +197,7 @@ class _Writer:
             parts = self.hint((*parent, key), name + camel_case(key))
             start, end = (f"    {key}: ", "") if is_class else (f"        {_quoted(key)}: ", ",")
             lines.append(self._field(start, parts, is_optional) + end)
-        base, body = self.use("TypedDict"), "\n".join(lines)
-        if is_class:
-            self.source.classes[name] = f"class {name}({base}):\n{body or '    pass'}"
-        else:
-            self.source.classes[name] = f'{name} = {base}(\n    "{name}",\n    {{\n{body}\n    }},\n)'
-        return name
+        return self.source.add_class(name, "\n".join(lines), is_class)
 
     def _field(self, start: str, parts: list[str], is_optional: bool) -> str:
         hint, indent = self.source.annotated(parts), " " * (len(start) - len(start.lstrip()))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from ..base.errors import ContractError
 from ..batch.rules import Rules
 from ..batch.tree import parse_one
 from ..markers import Rows, Shared
+from ..ragged import layout
 from .outlines import fields_of, is_array, is_batch, is_container, walk
 from .requirements import require_sound, tensors_of
 
@@ -40,12 +42,12 @@ def looks_like_a_batch(container: Any, *, is_self: bool) -> bool:
 
 
 def require_sound_as_guessed(batch: Any) -> None:
-    """`require_sound`, but for the tensors whose names say that axis 0 need not count the rows."""
+    """`require_sound`, but for the fields whose name or type says that they need not have the rows."""
     try:
         require_sound(batch)
     except ContractError as error:
         tensors = {name: each for name, each in tensors_of(batch).items() if not each.is_nested}
-        apart = tuple(name for name in tensors if _NOT_BY_ROW.fullmatch(str(name)))
+        apart = tuple(_fields_apart(batch)) if is_batch(batch) else ()
         has_mrope = (
             "position_ids" in tensors
             and tensors["position_ids"].ndim == 3
@@ -56,6 +58,14 @@ def require_sound_as_guessed(batch: Any) -> None:
     else:
         return
     parse_one(batch, _rules(apart, has_mrope and _is_on_axis_1(tensors)))
+
+
+def _fields_apart(batch: Any) -> Iterator[str]:
+    """A tuple is more often a shape or a cache than a column. A container with no array holds settings."""
+    for path, value in walk(batch):
+        is_settings = type(value) is tuple or (is_container(value) and not is_batch(value))
+        if is_settings or (layout.is_dense(value) and _NOT_BY_ROW.fullmatch(path[-1])):
+            yield ".".join(path)
 
 
 def _is_on_axis_1(tensors: dict[str, torch.Tensor]) -> bool:

@@ -134,9 +134,12 @@ class Session:
         return patch
 
     def stop(self) -> None:
+        """From now on the wrappers only pass their calls on."""
         self.is_active = False
+        self.latest_journal.record.close()
+
+    def unwrap(self) -> None:
         for patch in reversed(self._patches):
             patch.undo()
         rebind_imports([(patch.wrapped, patch.original) for patch in self._patches if patch.is_global])
         self._patches.clear()
-        self.latest_journal.record.close()

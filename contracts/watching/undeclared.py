@@ -41,8 +41,9 @@ class UndeclaredCheck:
                 "", {name: value if value is None or is_array(value) else _OTHER for name, value in given}
             )
         result = yield
-        if inspect.isgenerator(result):
-            call.result = _CheckedItems(result, lambda item: advance(call, self._check_item(call, item)))
+        if inspect.isgenerator(result) or inspect.isasyncgen(result):
+            proxy = _CheckedItems if inspect.isgenerator(result) else _CheckedAsyncItems
+            call.result = proxy(result, lambda item: advance(call, self._check_item(call, item)))
         else:
             self._check(call, RETURN, result)
         self._learn(call, RETURN, result)
@@ -110,13 +111,15 @@ def _require_sound_arrays(fields: Mapping[str, Any]) -> None:
             layout.inspect(value, path=".".join(path))
 
 
-class _CheckedItems(wrapt.ObjectProxy):  # type: ignore[type-arg]
+class _Checked(wrapt.ObjectProxy):  # type: ignore[type-arg]
     """A generator, whose items are checked as they come."""
 
-    def __init__(self, generator: Any, check: Any) -> None:
+    def __init__(self, generator: Any, check: Callable[[Any], None]) -> None:
         super().__init__(generator)
         self._self_check = check
 
+
+class _CheckedItems(_Checked):
     def __iter__(self) -> _CheckedItems:
         return self
 
@@ -125,5 +128,18 @@ class _CheckedItems(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
     def send(self, value: Any) -> Any:
         item = self.__wrapped__.send(value)
+        self._self_check(item)
+        return item
+
+
+class _CheckedAsyncItems(_Checked):
+    def __aiter__(self) -> _CheckedAsyncItems:
+        return self
+
+    def __anext__(self) -> Any:
+        return self.asend(None)
+
+    async def asend(self, value: Any) -> Any:
+        item = await self.__wrapped__.asend(value)
         self._self_check(item)
         return item

@@ -95,7 +95,9 @@ def annotate_and_verify(path, drive=steps):
     subprocess.run([*ruff, "--select=E,F,I,W,UP,B,RUF", "--ignore=UP009", path], check=True)
     with importable(path.parent) as load:
         drive(load("trainer"))
-    assert command("annotate", "out", "--diff")[:2] == command("annotate", "out")[:2] == (0, "")
+    assert command("annotate", "out", "--diff")[:2] == (0, "")
+    status, _, again = command("annotate", "out")
+    assert (status, again.splitlines()[:-1]) == (0, err.splitlines()[:-1])
     assert path.read_bytes() == once
     return once.decode("latin-1")
 
@@ -195,8 +197,8 @@ def test_methods_results_lists_defaults_and_bare_arrays(watched):
     @checked
     def merge(
         shards: list[MergeShards],
-        extra: MergeExtra | None = None,
-    ) -> MergeResult:
+        extra: MergeShards | None = None,
+    ) -> MergeShards:
         return dict(shards[0])
 
     @checked
@@ -213,11 +215,11 @@ def test_methods_results_lists_defaults_and_bare_arrays(watched):
         return log_probs.sum()
 
     @checked
-    def wrap(self, batch: WrapBatch) -> TensorDict:
+    def wrap(self, batch: MergeShards) -> TensorDict:
         return TensorDict(batch, len(batch["ids"]))
 
     @checked
-    def use(self, data: Annotated[Any, Schema(UseData)]):
+    def use(self, data: Annotated[Any, Schema(MergeShards)]):
         yield data
 """
     )

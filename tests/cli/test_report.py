@@ -1,11 +1,15 @@
 """`batchpact report`, on a stored record of version 1 and on damaged ones."""
 
 import json
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from watched import command, quietly, report
+
+from batchpact.cli.main import main
 
 SAMPLE = Path(__file__).parent / "samples/run_v1"
 TEXT = """\
@@ -107,6 +111,24 @@ def test_a_foreign_folder_is_refused(tmp_path, name, target, cause):
     (tmp_path / "notes.txt").write_text("{}")
     status, out, err = command(name, tmp_path / target)
     assert (status, out, cause in err) == (2, "", True)
+
+
+def test_the_folder_above_the_runs_points_to_one(folder):
+    assert command("report", folder.parent)[2].endswith(f"name one of those in it, such as {folder}\n")
+
+
+def test_a_narrow_encoding_a_closed_pipe_or_a_full_disk_gives_no_traceback(folder, monkeypatch, capsys):
+    for path in folder.iterdir():
+        path.write_text(path.read_text().replace("reward", r"\u00e9"))
+    for name, status in (("report", 1), ("infer", 0)):
+        reader, writer = os.pipe()
+        os.close(reader)
+        for target, expected in ((folder / name, status), (writer, 1), ("/dev/full", 2)):
+            with open(target, "w", encoding="ascii") as out, monkeypatch.context() as patching:
+                patching.setattr(sys, "stdout", out)
+                assert main([name, str(folder)]) == expected
+        assert r"\xe9" in (folder / name).read_text()
+    assert capsys.readouterr().err == "error: input or output: No space left on device\n" * 2
 
 
 def test_a_run_that_checked_nothing_does_not_look_clean(tmp_path):

@@ -73,6 +73,7 @@ sys.exit(7)"""
 def test_bad_usage_names_the_cause(tmp_path, words, status, message):
     done = run(*words, cwd=tmp_path)
     assert (done.returncode, message in done.stderr) == (status, True)
+    assert not list(tmp_path.glob("*/*"))
 
 
 @contextlib.contextmanager

@@ -199,6 +199,15 @@ def test_the_command_pools_processes_and_leaves_out_faulty_calls(module, tmp_pat
     )
 
 
+def test_equal_batches_share_one_class(module, tmp_path):
+    trainer = module("def step(batch): return batch")
+    with quietly(trainer.step, out=tmp_path / "out"):
+        trainer.step({"x": torch.ones(2), "inner": {"y": torch.ones(2)}})
+    source = command("infer", tmp_path / "out")[1]
+    assert re.findall(r"class (\w+)", source) == ["StepBatchInner", "StepBatch"]
+    assert source.endswith("\n\n\nStepResult = StepBatch\n")
+
+
 def test_a_function_called_too_often_keeps_its_shapes_but_claims_no_rule(module, tmp_path, monkeypatch):
     monkeypatch.setattr(call, "FREE_CALLS", 4)
     trainer, batches = module("def step(batch): ..."), list(map(grpo_batch, range(8)))

@@ -46,10 +46,11 @@ FAULTS = {
 @pytest.mark.parametrize("name", FAULTS)
 @pytest.mark.parametrize("place", ["batch", "return"])
 def test_a_fault_is_named_with_its_calls(module, name, place):
-    trainer, (spoiled, path, problem) = module(STEP), FAULTS[name]
+    trainer = module("def step(batch, make=lambda: None): return make()")
+    spoiled, path, problem = FAULTS[name]
     with quietly(trainer.step) as watching:
         for each in (batch(), batch(8, 5), spoiled, batch(), spoiled):
-            trainer.step(each) if place == "batch" else trainer.step(None, each)
+            trainer.step(each) if place == "batch" else trainer.step(None, each.copy)
     (found,) = [each for each in watching.violations if each["argument"] == place]
     assert (found["path"], found["count"], found["first_call"], found["last_call"]) == (path, 2, 3, 5)
     assert problem in found["problem"]
@@ -66,6 +67,7 @@ def test_a_fault_is_named_with_its_calls(module, name, place):
         (lambda: {"inner": batch(reward=torch.ones(3)), "done": torch.ones(4)}, "inner.reward"),
         (lambda: batch(reward=torch.ones(3), pixel_values=torch.ones(9, 2)), "reward"),
         (lambda: batch(position_ids=torch.ones(3, 5, 3)), "position_ids"),
+        (lambda: batch(text=["a"], shape=(4, 3), sampling={"stop": ["a"]}), "text"),
         (lambda: (1.0, batch(reward=torch.ones(3))), "reward"),
         (lambda: [batch(), batch(reward=torch.ones(3))], "reward"),
         (lambda: [batch(), batch(reward=...)], "reward"),
@@ -101,6 +103,9 @@ HEALTHY = {
     "pixels by patch": lambda n: batch(pixel_values=torch.ones(9 * n, 2), image_grid_thw=torch.ones(n, 3)),
     "offsets": lambda n: batch(n, cu_seqlens=torch.arange(n + 1)),
     "positions by component": lambda n: batch(n, position_ids=torch.ones(3, n, 3)),
+    "nested pixels": lambda n: batch(images={"pixel_values": torch.ones(9, 2), "kind": torch.ones(4)}),
+    "settings in a batch": lambda n: batch(n, sampling={"stop": ["a", "b"], "betas": (0.9, 0.99)}),
+    "a shape and a cache": lambda n: batch(n, shape=(n, 3), cache=((torch.ones(n, 2),) * 2,) * 3),
     "a model": lambda n: torch.nn.Linear(n, 2),
 }
 
@@ -112,6 +117,15 @@ def test_healthy_calls_are_silent(module, name, tmp_path):
         for size in range(1, 6):
             trainer.step(HEALTHY[name](size), HEALTHY[name](size))
     assert watching.calls["trainer:step"] == 5
+
+
+def test_a_fault_that_is_only_handed_on_is_reported_once(module):
+    trainer = module("def step(batch, change): return change(batch)")
+    with quietly(trainer.step) as watching:
+        for change in (dict, lambda _: batch(text=["a"])):
+            trainer.step(batch(reward=torch.zeros(3)), change)
+    found = [(each["argument"], each["path"], each["count"]) for each in watching.violations]
+    assert found == [("batch", "reward", 2), ("return", "text", 1)]
 
 
 def test_raise_mode_stops_before_the_function_runs(module):

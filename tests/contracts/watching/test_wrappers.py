@@ -31,6 +31,14 @@ KINDS = '''
             if (yield batch):
                 return "stopped"
 
+    async def trickle(batches):
+        for batch in batches:
+            try:
+                if (yield batch):
+                    return
+            except KeyError:
+                yield "caught"
+
     def fails(batch):
         raise KeyError("theirs")
 
@@ -79,6 +87,29 @@ def test_a_generator_is_checked_item_by_item_and_keeps_its_protocol(module):
     assert faults(watching) == [("stream", "reward")]
 
 
+@pytest.mark.parametrize("home", ["trainer", "__main__"], ids=["imported", "sent by value"])
+def test_so_is_an_async_generator(module, home):
+    trainer = module(KINDS)
+    trainer.trickle.__module__ = home
+
+    async def drive():
+        items = trainer.trickle(iter([1, short(), 3, 4]))
+        assert await anext(items) == 1
+        assert await items.athrow(KeyError()) == "caught"
+        assert (await anext(items)).keys() == short().keys()
+        with pytest.raises(StopAsyncIteration):
+            await items.asend(True)
+        items = trainer.trickle(iter([1, 2]))
+        await anext(items)
+        await items.aclose()
+        return [item async for item in items] + [item async for item in trainer.trickle(iter([5, 6]))]
+
+    with quietly("trainer:trickle") as watching:
+        assert inspect.isasyncgenfunction(trainer.trickle)
+        assert asyncio.run(drive()) == [5, 6]
+    assert faults(watching) == [("trickle", "reward")]
+
+
 def test_signatures_errors_and_pickles_are_as_before(module):
     trainer = module(KINDS)
     signature = inspect.signature(trainer.plain)
@@ -118,7 +149,18 @@ def test_stopping_puts_everything_back(module):
     assert watching.violations == []
 
 
-def test_what_cannot_be_watched_is_reported_with_the_reason(module, tmp_path):
+def test_watches_may_stop_in_the_order_that_they_began(module):
+    trainer = module(KINDS)
+    plain, variables = trainer.plain, dict(os.environ)
+    first, second = watch(trainer.plain), watch(trainer.plain)
+    first.stop()
+    trainer.plain(1)
+    second.stop()
+    assert (first.calls["trainer:plain"], second.calls["trainer:plain"]) == (0, 1)
+    assert (trainer.plain is plain, dict(os.environ)) == (True, variables)
+
+
+def test_what_cannot_be_watched_is_reported_with_the_reason(module, tmp_path, capsys):
     trainer = module(KINDS)
     names = ["trainer:plain", "trainer:later", "trainer:gone", "trainer:RATE", "absent:step"]
     with quietly(*names, out=tmp_path / "out"):
@@ -130,6 +172,7 @@ def test_what_cannot_be_watched_is_reported_with_the_reason(module, tmp_path):
         "it cannot be wrapped: it is of type int, not a function",
         "its module was never imported",
     ]
+    assert [line.split()[1] for line in capsys.readouterr().err.splitlines()] == names[2:]
 
 
 @pytest.mark.parametrize(
@@ -137,6 +180,7 @@ def test_what_cannot_be_watched_is_reported_with_the_reason(module, tmp_path):
     [
         (["trainer.step"], {}, "MODULE:FUNCTION"),
         ([lambda: 0], {}, "MODULE:FUNCTION"),
+        ([3], {}, "an object of type int"),
         ([], {"mode": "off"}, "warn or raise"),
         ([], {"save": True}, "needs a folder"),
     ],
@@ -199,6 +243,17 @@ def test_a_compiled_caller_stays_one_graph(module):
     with quietly(trainer.scale):
         compiled = torch.compile(trainer.step, fullgraph=True, backend="eager")
         assert compiled({"x": torch.ones(2)}).tolist() == [3, 3]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+@pytest.mark.parametrize(
+    "transform", [torch.func.vmap, lambda f: torch.jit.trace(f, torch.ones(3), check_trace=False)]
+)
+def test_a_call_that_torch_transforms_or_traces_is_left_alone(module, tmp_path, transform):
+    trainer = module("def scale(batch): return batch['x'] * 2\ndef step(x): return scale({'x': x})")
+    with quietly(trainer.scale, out=tmp_path / "out") as watching:
+        assert transform(trainer.step)(torch.ones(1, 2)).tolist() == [[2, 2]]
+    assert watching.calls["trainer:scale"] == 0
 
 
 def test_a_function_that_its_module_replaces_later_is_still_watched(module, tmp_path):
