@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ..codemods.annotate import Contracts, Module
 from ..codemods.source import Source, SourceError, read, room_to_recurse
-from .fix import _patch, _write
+from . import rewriting
 from .infer import read_samples
 from .linting import reporting_errors
 from .records import RecordError, printable
@@ -105,10 +105,10 @@ def _annotate(path: Path, functions: dict[str, Samples], is_diff: bool) -> int:
         contracts, lambda name: any((at / name).is_dir() or (at / f"{name}.py").exists() for at in folders)
     )
     if is_diff:
-        sys.stdout.buffer.write(_patch(path, old, new))
+        sys.stdout.buffer.write(rewriting.patch(path, old, new))
         sys.stdout.flush()
     else:
-        _write(path, old, new)
+        rewriting.write(path, old, new)
     return len(hints)
 
 

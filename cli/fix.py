@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import difflib
-import os
-import re
 import sys
 from pathlib import Path
 
-from ..codemods.files import write_atomically
-from ..codemods.source import SourceError, read
 from ..codemods.workspace import Fixed
-from . import linting, reports
+from . import linting, reports, rewriting
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,14 +30,14 @@ def _fix(args: argparse.Namespace) -> int:
     def fix(path: Path) -> Fixed:
         fixed = workspace.fix(path, unsafe=args.unsafe_fixes)
         if fixed.applied and in_place:
-            _write(path, workspace.contents(path), fixed.data)
+            rewriting.write(path, workspace.contents(path), fixed.data)
         return fixed
 
     results = dict(session.each(fix))
     changed = {path: fixed for path, fixed in results.items() if fixed.applied}
     if args.diff:
         for path, fixed in changed.items():
-            sys.stdout.buffer.write(_patch(path, workspace.contents(path), fixed.data))
+            sys.stdout.buffer.write(rewriting.patch(path, workspace.contents(path), fixed.data))
     elif session.from_stdin:
         # An editor replaces its buffer with this, so a file that can't be fixed goes back as it came.
         sys.stdout.buffer.write(next((fixed.data for fixed in results.values()), session.stdin))
@@ -54,31 +49,3 @@ def _fix(args: argparse.Namespace) -> int:
     if remaining:
         summary += f" {reports.counted(len(remaining), 'finding')} left.{reports.fix_hint(remaining)}"
     return session.finish(summary, found=bool(remaining or (args.diff and changed)))
-
-
-def _write(path: Path, old: bytes, new: bytes) -> None:
-    if read(path) != old:
-        raise SourceError("changed during the run, so it is left as it is")
-    try:
-        write_atomically(path, new)
-    except OSError as error:
-        raise SourceError(f"can't be written: {error.strerror}") from None
-
-
-def _patch(path: Path, old: bytes, new: bytes) -> bytes:
-    """A unified diff that `git apply` and `patch -p1` accept."""
-    name = os.fsencode(Path(reports.shown(path)).as_posix()).lstrip(b"/")
-    before, after = (re.findall(rb"[^\n]*\n|[^\n]+", data) for data in (old, new))
-    lines = difflib.diff_bytes(
-        difflib.unified_diff, before, after, _quoted(b"a/" + name), _quoted(b"b/" + name)
-    )
-    return b"".join(
-        line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines
-    )
-
-
-def _quoted(name: bytes) -> bytes:
-    """A file's name as git writes it in a patch."""
-    if os.fsdecode(name).isprintable() and not re.search(rb'["\\]', name):
-        return name + b"\t" * (b" " in name)
-    return b'"%s"' % re.sub(rb'[^ -~]|["\\]', lambda found: b"\\%03o" % ord(found[0]), name)

@@ -56,7 +56,7 @@ class _Docket:
 
     def launch(self) -> list[Tensor]:
         """Returns the tensors that `settle` will read on the host."""
-        if reason := _why_unreadable():
+        if reason := why_unreadable():
             warn_once(f"value rules are skipped {reason}", reason)
             self.claims = []
         by_device: dict[torch.device, list[Claim]] = {}
@@ -112,7 +112,7 @@ def _cannot_apply(claim: Claim, cause: NotNumbersError) -> ContractError:
     return claim.error(problem, "type", shard=claim.frame.shard, expected="real numbers")
 
 
-def _why_unreadable() -> str | None:
+def why_unreadable() -> str | None:
     if torch._C._are_functorch_transforms_active():
         return "inside a transform of torch.func"
     if torch._C._is_tracing():

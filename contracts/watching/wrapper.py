@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..base.errors import ContractError
-from ..judging.docket import _why_unreadable
+from ..judging.docket import why_unreadable
 from .call import Call, Check, Memory, Steps
 from .journal import Journal, Place
 from .origins import code_of, definition_of
@@ -36,7 +36,7 @@ class Watcher:
 
     def __call__(self, function: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # Where torch traces, transforms or captures a call, a check would read no data, or become part of it.
-        if torch.compiler.is_compiling() or _why_unreadable():
+        if torch.compiler.is_compiling() or why_unreadable():
             return function(*args, **kwargs)
         if (running := _running.get()) is None or (journal := self.journal()) is None:
             return function(*args, **kwargs)

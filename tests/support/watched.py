@@ -112,8 +112,8 @@ def torchrun():
         "env",
         "GLOO_SOCKET_IFNAME=lo",
         sys.executable,
-        "-m",
-        "torch.distributed.run",
+        "-c",
+        "import gc; gc.disable(); from torch.distributed.run import main; main()",  # it starts sooner
         "--nproc-per-node=2",
         *address,
     ]

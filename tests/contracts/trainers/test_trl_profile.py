@@ -349,6 +349,7 @@ def test_the_readme_shows_the_report_of_the_example(tmp_path):
 
 
 TWO_RANKS = """
+import gc; gc.disable()  # collecting takes a fifth of the imports' time
 import tempfile, trl, trl_grpo
 
 class RollsLater(trl.GRPOTrainer):

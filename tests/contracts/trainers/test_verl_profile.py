@@ -226,7 +226,9 @@ def test_verls_own_container_tests_pass_under_run(tmp_path):
         importlib.metadata.distribution("verl").locate_file(f"tests/test_protocol{v}_on_cpu.py")
         for v in ("", "_v2")
     ]
-    pytest_command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--noconftest"]
+    # Collecting garbage takes a fifth of the imports' time.
+    start = "import gc, sys, pytest; gc.disable(); sys.exit(pytest.main())"
+    pytest_command = [sys.executable, "-c", start, "-q", "-p", "no:cacheprovider", "--noconftest"]
     options = ["-c", write(tmp_path / "pytest.ini", ""), "--import-mode=importlib", "--rootdir", tmp_path]
     done = run("--", *pytest_command, *options, *files, cwd=tmp_path)
     assert done.returncode == 0, done.stdout
