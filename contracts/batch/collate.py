@@ -20,7 +20,7 @@ from ..containers import add_container
 from ..containers.container import Flat
 from ..containers.mappings import MappingContainer
 from ..hints.records import Declared, fields_of
-from ..markers import Fill, Offsets, Packed, Padded, Ragged, Rows
+from ..markers import Fill, Holds, Offsets, Packed, Padded, Ragged, Rows
 from ..ragged import layout
 from ..values import MAX_DEPTH, is_named_tuple, join_path, leading_size, record_names, show
 from ..values.copying import attributes
@@ -49,6 +49,7 @@ def collate(
         if (classes := dict.fromkeys(map(type, rows))).keys() != {dict}:
             rows = list(map(as_mapping, rows, itertools.count()))
             rules = Rules(schema, {**own_markers(classes, rules), **(fields or {})})
+            rules = _with_own_rules(classes, rules)
         batch, root = collate_mappings(rows, rules)
     except ContractError as error:
         for fault in faults_of(error):
@@ -112,6 +113,22 @@ def own_markers(classes: Iterable[type], rules: Rules) -> dict[str, Any]:
                 raise field.resolved.error(name, cls.__name__)
             markers |= {name: field.markers} if field.markers else {}
     return markers
+
+
+def _with_own_rules(classes: Iterable[type], rules: Rules) -> Rules:
+    """The value rules of the rows' classes hold for the batch, beside the schema's."""
+    schema = fields_of(rules.schema or dict)
+    own: dict[str, Marking] = {}
+    for cls in classes:
+        for name, field in fields_of(cls).items():
+            known = own[name].rules if name in own else schema[name].rules if name in schema else ()
+            if added := [rule for rule in field.rules if rule not in known]:
+                if any(isinstance(rule, Holds) for rule in added):
+                    problem = f"the Holds rule of {cls.__name__} is a test of one row, and not of a batch"
+                    fix = "check the rows, and collate their fields as dicts"
+                    raise ContractError(problem, "declaration", path=name, fix=fix)
+                own[name] = Marking(rules=(*known, *added))
+    return rules.with_markings(own) if own else rules
 
 
 def _unwrapped(cell: Any) -> Any:

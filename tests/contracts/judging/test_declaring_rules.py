@@ -32,6 +32,7 @@ from batchpact.contracts import (
     check,
     check_shards,
     checked,
+    collate,
     concat,
     ragged,
     split,
@@ -473,3 +474,16 @@ def test_a_rule_may_name_any_attribute_of_an_argument(name):
 def test_a_bound_may_be_beyond_any_float():
     check(torch.ones(2), Annotated[Tensor, Within(-(10**400), 10**400)])
     assert "row 0 is inf" in refusal(check, torch.tensor([math.inf]), Annotated[Tensor, Within(0, 10**400)])
+
+
+def test_collate_keeps_the_rules_of_the_rows_class():
+    class Row(NamedTuple):
+        score: Annotated[float, Within(0, 1)]
+
+    class Tested(NamedTuple):
+        text: Annotated[str, Holds(lambda value, row: bool(value), "it is not empty")]
+
+    assert collate([Row(0.5)]) == {"score": [0.5]}
+    assert "score: row 1 is 5.0" in refusal(collate, [Row(0.5), Row(5.0)])
+    collate([Row(5.0)], fields={"score": Within(low=0)})
+    assert "is a test of one row" in refusal(collate, [Tested("a")])
