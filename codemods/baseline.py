@@ -14,6 +14,7 @@ from .project.settings import ConfigError
 from .rules import RULES
 
 VERSION = 1
+_MAX_BYTES = 64 * 2**20
 _FIELDS = ("path", "code", "function", "source")
 # Version 1 was defined when these findings were BP202's.
 _STORED_AS = {"BP203": "BP202"}
@@ -30,7 +31,11 @@ class Baseline:
     @staticmethod
     def _load(path: Path) -> Counter[_Key]:
         try:
-            stored = json.loads(path.read_bytes())
+            with path.open("rb") as file:
+                data = file.read(_MAX_BYTES + 1)
+            if len(data) > _MAX_BYTES:
+                raise ConfigError(f"{path} is larger than a baseline's limit of {_MAX_BYTES // 2**20} MiB")
+            stored = json.loads(data)
             if stored["version"] != VERSION:
                 raise ConfigError(
                     f"{path} is a baseline of version {stored['version']!r}; this reads version {VERSION}"

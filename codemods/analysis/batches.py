@@ -53,6 +53,12 @@ class Field(NamedTuple):
         """Whether it goes into a container that is made to be joined with other workers'."""
         return not vocabulary.MERGED.isdisjoint(self.makers)
 
+    def is_made_for_all(self, tested: frozenset[str]) -> bool:
+        """Whether it, or the rows' `tested` field, is one that a run computes for all rows or for none."""
+        names = (*self.names, *tested)
+        is_media = any(vocabulary.has(name, vocabulary.MEDIA) for name in names)
+        return any(vocabulary.has(name, vocabulary.COMPUTED) for name in names) and not is_media
+
 
 def may_make_batches(scope: Scope) -> bool:
     """False for a function that goes through no sequence, and so can have no rows, or that reports."""

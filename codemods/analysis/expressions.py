@@ -10,6 +10,7 @@ from . import operations
 from .operations import combined, element, field_of, truth
 from .state import KeyedRead, State
 from .syntax import callee, integer, is_empty, is_none, receiver, string
+from .tables import updated
 from .values import (
     ANY_KEY,
     Absent,
@@ -96,6 +97,8 @@ class Expressions(State):
     _Tuple = _Set = _List
 
     def _Attribute(self, node: ast.Attribute) -> Value:
+        if node.attr == "__dataclass_fields__":  # the class's, and so the same for every row
+            return Unknown(node)
         return field_of(self.value(node.value), node.attr)
 
     def _Subscript(self, node: ast.Subscript) -> Value:
@@ -220,7 +223,7 @@ class Expressions(State):
         self, node: ast.expr, loops: Sequence[ast.comprehension], entry: Callable[[], Value]
     ) -> Value:
         """A column, or the keys of a row if those are what it lists."""
-        saved, self.variables = self.variables, dict(self.variables)
+        saved, self.variables = self.variables, updated(self.variables, {})
         over = [self.enter(loop.target, loop.iter) for loop in loops]
         tests = [self.test(each) for loop in loops for each in loop.ifs]
         cell = entry()
@@ -242,7 +245,7 @@ class Expressions(State):
     def mapping_comprehension(
         self, node: ast.expr, loops: Sequence[ast.comprehension], key: ast.expr, source: ast.expr
     ) -> Value:
-        saved, self.variables = self.variables, dict(self.variables)
+        saved, self.variables = self.variables, updated(self.variables, {})
         for loop in loops:
             self.enter(loop.target, loop.iter)
         tests = [self.test(each) for loop in loops for each in loop.ifs]

@@ -8,12 +8,15 @@ a row skip it.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cached_property
+from itertools import product
 
 from .calls import Calls
 from .scope import Scope
 from .state import Variables
 from .syntax import Loop, callee, is_none, item_read, names, text
+from .tables import differing, updated
 from .values import (
     Absent,
     Aggregate,
@@ -67,12 +70,18 @@ class Flow(Calls):
         self._rejoin(self._returns)
         self.handed_on += [self.variables[name] for name in self._outliving if name in self.variables]
 
+    @cached_property
+    def required(self) -> set[tuple[Hashable, str]]:
+        """The rows and the field of each read that raises unless every row has the field."""
+        reads = (each for each in self.strict_reads if not each.first)
+        return {pair for read in reads for pair in product(read.rows, read.fields)}
+
     def _block(self, statements: Sequence[ast.stmt]) -> None:
         for statement in statements:
             if not self._reached:
                 return
             if self._tries and self.scope.declared:
-                self._tries[-1].append(dict(self.variables))
+                self._tries[-1].append(self.variables.copy())
             if visit := getattr(self, f"_{type(statement).__name__}", None):
                 visit(statement)
 
@@ -249,9 +258,9 @@ class Flow(Calls):
             self._block(body)
 
     def _fork(self, fork: Fork, yes: _Step, no: _Step) -> None:
-        before, ends = self.variables, []
+        before, ends = updated(self.variables, {}), []
         for side, step in ((True, yes), (False, no)):
-            self.variables, self._reached, self._sides[fork] = dict(before), True, side
+            self.variables, self._reached, self._sides[fork] = before.copy(), True, side
             step()
             ends += [self.variables] if self._reached else []
         del self._sides[fork]
@@ -272,7 +281,8 @@ class Flow(Calls):
                 self.variables, self._reached = variables, True
 
     def _For(self, node: Loop | ast.While) -> None:
-        before = dict(self.variables)
+        before = updated(self.variables, {})
+        self.variables = before.copy()
         if isinstance(node, ast.While):
             self.test(node.test)
             over: Column | None = Column(frozenset([node]), Unknown(node))
@@ -284,8 +294,8 @@ class Flow(Calls):
         if not self._reached:
             self.variables, self._reached = before, True
         elif over is not None:
-            for name, value in self.variables.items():
-                if name in before and value is not before[name]:
+            for name in differing(before, self.variables):
+                if name in before and (value := self.variables.get(name)):
                     self.variables[name] = _after_loop(value, before[name], over, inner=bool(self._loops))
         self._block(node.orelse)
 
@@ -294,12 +304,8 @@ class Flow(Calls):
 
 def _joined(fork: Fork, yes: Variables, no: Variables, known: Sides) -> Variables:
     """A variable that only one side has set is taken to be used only after that side."""
-    both = {
-        name: join(fork, value, no[name], known)
-        for name, value in yes.items()
-        if no.get(name, value) is not value
-    }
-    return no | yes | both
+    names = (name for name in differing(yes, no) if name in no)
+    return updated(yes, {name: join(fork, yes.get(name, no[name]), no[name], known) for name in names})
 
 
 def _after_loop(value: Value, before: Value, over: Column, *, inner: bool) -> Value:
@@ -325,10 +331,9 @@ def _after_loop(value: Value, before: Value, over: Column, *, inner: bool) -> Va
         def fields(leaf: Value) -> Value:
             if not isinstance(leaf, Mapping) or leaf.node is not old.node:
                 return leaf
-            closed = {
-                key: _after_loop(each, old.get(key), over, inner=inner) for key, each in leaf.fields.items()
-            }
-            return leaf._replace(fields=closed)
+            keys = (key for key in differing(old.fields, leaf.fields) if key in leaf.fields)
+            closed = {key: _after_loop(leaf.fields[key], old.get(key), over, inner=inner) for key in keys}
+            return leaf._replace(fields=updated(leaf.fields, closed))
 
         return changed(value, fields)
     earlier = [gap for each in (over, *grown) for gap in each.gaps]

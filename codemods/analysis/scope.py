@@ -8,14 +8,14 @@ from __future__ import annotations
 import ast
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from ..edits import Import
 from ..source import MAX_DEPTH, TOO_DEEP, Source, SourceError
-from .syntax import Function, Loop, assignment, callee, last_name, position, string, text
+from .syntax import Function, Loop, assignment, callee, item_read, last_name, position, string, text
 
 _Node = TypeVar("_Node", bound=ast.AST)
 _NOT_ENTERED = {ast.Name, ast.Constant, ast.FunctionDef, ast.AsyncFunctionDef}
@@ -67,6 +67,7 @@ class Scope:
         self.declared = False
         """Whether the user has declared it a producer."""
         self._reaching: dict[tuple[str, ast.AST], list[Binding]] = {}
+        self._uses: dict[str, dict[str | None, list[ast.expr]]] = {}
         self.flow: object = None
         """Where `flow_of` keeps its pass over this scope."""
 
@@ -97,6 +98,14 @@ class Scope:
     def parent(self) -> dict[ast.AST, ast.AST]:
         return self._index[0]
 
+    @cached_property
+    def source(self) -> str:
+        """Its lines, with those of the functions in it."""
+        if isinstance(self.node, ast.Module):
+            return self.module.text
+        first = min(each.lineno for each in (self.node, *self.node.decorator_list))
+        return "\n".join(self.module.lines[first - 1 : self.node.end_lineno])
+
     def all(self, *kinds: type[_Node]) -> list[_Node]:
         by_type = self._index[1]
         return [node for kind in kinds for node in by_type.get(kind, ())]
@@ -124,13 +133,15 @@ class Scope:
     def statement(self, node: ast.AST) -> ast.stmt:
         return next(each for each in (node, *self.ancestors(node)) if isinstance(each, ast.stmt))
 
+    @cached_property
+    def _places(self) -> dict[ast.AST, tuple[list[ast.stmt], int]]:
+        holders = (self.node, *self.all(*_COMPOUND - _NOT_ENTERED))
+        blocks = (getattr(each, field, ()) for each in holders for field in ("body", "orelse", "finalbody"))
+        return {each: (block, index) for block in blocks for index, each in enumerate(block)}
+
     def block(self, statement: ast.AST) -> list[ast.stmt]:
         """The list of statements that holds this one."""
-        above = self.parent.get(statement)
-        for field in ("body", "orelse", "finalbody"):
-            if type(block := getattr(above, field, None)) is list and statement in block:
-                return block
-        return []
+        return self._places.get(statement, ([], 0))[0]
 
     def is_elif(self, node: ast.If) -> bool:
         return self.module.lines[node.lineno - 1].lstrip().startswith("elif")
@@ -138,27 +149,60 @@ class Scope:
     def preceding(self, node: ast.AST) -> Iterator[ast.stmt]:
         """The statements that always run before `node`, nearest first."""
         for each in (node, *self.ancestors(node)):
-            if isinstance(each, ast.stmt) and (block := self.block(each)):
-                yield from reversed(block[: block.index(each)])
+            block, index = self._places.get(each, ([], 0))
+            yield from (block[earlier] for earlier in reversed(range(index)))
+
+    def precedes(self, statement: ast.AST, node: ast.AST) -> bool:
+        """Whether `statement` is one of those that always run before `node`."""
+        block, index = self._places.get(statement, (None, 0))
+        places = (self._places.get(each, ([], 0)) for each in (node, *self.ancestors(node)))
+        return any(other is block and index < later for other, later in places)
 
     def following(self, statement: ast.stmt) -> list[ast.stmt]:
-        block = self.block(statement)
-        return block[block.index(statement) + 1 :]
+        block, index = self._places[statement]
+        return block[index + 1 :]
 
     @cached_property
-    def _names(self) -> dict[str, list[ast.Name]]:
+    def _spelled(self) -> dict[str, list[Any]]:
         found = defaultdict(list)
-        for name in self.all(ast.Name):
-            found[name.id].append(name)
+        for node in sorted(self.all(ast.Name, ast.Attribute, ast.Constant), key=position):
+            found[string(node) or last_name(node)].append(node)
         return found
 
+    def spelled(self, word: str, *kinds: type[_Node]) -> list[_Node]:
+        """The names, attributes and strings that are this word, in the order of the source."""
+        return [each for each in self._spelled.get(word, ()) if isinstance(each, kinds)]
+
     def reads(self, name: str) -> list[ast.Name]:
-        return sorted((n for n in self._names.get(name, ()) if isinstance(n.ctx, ast.Load)), key=position)
+        return [each for each in self.spelled(name, ast.Name) if isinstance(each.ctx, ast.Load)]
+
+    def reads_of(self, name: str, binder: ast.AST) -> list[ast.Name]:
+        """The reads that may see the value which `binder` gives the name, in a later pass of a loop too."""
+        loops = [each for each in self.ancestors(binder) if isinstance(each, Loop | ast.While)]
+
+        def may_see_it(read: ast.Name) -> bool:
+            own = [each.node for each in self.bindings(name, read)]
+            around = (loop for loop in loops if self.inside(read, loop))
+            bound_anew = (any(self._binds_each_pass(each, read, loop) for each in own) for loop in around)
+            return binder in own or not all(bound_anew)
+
+        return list(filter(may_see_it, self.reads(name)))
+
+    def _binds_each_pass(self, binder: ast.AST, read: ast.Name, loop: ast.AST) -> bool:
+        is_target = isinstance(binder, ast.comprehension | ast.arg) or self.inside(read, binder)
+        return self.inside(binder, loop) and (is_target or self.precedes(binder, read))
 
     def fresh(self, *candidates: str) -> str:
         """A name that shadows nothing which this scope uses."""
         options = itertools.chain(candidates, (f"{candidates[0]}_{n}" for n in itertools.count(2)))
-        return next(name for name in options if name not in self._names and name not in self.bound)
+        return next(name for name in options if not self.spelled(name, ast.Name) and name not in self.bound)
+
+    def home_of(self, name: str) -> Scope:
+        """The scope whose variable it is."""
+        if self.outer is None or any(name in each.names for each in self.all(ast.Global)):
+            return self.module.scopes[0]
+        enclosed = any(name in each.names for each in self.all(ast.Nonlocal))
+        return self if name in self.bound and not enclosed else self.outer.home_of(name)
 
     def shadows(self, builtin: str) -> bool:
         """Whether the name of a builtin may mean something else here."""
@@ -226,7 +270,7 @@ class Scope:
                 if node.iter not in line:
                     reaching = [binding]
             elif node not in line and position(node) < position(at):
-                if not line.isdisjoint(self.block(node)):
+                if self.precedes(node, at):
                     reaching = [binding]
                 elif not self.exclusive(node, at):
                     reaching.append(binding)
@@ -279,6 +323,16 @@ class Scope:
         above = (self.parent[each] for each in self.occurrences(path.value))
         alike = (each for each in above if isinstance(each, ast.Attribute | ast.Subscript))
         return [each for each in alike if isinstance(each.ctx, ast.Load) and text(each) == text(path)]
+
+    def uses(self, mapping: ast.expr, keys: Sequence[str]) -> list[ast.expr]:
+        """Its occurrences. If there are `keys`, not those that only read or write another item."""
+        if (name := text(mapping)) not in self._uses:
+            by_key = self._uses[name] = {}
+            for each in self.occurrences(mapping):
+                read = item_read(self.parent[each])
+                by_key.setdefault(string(read[1]) if read else None, []).append(each)
+        by_key = self._uses[name]
+        return [each for key in ((None, *keys) if keys else by_key) for each in by_key.get(key, ())]
 
     def calls_on(self, path: ast.expr, *methods: str) -> list[ast.Call]:
         """Every `path.method(...)`."""

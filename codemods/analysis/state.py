@@ -9,6 +9,7 @@ from typing import NamedTuple
 from .operations import element
 from .scope import Scope
 from .syntax import callee, item_read, string
+from .tables import Table
 from .values import (
     ANY_KEY,
     Absent,
@@ -25,7 +26,7 @@ from .values import (
     main,
 )
 
-Variables = dict[str, Value]
+Variables = Table[Value]
 
 
 class KeyedRead(NamedTuple):

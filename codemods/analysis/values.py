@@ -14,6 +14,8 @@ import ast
 from collections.abc import Callable, Hashable, Iterator
 from typing import Literal, NamedTuple
 
+from .tables import Table, differing, updated
+
 Rows = frozenset[Hashable]
 """Names the sequences that a value goes through. Two values are about the same rows if these overlap."""
 
@@ -125,8 +127,8 @@ class Mapping(NamedTuple):
     """A dict, or an object with fields. `maker` is its class, and `base` what it may have more keys from."""
 
     node: ast.AST | None
-    fields: dict[str, Value]
-    stores: dict[str, tuple[Store, ...]]
+    fields: Table[Value]
+    stores: Table[tuple[Store, ...]]
     base: Value | None = None
     maker: str = ""
     name: str = ""
@@ -136,8 +138,8 @@ class Mapping(NamedTuple):
         return self.fields.get(key) or Absent("missing", None, self.places, self.base is not None)
 
     def with_field(self, key: str, value: Value, *stores: Store) -> Mapping:
-        stored = {**self.stores, key: (*self.stores.get(key, ()), *stores)}
-        return self._replace(fields={**self.fields, key: value}, stores=stored)
+        stored = updated(self.stores, {key: (*self.stores.get(key, ()), *stores)})
+        return self._replace(fields=updated(self.fields, {key: value}), stores=stored)
 
 
 class Fork:
@@ -171,14 +173,14 @@ def join(fork: Fork, yes: Value, no: Value, known: Sides | None = None) -> Value
         return yes
     if pair := _alike(yes, no):
         first, second = pair
-        keys = [key for key, value in second.fields.items() if first.fields.get(key) is not value]
-        keys += [key for key in first.fields if key not in second.fields]
+        keys = differing(first.fields, second.fields)
         if len(keys) > _MAX_KEYS:
             return Unknown(fork)
-        fields = first.fields | {key: join(fork, first.get(key), second.get(key), known) for key in keys}
-        stores = first.stores | {
-            key: _united(first.stores.get(key, ()), second.stores.get(key, ())) for key in keys
-        }
+        fields = updated(
+            first.fields, {key: join(fork, first.get(key), second.get(key), known) for key in keys}
+        )
+        united = {key: _united(first.stores.get(key, ()), second.stores.get(key, ())) for key in keys}
+        stores = updated(first.stores, united)
         places = tuple(dict.fromkeys(first.places + second.places))
         return first._replace(fields=fields, stores=stores, base=first.base or second.base, places=places)
     if isinstance(yes, Unknown | Row | Count | Aggregate) and isinstance(

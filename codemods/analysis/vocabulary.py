@@ -43,6 +43,12 @@ ID_LISTS = ("ids", "uid", "uids", "uuids", "sample_ids", "row_ids", "request_ids
 MEDIA = _set("pixel image img video audio clip frame patch grid media modal multimodal mm vision visual")
 """Rows of one dataset differ in having these. Their tensors are joined by patch, not by row."""
 
+COMPUTED = _set(
+    "mask position logprob logp prob logit entropy advantage return value baseline embed embedding hidden "
+    "latent"
+)
+"""A run computes these, so its settings decide whether rows have them. Most else comes with the data."""
+
 ALONG_TOKENS = _set(
     "token mask label response completion prompt reward score logprob logp prob logit entropy advantage "
     "return embed embedding hidden route router routed"

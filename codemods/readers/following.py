@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Iterable, Iterator
 
 from ..analysis.scope import Module, Scope
-from ..analysis.syntax import Loop, callee, is_constructor, last_name, string, text
+from ..analysis.syntax import Loop, callee, is_constructor, item_read, last_name, receiver, string, text
 from ..edits import Replace
 from ..findings import Change, Consumer
 from . import verdicts
@@ -48,10 +48,8 @@ class Following:
         modules = iter(self._search(word))
         module: Module | None = self._producer.module
         while module:
-            lines = [number for number, line in enumerate(module.lines, 1) if word in line]
             for scope in module.scopes:
-                first, last = getattr(scope.node, "lineno", 0), getattr(scope.node, "end_lineno", 0)
-                if scope.outer is None or any(first <= line <= last for line in lines):
+                if scope.outer is None or scope is self._producer or word in scope.source:
                     yield scope
             module = None if self.broken else next(modules, None)
 
@@ -90,6 +88,7 @@ class Following:
         call = scope.parent[above] if isinstance(above, ast.keyword) else above
         if not isinstance(call, ast.Call) or call.func is node:
             return isinstance(above, ast.Expr)
+        followed = False
         for function in (each for each in scope.module.scopes if each.name == callee(call) != ""):
             given = dict(zip(call.args, function.parameters, strict=False))
             given |= {
@@ -97,23 +96,22 @@ class Following:
             }
             if node in given:
                 self._variable(function, given[node].arg, given[node], visit)
-                return True
-        return False
+                followed = True
+        # Another object's method may only share its name with a function of this file.
+        return followed and text(receiver(call) or ast.Name("self")) in ("self", "cls")
 
     def _variable(self, scope: Scope, name: str, binder: ast.AST, visit: _Visit) -> None:
-        reads = [
-            each for each in scope.reads(name) if any(b.node is binder for b in scope.bindings(name, each))
-        ]
-        before = self._expects_none
+        reads, before = scope.reads_of(name, binder), self._expects_none
         self._expects_none = visit == self._column and any(
             verdicts.is_filtered(scope, each) for each in reads
         )
         for read in reads:
             visit(scope, read)
         self._expects_none = before
-        for inner in (each for each in scope.module.scopes if each.outer is scope and name not in each.bound):
-            for read in inner.reads(name):
-                visit(inner, read)
+        for other in scope.module.scopes:
+            if other is not scope and name in other.source and other.home_of(name) is scope.home_of(name):
+                for read in other.reads(name):
+                    visit(other, read)
 
     def _batch(self, scope: Scope, node: ast.expr) -> None:
         """`node` gives the changed mapping."""
@@ -139,8 +137,8 @@ class Following:
         elif isinstance(above, ast.Assign) and isinstance(target := above.targets[0], ast.Attribute):
             self._object(scope, node, f"keeps the batch in `{text(target)}`")
             for other in scope.module.scopes:
-                for read in other.all(ast.Attribute):
-                    if read.attr == target.attr and isinstance(read.ctx, ast.Load):
+                for read in other.spelled(target.attr, ast.Attribute):
+                    if isinstance(read.ctx, ast.Load):
                         self._batch(other, read)
         else:
             self._handed_over(scope, node, outer if isinstance(above, ast.keyword) else above)
@@ -203,14 +201,18 @@ class Following:
                 *(local for local, full in other.module.imports.items() if full.endswith(f".{name}")),
             }
             for each in other.module.scopes if len(aliases) > 1 else [other]:
-                for use in each.all(ast.Name, ast.Attribute):
-                    if last_name(use) not in aliases or not isinstance(getattr(use, "ctx", None), ast.Load):
-                        continue
-                    if isinstance(call := each.parent[use], ast.Call) and call.func is use:
-                        self._batch(each, call)
-                    else:
-                        self._object(each, use, f"hands on `{name}`, whose callers then can't be found")
+                for alias in aliases:
+                    for use in each.spelled(alias, ast.Name, ast.Attribute, ast.Constant):
+                        self._caller(each, use, name)
         self._callers -= 1
+
+    def _caller(self, scope: Scope, use: ast.expr, name: str) -> None:
+        """`use` is the function's name, as code or as the string in `getattr(module, "name")`."""
+        above = scope.parent[use]
+        if isinstance(above, ast.Call) and above.func is use:
+            self._batch(scope, above)
+        elif item_read(above) if string(use) else isinstance(getattr(use, "ctx", None), ast.Load):
+            self._object(scope, use, f"hands on `{name}`, whose callers then can't be found")
 
     def _membership(self, scope: Scope, test: ast.Compare) -> None:
         if self._is_new("test", test):
@@ -238,9 +240,10 @@ class Following:
         elif isinstance(above, ast.Compare):
             self._object(scope, node, verdicts.of_comparison(above, change))
         elif (stored := self._stored(scope, node)) is not None:
-            if scope is self._producer:
-                for holder in stored:
-                    self._batch(scope, holder)
+            # Elsewhere, what is returned is found by its key. What is passed on, as in `f(**given)`, is not.
+            passed = (each for each in stored if isinstance(scope.parent[each], ast.Call | ast.keyword))
+            for holder in stored if scope is self._producer else passed:
+                self._batch(scope, holder)
         elif isinstance(above, Loop | ast.comprehension) and above.iter is node:
             entries: list[ast.expr] = []
             self._variable(scope, text(above.target), above, lambda _, read: entries.append(read))
@@ -270,7 +273,7 @@ class Following:
         elif isinstance(target, ast.Subscript) and not string(target.slice):
             return scope.occurrences(target.value)
         elif isinstance(target, ast.Subscript | ast.Attribute):
-            key, holders = last_name(target), scope.occurrences(target.value)
+            key, holders = last_name(target), scope.uses(target.value, [last_name(target)])
         else:
             return None
         if key and key not in self._change.keys:

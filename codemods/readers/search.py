@@ -35,9 +35,11 @@ class Readers(Following):
         tops = (scope for scope in self._scopes(name) if scope.outer is None)
         found = [(scope, scope.module.classes[name]) for scope in tops if name in scope.module.classes]
         was_missing = self._change.before == "missing"
-        if not found and was_missing and name not in vocabulary.MERGED:
+        if not found and was_missing and name == self._change.maker and name not in vocabulary.MERGED:
             self.risks.append(f"`{name}` may have its own default")
-        for scope, definition in found:
+        for scope, definition in (each for each in found if self._is_new("class", each[1])):
+            for parent in filter(None, map(last_name, definition.bases)):
+                self._class(parent)
             if any("Model" in text(base) for base in definition.bases):
                 self._object(scope, definition, "validates its fields")
             for part in definition.body:
@@ -50,14 +52,12 @@ class Readers(Following):
                     )
 
     def _by_name(self, scope: Scope, key: str) -> None:
-        for read in scope.all(ast.Attribute) if self._change.maker else ():
-            if read.attr == key and isinstance(read.ctx, ast.Load):
+        for read in scope.spelled(key, ast.Attribute) if self._change.maker else ():
+            if isinstance(read.ctx, ast.Load):
                 self._unlinked(scope, key, read.value, read)
         for pattern in scope.all(ast.MatchClass):
             self._object(scope, pattern, "matches on it" if key in pattern.kwd_attrs else None)
-        for constant in scope.all(ast.Constant):
-            if constant.value != key:
-                continue
+        for constant in scope.spelled(key, ast.Constant):
             above = scope.parent[constant]
             if (
                 isinstance(above, ast.Compare)
@@ -99,11 +99,10 @@ class Readers(Following):
         return not string(read[1]) if read else isinstance(made, ast.Call)
 
     def _rows_have(self, key: str) -> bool:
-        reads = self._producer.all(ast.Attribute, ast.Subscript, ast.Call)
-        loaded = (each for each in reads if not isinstance(getattr(each, "ctx", None), ast.Store))
-        return any(
-            string(read[1]) == key if (read := item_read(each)) else last_name(each) == key for each in loaded
-        )
+        producer = self._producer
+        items = (producer.parent[each] for each in producer.spelled(key, ast.Constant))
+        reads = [*producer.spelled(key, ast.Attribute), *filter(item_read, items)]
+        return any(not isinstance(getattr(each, "ctx", None), ast.Store) for each in reads)
 
     def _is_of_another_class(self, scope: Scope, holder: ast.expr) -> bool:
         maker = self._change.maker

@@ -7,9 +7,22 @@ from typing import NamedTuple
 
 from ..analysis.operations import JOINING, STACKING
 from ..analysis.scope import Scope
-from ..analysis.syntax import assignment, callee, is_none, is_path, item_read, last_name, receiver, text
+from ..analysis.syntax import (
+    assignment,
+    callee,
+    is_none,
+    is_path,
+    item_read,
+    last_name,
+    names,
+    positional,
+    receiver,
+    text,
+)
 from ..edits import KEPT, Replace
 from ..findings import Change
+
+_RAISED_FOR_ABSENCE = ("KeyError", "IndexError", "LookupError", "AttributeError", "TypeError", "Exception")
 
 
 class Objection(NamedTuple):
@@ -36,17 +49,20 @@ def of_membership(scope: Scope, test: ast.Compare, change: Change) -> Objection 
 
 
 def of_lookup(scope: Scope, read: ast.expr, change: Change) -> Objection | None:
-    """A read that has its own answer for a missing key: a default, or an `except KeyError`."""
-    if change.before != "missing":
-        return None
-    if isinstance(read, ast.Call):
+    """A read that has its own answer for a value that is not there: a default, or an `except`."""
+    if isinstance(read, ast.Call) and change.before == "missing":
         given = read.args[2:] if callee(read) == "getattr" else read.args[1:]
         if callee(read) == "hasattr" or not all(map(is_none, given)):
             return Objection("has a default for it", True)
-        return None
-    attempts = (each for each in scope.ancestors(read) if isinstance(each, ast.Try))
-    handlers = (text(each.type) for attempt in attempts for each in attempt.handlers if each.type)
-    return Objection("catches its `KeyError`", True) if any("KeyError" in each for each in handlers) else None
+    caught: set[str] = set()
+    for above in scope.ancestors(read):
+        for handler in getattr(above, "handlers", ()):
+            caught |= names(handler.type) if handler.type else {"Exception"}
+        for item in above.items if isinstance(above, ast.With) else ():
+            caught |= names(item.context_expr) if callee(item.context_expr) == "suppress" else set()
+    if "KeyError" in caught and change.before == "missing" and isinstance(read, ast.Subscript):
+        return Objection("catches its `KeyError`", True)
+    return None if caught.isdisjoint(_RAISED_FOR_ABSENCE) else Objection("may catch what its absence raises")
 
 
 def is_tested(scope: Scope, node: ast.expr) -> bool:
@@ -70,7 +86,11 @@ def of_test(scope: Scope, column: ast.expr, change: Change) -> Objection | None:
         return None
     fallback = above.values[-1] if isinstance(above, ast.BoolOp) and isinstance(above.op, ast.Or) else None
     if isinstance(fallback, ast.BinOp) and isinstance(fallback.left, ast.List):  # `column or [None] * count`
-        return None if text(fallback.left) == "[None]" else Objection("has a default for it")
+        return (
+            None
+            if text(fallback.left) == "[None]" and names(fallback.right)
+            else Objection("has a default for it")
+        )
     how = "compares it with None" if test is above else "tests its truth"
     repeatable = is_path(column) or is_path(receiver(column, "get") or ast.Pass())
     if not (change.has_value and repeatable and (test is above or is_tested(scope, column))):
@@ -103,12 +123,28 @@ def is_filtered(scope: Scope, column: ast.expr) -> bool:
 
 
 def _is_prepared(scope: Scope, test: ast.expr) -> bool:
-    """Whether the test goes on to ask about the entries, as `x is not None and any(x)` does."""
+    """Whether it is `x is not None and any(x)` or its opposite, to which a list of None is as no list."""
     above = scope.parent[test]
-    later = above.values[above.values.index(test) + 1 :] if isinstance(above, ast.BoolOp) else []
+    lacks = isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Is | ast.Eq | ast.NotIn)
+    if not isinstance(above, ast.BoolOp) or isinstance(above.op, ast.Or) != lacks:
+        return False
     subject = last_name(getattr(test, "left", test)) or text(getattr(test, "left", test))
-    asked = (each for value in later for each in ast.walk(value) if callee(each) in ("any", "all"))
-    return any(subject in text(each) for each in asked)
+    later = above.values[above.values.index(test) + 1 :]
+    asked = (each for each in later if any(callee(part) in ("any", "all") for part in ast.walk(each)))
+    return any(subject in text(each) and _for_a_list_of_none(each) is lacks for each in asked)
+
+
+def _for_a_list_of_none(test: ast.expr) -> bool | None:
+    """What `any(x)`, `all(each is None for each in x)` and the like answer, or None for any other test."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        answer = _for_a_list_of_none(test.operand)
+        return None if answer is None else not answer
+    if isinstance(test, ast.Compare) and compares_with_none(test):
+        return isinstance(test.ops[0], ast.Is | ast.Eq)
+    if callee(test) not in ("any", "all") or not (given := positional(test)):
+        return None
+    entry = getattr(given[0], "elt", None)
+    return False if entry is None or isinstance(entry, ast.Name) else _for_a_list_of_none(entry)
 
 
 def _passes_it_on(scope: Scope, test: ast.expr, column: ast.expr) -> bool:

@@ -65,7 +65,7 @@ PASSING = (
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    yield from hazards(scope, raising=True)
+    yield from hazards(scope, "BP203")
     yield from keys_of_one_row(scope, silent=False)
 
 

@@ -253,6 +253,13 @@ def test_a_baseline_survives_moved_lines_but_not_a_second_fault(project):
     assert reported(project, *options) == ["a.py BP101"]
 
 
+def test_a_baseline_past_the_limit_is_refused_without_being_read_whole(project):
+    project.write("a.py", FAULTY)
+    os.truncate(project.write("huge.json", ""), 2**30)
+    status, _, errors = project.run("check", "--baseline", "huge.json")
+    assert (status, errors) == (2, "error: huge.json is larger than a baseline's limit of 64 MiB\n")
+
+
 def test_a_version_1_baseline_is_read_and_a_later_one_refused(project):
     project.write("a.py", FAULTY.replace('any("image" in row for row in rows)', '"image" in rows[0]'))
     project.write("baseline.json", BASELINE_1)

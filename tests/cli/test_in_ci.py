@@ -48,13 +48,13 @@ def test_an_entry_of_release_0_1_0_covers_a_fault_that_is_now_reported_at_anothe
         """
         def collate(rows):
             batch = {"ids": [row.id for row in rows]}
-            masks = [row.mask for row in rows if row.mask is not None]
-            if masks:
-                batch["masks"] = masks
+            tools = [row.tool for row in rows if row.tool is not None]
+            if tools:
+                batch["tools"] = tools
             return batch
     """,
     )
-    entry = {"path": "a.py", "code": "BP201", "function": "collate", "source": "if masks:"}
+    entry = {"path": "a.py", "code": "BP201", "function": "collate", "source": "if tools:"}
     project.write("old.json", json.dumps({"version": 1, "findings": [entry]}))
     assert (reported(project), reported(project, "--baseline", "old.json")) == (["a.py BP202"], [])
 

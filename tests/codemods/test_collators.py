@@ -16,7 +16,7 @@ COLLATORS = SILENT | RAISING
 
 @pytest.fixture
 def project(tmp_path):
-    return Project(tmp_path, extra=("BP203",))
+    return Project(tmp_path, extra=("BP2",))
 
 
 def collator(code):
@@ -58,6 +58,10 @@ LOOKALIKES = {
                     continue
                 out[key] = torch.stack([row.get(key, torch.zeros_like(like)) for row in rows])
             return out
+    """,
+    "the fields of a dataclass": """
+        def gather(rows):
+            return {name: [getattr(row, name) for row in rows] for name in rows[0].__dataclass_fields__}
     """,
     "weights that are summed by name": """
         def blend(models):
@@ -201,3 +205,34 @@ def test_keys_that_are_also_used_as_a_set_stay_one(project):
             keys = rows[0].keys()
             return {key: [row[key] for row in rows] for key in keys}, keys - {"id"}
     """) == [("BP203", None)]
+
+
+@pytest.mark.parametrize(
+    ("grow", "field", "code"),
+    [
+        ("append", "advantage", "BP204"),
+        ("append", "tools", "BP202"),
+        ("append", "image_embeds", "BP202"),
+        ("extend", "log_probs", "BP202"),
+    ],
+)
+def test_a_short_column_is_reported_by_default_only_where_rows_may_differ(tmp_path, grow, field, code):
+    source = f"""
+        def collate(rows):
+            column = []
+            for row in rows:
+                if row.{field} is not None:
+                    column.{grow}(row.{field})
+            return Batch(ids=[row.id for row in rows], {field}=column)
+    """
+    project = Project(tmp_path, extra=("BP2",))
+    assert [each.code for each in project.check(source)] == [code]
+    assert project.check(source.replace("None:", "None:  # noqa: BP202")) == []
+    assert bool(Project(tmp_path).check(source)) == (code == "BP202")
+
+
+def test_a_merge_of_whatever_tensors_the_parts_have_is_not_reported_by_default(project):
+    assert project.verdicts("""
+        def merge(parts, keys):
+            return {key: torch.stack([part[key] for part in parts if key in part]) for key in keys}
+    """) == [("BP204", None)]

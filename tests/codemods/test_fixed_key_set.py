@@ -1,5 +1,7 @@
 """BP201: producers are run before and after their rewrite."""
 
+import cProfile
+
 import pytest
 from linted_projects import Project, dedented, executed
 from producer_forms import BY_HAND, FILTERED, QUIET, SAFE, UNSAFE
@@ -144,6 +146,7 @@ LOOKALIKES = {
 
 @pytest.mark.parametrize("form", [*QUIET, *LOOKALIKES])
 def test_what_is_not_a_batch_is_left_alone(project, form):
+    project.extra = ("BP204",)
     assert project.check((QUIET | LOOKALIKES)[form]) == []
 
 
@@ -236,3 +239,74 @@ def test_a_flag_that_the_next_pass_of_a_loop_reads_stays(project):
     )
     assert "Conditions(images=images)" in fixed
     assert list(producer(fixed)([IMAGE_ROWS, TEXT_ROWS]))[::2] == [False, True]
+
+
+@pytest.mark.parametrize("use", ["del has_image", "has_image |= True"])
+def test_a_flag_that_is_deleted_or_updated_stays(project, use):
+    code = (TWO_USES % "").replace("return Conditions", "made = Conditions") + f"        {use}; return made\n"
+    assert producer(project.fixed(code))([{}])["pixels"] == [None]
+
+
+@pytest.mark.parametrize(
+    ("test", "cell", "row"),
+    [
+        ("row and row.get('image')", "row.get('image')", None),
+        ("row is not None and row.image", "row.image", None),
+        ("'image' in row and row['image']", "row['image']", {}),
+        ("'image' in row", "row.get('image', row['blank'])", {}),
+    ],
+)
+def test_no_fix_reads_a_row_that_the_condition_kept_from_being_read(project, test, cell, row):
+    code = f"""
+        def produce(rows):
+            out = {{}}
+            if any({test} for row in rows):
+                out["images"] = [{cell} for row in rows]
+            return out
+    """
+    assert project.verdicts(code) == [("BP201", "unsafe")]
+    assert producer(project.fixed(code, unsafe=True))([row]) == {"images": [None]}
+
+
+@pytest.mark.parametrize(("field", "fix"), [("image", "safe"), ("depth", "unsafe")])
+def test_an_array_of_other_entries_may_refuse_their_shapes(project, field, fix):
+    assert project.verdicts(f"""
+        def produce(rows):
+            out = {{}}
+            if any(row.get("image") for row in rows):
+                out["maps"] = np.array([row.get("{field}") for row in rows], dtype=object)
+            return out
+    """) == [("BP201", fix)]
+
+
+@pytest.mark.parametrize(
+    ("test", "field", "result", "code"),
+    [
+        ("all(row.FIELD is not None for row in rows)", "log_probs", "batch", "BP204"),
+        ("rows[0].FIELD is not None", "log_probs", "batch", "BP204"),
+        ("any(row.FIELD is not None for row in rows)", "log_probs", "batch", "BP201"),
+        ("all(row.FIELD is not None for row in rows)", "tools", "batch", "BP201"),
+        ("all(row.FIELD is not None for row in rows)", "log_probs", "DataProto.from_dict(batch)", "BP201"),
+    ],
+)
+def test_a_condition_is_reported_by_default_only_where_rows_may_differ(tmp_path, test, field, result, code):
+    source = f"""
+        def collate(rows):
+            batch = {{}}
+            if {test}:
+                batch["inputs"] = [row.FIELD for row in rows]
+            return {result}
+    """.replace("FIELD", field)
+    assert [each.code for each in Project(tmp_path, extra=("BP2",)).check(source)] == [code]
+    assert bool(Project(tmp_path).check(source)) == (code == "BP201")
+
+
+def test_the_work_grows_no_faster_than_the_number_of_keys(project):
+    def calls(keys):
+        step = '    v{0} = [row.get("k{0}") for row in rows]\n    if any(v{0}):\n        out["k{0}"] = v{0}\n'
+        code = "def f(rows):\n    out = {}\n" + "".join(map(step.format, range(keys))) + "    return out\n"
+        with cProfile.Profile() as profile:
+            assert project.verdicts(code) == [("BP201", "safe")] * keys
+        return sum(each.callcount for each in profile.getstats())
+
+    assert calls(200) < 4.5 * calls(50)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from linted_projects import Project, executed
+from linted_projects import Project, dedented, executed
 
 PADDED = torch.arange(2 * 4 * 6.0).view(2, 4, 6)
 
@@ -207,3 +207,20 @@ def test_a_jagged_tensor_that_is_stacked_when_its_rows_happen_to_be_equal(projec
             return tensor
     """)
     assert [(each.code, each.line) for each in findings] == [("BP102", 3)] * count
+
+
+@pytest.mark.parametrize(
+    "cut", [": row.shape[1] // 2", ": row.size(1) - 1", "i : i + 2", "i : width + i", ":width"]
+)
+def test_no_fix_takes_a_cut_of_one_width_for_the_ragged_axis(project, cut):
+    code = f"""
+        import torch
+
+        def build(given, config):
+            rows = []
+            for i, row in enumerate(given):
+                width = config["width"]
+                rows.append(row[:, {cut}])
+            return torch.nested.as_nested_tensor(rows, layout=torch.jagged)
+    """
+    assert project.fixed(code, unsafe=True) == dedented(code)

@@ -1,6 +1,7 @@
 """A fix is safe only if nothing in the project can tell, and is not offered if a reader would break."""
 
 import textwrap
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -98,6 +99,7 @@ def test_a_reader_that_may_notice_makes_the_fix_unsafe(project, producer, line):
         (FAULTY, "from batchpact.contracts import concat; return concat([collate(rows)])"),
         (COLLAPSING, "return data.images or [None] * len(rows)"),
         (COLLAPSING, "return data.images is not None and any(data.images)"),
+        (COLLAPSING, "return data.images is None or all(each is None for each in data.images)"),
         (COLLAPSING, "if data.images is not None: rows.images = data.images"),
     ],
 )
@@ -266,6 +268,8 @@ def test_a_fix_is_unsafe_if_the_callers_cannot_be_told(project, name, other):
         ("class Other:\n    def has(self): return self.images is None", "safe"),
         ("class Conditions(BaseModel):\n    images: list[str] | None = None", "unsafe"),
         ("class Conditions:\n    def __init__(self, **given): self.plain = not given", "unsafe"),
+        ("class Base:\n    def __init__(self, **given): pass\nclass Conditions(Base): pass", "unsafe"),
+        ("class Conditions(Conditions): pass", "safe"),
         ("class Conditions:\n    def has(self): return self.images is None", None),
     ],
 )
@@ -308,3 +312,53 @@ def test_a_new_import_is_safe_only_if_the_project_declares_it(tmp_path, name, co
     project = Project(tmp_path, "")
     project.write(name, content)
     assert project.check(NEEDS_IMPORT)[0].fix == ("safe" if declared else "unsafe")
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "return (x := collate(rows).images) is None or any(x)",
+        "x = collate(rows).images; return x is None or any(x)",
+        "x = collate(rows).images; return x is not None and all(each is None for each in x)",
+        "return collate(rows).images or [None] * 5",
+        "try: return len(collate(rows).images)\n    except TypeError: return 0",
+        "with suppress(TypeError): return [each for each in collate(rows).images]",
+        "made, given = collate(rows), {}\n"
+        "    if made.images is not None: given['images'] = made.images\n"
+        "    return sorted(**given) if given else None",
+        "last = Conditions(images=None)\n"
+        "    for _ in rows: seen = repr(last); last = collate(rows)\n"
+        "    return seen",
+        "def keep():\n        global LAST; LAST = collate(rows)\n    keep(); return repr(LAST)",
+        "made = collate(rows)\n"
+        "    def f():\n        def g(): return repr(made)\n        return g()\n    return f()",
+        "class A:\n        def f(self, x): pass\n"
+        "    class B:\n        def f(self, x): return repr(x)\n"
+        "    return B().f(collate(rows))",
+        "def format(x): pass\n    return '{}'.format(collate(rows))",
+        "return repr(globals()['collate'](rows))",
+    ],
+)
+def test_a_reader_that_gives_another_answer_after_the_fix_keeps_it_from_being_safe(project, reader):
+    def answer(producer):
+        try:
+            return executed(producer + use, Conditions=SimpleNamespace, suppress=suppress)["use"]([{}, {}])
+        except TypeError:
+            return "raises"
+
+    use = f"def use(rows):\n    {reader}\n"
+    assert answer(dedented(COLLAPSING)) != answer(project.fixed(COLLAPSING))
+    assert project.verdicts(dedented(COLLAPSING) + use) in ([("BP201", "unsafe")], [("BP201", None)])
+
+
+def test_so_does_a_read_in_the_producers_next_pass(project):
+    assert project.verdicts("""
+        def collate(shards):
+            batch = {}
+            for rows in shards:
+                print(len(batch))
+                batch = {"ids": [row.id for row in rows]}
+                if any(row.image for row in rows):
+                    batch["images"] = [row.image for row in rows]
+            return batch
+    """) == [("BP201", "unsafe")]

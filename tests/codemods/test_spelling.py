@@ -75,7 +75,7 @@ def respaced(code, chance):
 @pytest.mark.parametrize("title", EXAMPLES)
 def test_a_respelled_example_gets_the_same_verdicts(tmp_path, title):
     project, code, chance = (
-        Project(tmp_path, extra=("BP203",)),
+        Project(tmp_path, extra=("BP2",)),
         dedented(EXAMPLES[title]),
         random.Random(title),
     )

@@ -8,7 +8,18 @@ from typing import Literal, NamedTuple
 
 from ...analysis import vocabulary
 from ...analysis.scope import Scope
-from ...analysis.syntax import argument, callee, integer, is_none, last_name, names, receiver, text, words
+from ...analysis.syntax import (
+    argument,
+    callee,
+    integer,
+    is_none,
+    last_name,
+    names,
+    receiver,
+    text,
+    walk,
+    words,
+)
 
 _MAX_HOPS = 12
 _SAME_SHAPE = {
@@ -117,7 +128,7 @@ def _indexed(scope: Scope, row: ast.Subscript, hops: int) -> set[Axis]:
         return {_FLAT_ROW}
     indices = row.slice.elts if isinstance(row.slice, ast.Tuple) else [row.slice]
     kept = [each for each in indices if is_none(each) or not _is_scalar(scope, each)]
-    cuts = [place for place, each in enumerate(kept) if _is_cut(scope, each)]
+    cuts = [place for place, each in enumerate(kept) if _is_cut(scope, row.value, each)]
     if not cuts:
         if len(kept) > 2 and text(kept[0]) == text(kept[-1]) == ":":
             return {_FIRST}  # `row[:, heads, :]` picks features of each token
@@ -169,13 +180,24 @@ def _is_scalar(scope: Scope, index: ast.expr) -> bool:
     return callee(value) == "range" or not spelled & {"mask", "masks", "keep", "valid", "indices", "nonzero"}
 
 
-def _is_cut(scope: Scope, index: ast.expr) -> bool:
+def _is_cut(scope: Scope, row: ast.expr, index: ast.expr) -> bool:
     """Whether an index takes a part whose size can change from one row to the next."""
     if is_none(index) or _is_ellipsis(index):
         return False
     value = scope.resolve(index)
-    if isinstance(value, ast.Slice) and not names(value):
-        return False
+    if isinstance(value, ast.Slice):
+        if not names(value):
+            return False
+        lower, upper = (scope.resolve(each or ast.Constant(0)) for each in (value.lower, value.upper))
+        if isinstance(upper, ast.BinOp) and isinstance(upper.op, ast.Add):
+            start, width = sorted(
+                (upper.left, upper.right), key=lambda each: text(each) != text(value.lower or lower)
+            )
+            if value.lower and text(start) == text(value.lower):
+                return bool(names(width)) and _varies(scope, width)  # a window that only moves
+        own = {f"{text(row)}.shape", f"{text(row)}.size"}
+        if any(text(each) in own for each in walk([lower, upper]) if isinstance(each, ast.Attribute)):
+            return False  # `row[:, : row.shape[1] // 2]` is as wide in every row, if the rows are
     return _varies(scope, index)
 
 
@@ -282,7 +304,11 @@ def _varies(scope: Scope, size: ast.expr) -> bool:
     if not loops:
         return integer(size) in (None, -1)
     inside = (each for name in names(size) for each in scope.bindings(name, size))
-    return integer(size) == -1 or any(scope.inside(each.node, loops[0]) for each in inside)
+    return integer(size) == -1 or any(
+        each.kind != "value" or not each.value or callee(each.value) or _varies(scope, each.value)
+        for each in inside
+        if scope.inside(each.node, loops[0])
+    )
 
 
 def _differing_axis(rows: ast.List | ast.Tuple) -> Axis | None:

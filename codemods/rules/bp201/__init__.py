@@ -12,7 +12,7 @@ from .hazards import hazards
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    return hazards(scope, raising=False)
+    return hazards(scope, "BP201")
 
 
 RULE = Rule(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 from ...analysis.batches import Field, fields, is_checked
@@ -100,12 +101,13 @@ def _depends_on_rows(scope: Scope, found: Condition) -> bool:
     return not is_checked(scope, test.rows, test.fields)
 
 
-def raises_at_once(scope: Scope, found: Condition) -> bool:
-    """Whether the first row decides, a later one that differs raises, and nothing says that rows differ."""
-    test, column = found.fork.test, found.value
-    if scope.declared or found.across != "first" or found.field.is_media or found.field.is_merged:
-        return False
+def rule_for(scope: Scope, found: Condition) -> str:
+    """BP201, unless a row that differs raises at once (BP203) or is unlikely (BP204)."""
+    field, test, column = found.field, found.fork.test, found.value
+    if scope.declared or found.across == "some" or field.is_media or field.is_merged:
+        return "BP201"
     assert isinstance(test, Aggregate) and isinstance(column, Column)
-    reads = flow_of(scope).strict_reads
-    strict = any(not read.first and read.rows & test.rows and read.fields & test.fields for read in reads)
-    return strict or not column.can_hold_none or column.flat
+    strict = not flow_of(scope).required.isdisjoint(product(test.rows, test.fields))
+    if found.across == "first" and (strict or not column.can_hold_none or column.flat):
+        return "BP203"
+    return "BP204" if field.is_made_for_all(test.fields) else "BP201"

@@ -10,7 +10,7 @@ another sample's data.
 A condition counts if it asks whether some, all or the first of the rows have a value, the field is made
 of those rows, and the result leaves the function as data. It may be written through a flag, as a `match`, or
 as a `try` around a read of every row. Settings, metrics, keyword arguments and request bodies are left alone,
-and so are tensors that are joined by patch, to which a shard of text rightly adds nothing.
+and so are tensors that are joined by patch, to which a shard of text rightly adds nothing. See also BP204.
 
 The fix gives the field one entry for each row in every shard, with None where a row lacks the value. A tensor
 can't hold None, so it has no fix: refuse mixed rows, or declare a default with `Fill`.

@@ -11,7 +11,7 @@ from ...analysis.batches import Field
 from ...analysis.operations import SAME_LAYOUT
 from ...analysis.scope import Scope
 from ...analysis.syntax import callee, is_path, root, text
-from ...analysis.values import ANY_KEY, Absent, Column, Row, Unknown, leaves, main
+from ...analysis.values import ANY_KEY, Absent, Column, Row, Unknown, leaves
 from ...edits import AddElse, AddItems, ChangeArguments, Edit, Insert, Replace
 from ...findings import Fix
 from .conditions import Condition
@@ -144,22 +144,21 @@ def _counts(scope: Scope, found: Condition, at: ast.expr | None) -> Iterator[str
             yield f"len({scope.module.code(node)})"
 
     batch = found.field.batch
-    siblings = {key: main(value) for key, value in batch.fields.items() if key != found.field.key}
-    whole = {key: each for key, each in siblings.items() if each is batch.fields[key]}
-    columns = {key: each for key, each in whole.items() if isinstance(each, Column) and each.form != "joined"}
-    for key, column in columns.items():
+    for key, column in batch.fields.items():
+        if key == found.field.key or not isinstance(column, Column) or column.form == "joined":
+            continue
         yield from length(column.source)
         for store in batch.stores.get(key, ())[:1]:
             yield from length(store.source)
             made = scope.statement(store.node)
-            if batch.name and not batch.maker and at and made in scope.preceding(at):
+            if batch.name and not batch.maker and at and scope.precedes(made, at):
                 yield f"len({batch.name}[{scope.module.spell(ast.Constant(key))}])"
     if isinstance(found.value, Column):
         yield from length(found.value.source)
     if any(each.arg == "batch_size" for each in scope.parameters):
         yield "batch_size"
-    for key, value in whole.items():
-        is_a_list = key in vocabulary.ID_LISTS and (key != "input_ids" or found.field.is_merged)
-        if is_a_list and isinstance(value, Unknown) and not isinstance(found.value, Row):
+    for key in vocabulary.ID_LISTS:
+        is_a_list = key != found.field.key and (key != "input_ids" or found.field.is_merged)
+        if is_a_list and isinstance(batch.fields.get(key), Unknown) and not isinstance(found.value, Row):
             for store in batch.stores.get(key, ())[:1]:
                 yield from length(store.source)

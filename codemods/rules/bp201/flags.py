@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from ...analysis.scope import Scope
-from ...analysis.syntax import Loop, assignment, callee, is_empty, position, positional
+from ...analysis.syntax import assignment, callee, is_empty, position, positional
 from ...edits import DropUse
 
 _QUESTIONS = ("any", "all", "bool", "get", "getattr", "hasattr", "isinstance", "len", "keys")
@@ -34,22 +34,17 @@ def dropped_flag(scope: Scope, test: ast.expr) -> Iterator[DropUse]:
         if not (statement := _removable(scope, binding.node)):
             return
         statements += [statement, *_list_of_answers(scope, value)]
-    loops = [each for each in scope.ancestors(flag) if isinstance(each, Loop | ast.While)]
-
-    def may_see_it(read: ast.Name) -> bool:
-        own = scope.bindings(flag.id, read)
-        around = [loop for loop in loops if scope.inside(read, loop)]
-        from_last_pass = any(not all(scope.inside(each.node, loop) for each in own) for loop in around)
-        return not own or from_last_pass or any(each in bindings for each in own)
-
     if statements:
-        yield DropUse(
-            flag, sum(map(may_see_it, scope.reads(flag.id))), tuple(sorted(statements, key=position))
-        )
+        reads = {read for each in bindings for read in scope.reads_of(flag.id, each.node)}
+        yield DropUse(flag, len(reads), tuple(sorted(statements, key=position)))
 
 
 def _is_private(scope: Scope, name: str) -> bool:
-    """Whether it is a local that no inner function reads."""
+    """Whether it is a local that no inner function reads, and that nothing deletes or updates."""
+    if any(
+        isinstance(scope.parent[each], ast.Delete | ast.AugAssign) for each in scope.spelled(name, ast.Name)
+    ):
+        return False
     inner = (each for each in scope.module.scopes if each.outer and each is not scope)
     captured = any(
         each.reads(name) for each in inner if each.qualified_name.startswith(f"{scope.qualified_name}.")

@@ -6,8 +6,8 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from ...analysis.scope import Scope
-from ...analysis.syntax import assignment, callee, is_empty, is_none, is_path, receiver, text
-from ...analysis.values import Aggregate, Column, Unknown
+from ...analysis.syntax import assignment, callee, is_empty, is_none, is_path, positional, receiver, text
+from ...analysis.values import Aggregate, Column, Unknown, main
 from ...edits import KEPT, DropFilters, Edit, Replace, ReplaceStatement, Unwrap
 from ...findings import Fix
 from .conditions import Condition
@@ -38,6 +38,9 @@ def dropped(scope: Scope, group: Sequence[Condition]) -> Fix | None:
     if None in cells:
         return None
     risks = [] if test.across == "some" else ["a list may now have None for some of its rows"]
+    arrays = (each.value for each in group if isinstance(each.value, Column) and each.value.form != "list")
+    if not all(getattr(main(each.cell), "fields", None) == test.fields for each in arrays):
+        risks.append("an array is now made of entries that the condition does not ask about")
     if any(absent.inherited for each in group for absent in each.absent):
         if found.field.batch.base in [Unknown(each.arg) for each in scope.parameters]:
             return None  # a fill can spare what the caller has put there
@@ -128,10 +131,10 @@ def _cells(
             yield None
         yield _cell(scope, value.elt, asked, test)
     elif isinstance(value, ast.Name):
-        sure = {*scope.preceding(fork), *scope.ancestors(fork)}
         found = scope.bindings(value.id, value)
         if found and not any(
-            each.kind != "value" or each.node in sure or scope.inside(each.node, fork) for each in found
+            each.kind != "value" or scope.precedes(each.node, fork) or scope.inside(each.node, fork)
+            for each in found
         ):
             yield None  # it is set only under another condition
     elif isinstance(value, ast.Call) and callee(value) in _WRAPPERS:
@@ -146,11 +149,17 @@ def _cells(
 
 def _cell(scope: Scope, cell: ast.expr, asked: ast.expr, test: Aggregate) -> Replace | bool | None:
     """An edit for `row["image"]`, False for `row.get("image")`, which needs none, and None for the rest."""
-    if isinstance(cell, ast.Name) or (callee(cell) == "getattr" and len(getattr(cell, "args", ())) == 3):
+    if isinstance(cell, ast.Name):
         return False
+    parts, given = list(ast.walk(asked)), positional(cell)
+    if not all(isinstance(each, ast.Name | ast.Constant) or _is_nothing(each) for each in given):
+        return None
+    if callee(cell) == "getattr" and len(given) == 3:
+        return False
+    if any(isinstance(each, ast.BoolOp | ast.IfExp) or getattr(each, "ifs", None) for each in parts):
+        return None  # as in `row and row.image`, the condition knows of rows that can't be read
     if isinstance(receiver(cell, "get"), ast.Name):
         return False
-    parts = list(ast.walk(asked))
     if isinstance(cell, ast.Attribute) and isinstance(cell.value, ast.Name):
         read = cell.attr in test.fields and not any(callee(each) in ("hasattr", "getattr") for each in parts)
         return False if read else None

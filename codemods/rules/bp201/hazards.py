@@ -6,11 +6,11 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from ...analysis.scope import Scope
-from ...analysis.syntax import listed, position
+from ...analysis.syntax import Loop, listed, position
 from ...analysis.values import Aggregate, Choice, Column, Row, main
 from ...findings import HAS_A_VALUE, Change, Fix, Hazard
 from . import fills, guards
-from .conditions import Condition, conditions, raises_at_once
+from .conditions import Condition, conditions, rule_for
 
 _WHEN = {
     "some": "in a shard where no row has it, so merged shards do not line up row for row",
@@ -20,11 +20,11 @@ _WHEN = {
 }
 
 
-def hazards(scope: Scope, *, raising: bool) -> Iterator[Hazard]:
-    """One for each condition, however many fields it guards."""
+def hazards(scope: Scope, code: str) -> Iterator[Hazard]:
+    """One for each condition that is the rule's, however many fields it guards."""
     groups: dict[ast.expr | ast.stmt, dict[str, Condition]] = {}
     for found in conditions(scope):
-        if raises_at_once(scope, found) == raising:
+        if rule_for(scope, found) == code:
             groups.setdefault(found.fork.node, {}).setdefault(found.field.key, found)
     for node, by_key in groups.items():
         group = list(by_key.values())
@@ -67,17 +67,25 @@ def _change(scope: Scope, group: Sequence[Condition]) -> Change:
     found = group[0]
     absent = [each for one in group for each in one.absent]
     stores = [store for each in group for store in each.field.stores]
+    keys = tuple(name for each in group for name in each.field.names)
     adds_none = found.across in ("first", "every")
     column = [each.node for each in absent if each.node and each.how != "missing"]
     column += [store.source for store in stores if store.source and adds_none]
     batch = [place for each in absent for place in each.places]
     for store in stores:
-        reads = scope.occurrences(store.holder) if store.holder else []
+        reads = scope.uses(store.holder, keys) if store.holder else []
         # An earlier read counts if it gives the mapping a second name.
         kept = [each for each in reads if isinstance(scope.parent[each], ast.Assign | ast.Dict | ast.keyword)]
         batch += [*kept, *(each for each in reads if position(each) > position(found.fork.node))]
+        if isinstance(store.holder, ast.Name):  # or if it comes in the next pass of a loop
+            made = [each.node for each in scope.bindings(store.holder.id, store.holder)]
+            looped = [
+                each for each in made if any(isinstance(up, Loop | ast.While) for up in scope.ancestors(each))
+            ]
+            seen = (read for each in looped for read in scope.reads_of(store.holder.id, each))
+            batch += [read for read in seen if position(read) < position(looped[0])]
     return Change(
-        keys=tuple(name for each in group for name in each.field.names),
+        keys=keys,
         before=min((each.how for each in absent), key=("missing", "empty", "none").index),
         column=column,
         batch=batch,

@@ -12,7 +12,7 @@ from .hazards import keys_of_one_row, short
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
-    yield from short(scope)
+    yield from short(scope, "BP202")
     yield from keys_of_one_row(scope, silent=True)
 
 

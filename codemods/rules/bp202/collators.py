@@ -37,6 +37,15 @@ class ShortColumn(NamedTuple):
         """Whether the gap is a loop over the row's own keys."""
         return _is_a_loop_over_keys(self.gap)
 
+    def rule(self, scope: Scope) -> str:
+        """BP202, unless a row that differs is unlikely, and would show in the count of rows (BP204)."""
+        field, test = self.field, self.gap.test
+        assert isinstance(test, Row)
+        if scope.declared or self.takes_any_key or field.is_merged or self.column.flat:
+            return "BP202"
+        joins_any_tensor = not field.names and not self.column.can_hold_none
+        return "BP204" if joins_any_tensor or field.is_made_for_all(test.fields) else "BP202"
+
 
 def first_row_keys(scope: Scope) -> Iterator[FirstRowKeys]:
     if not may_make_batches(scope):

@@ -20,9 +20,9 @@ def _use_collate(scope: Scope, rows: ast.expr | None) -> str:
     return f"take the keys from all rows, or use `{call}`, which names a key that only some have"
 
 
-def short(scope: Scope) -> Iterator[Hazard]:
+def short(scope: Scope, code: str) -> Iterator[Hazard]:
     seen = set()
-    for found in short_columns(scope):
+    for found in (each for each in short_columns(scope) if each.rule(scope) == code):
         field, gap = found.field, found.gap.node
         appends = [call for each in found.column.makers if (call := _append_of(scope, each))]
         stores = [store.node for store in field.stores]
@@ -84,7 +84,7 @@ def _holders(scope: Scope, found: ShortColumn | FirstRowKeys) -> list[ast.expr]:
     holders: list[ast.expr] = []
     for store in found.field.stores if found.field else ():
         if store.holder:
-            holders += scope.occurrences(store.holder)
+            holders += scope.uses(store.holder, found.field.names if found.field else ())
         elif isinstance(holder := scope.parent.get(store.node), ast.expr):
             holders.append(holder)
     return holders
@@ -99,6 +99,8 @@ def _with_stand_in(scope: Scope, found: ShortColumn, appends: list[ast.Call | as
         test = node.generators[0].ifs[0]
         if any(isinstance(each, ast.NamedExpr | ast.IfExp) for each in (*ast.walk(test), node.elt)):
             return []
+        if text(test) == f"{text(node.elt)} is not None":
+            return [DropFilters(node)]
         return [DropFilters(node), Replace(node.elt, f"{KEPT} if {code(test)} else None", keep=node.elt)]
     column = receiver(appends[0], "append") if appends else None
     if not (isinstance(node, ast.If) and column and is_path(column)) or node.orelse:
