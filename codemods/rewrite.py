@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import codecs
 import difflib
-from collections import Counter
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -30,10 +31,8 @@ def rewrite(source: Source, edits: Iterable[Edit]) -> bytes:
         edited = cst_edits.add_imports(edited, sorted(edit for edit in unique if isinstance(edit, Import)))
     except (cst.ParserSyntaxError, cst.CSTValidationError) as error:
         raise SourceError(f"libcst can't rewrite it: {str(error).splitlines()[0]}") from None
-    if editor.pending:
-        raise SourceError(
-            f"the fix at line {min(edit.node.lineno for edit in editor.pending)} can't be placed"
-        )
+    if left := [line for (line, _), waiting in editor.pending.items() if waiting]:
+        raise SourceError(f"the fix at line {min(left)} can't be placed")
     if module.code.count("\n") != text.count("\n"):
         raise SourceError("libcst does not print it back line for line")
     return _merge(source, module.code, edited.code)
@@ -74,8 +73,12 @@ class _Editor(cst.CSTTransformer):
     def __init__(self, source: Source, module: cst.Module, edits: Sequence[NodeEdit]) -> None:
         self.source = source
         self.module = module
-        self.pending = list(edits)
-        self.lines = {edit.node.lineno for edit in edits}
+        self.pending: dict[_Position, list[NodeEdit]] = defaultdict(list)
+        """The edits not yet made, by where their node starts."""
+        for edit in edits:
+            self.pending[source.start(edit.node)].append(edit)
+        self.lines = sorted(line for line, _ in self.pending)
+        self.margin = min(max(_NARROWEST_MARGIN, *map(len, source.lines)), _WIDEST_MARGIN)
         self.expressions: dict[tuple[_Position, _Position], cst.BaseExpression] = {}
 
     def on_visit(self, node: cst.CSTNode) -> bool:
@@ -108,12 +111,12 @@ class _Editor(cst.CSTTransformer):
         (first, _), (last, _) = self.span(node)
         if isinstance(node, cst.IndentedBlock) and (decorators := getattr(node.body[0], "decorators", ())):
             first = self.span(decorators[0])[0][0]
-        return any(first <= line <= last for line in self.lines)
+        return bisect_left(self.lines, first) < bisect_right(self.lines, last)
 
     def take(self, statement: cst.CSTNode, *kinds: type) -> list[Any]:
-        start = self.span(statement)[0]
-        taken = [e for e in self.pending if isinstance(e, kinds) and self.source.start(e.node) == start]
-        self.pending = [edit for edit in self.pending if not any(edit is each for each in taken)]
+        waiting = self.pending.get(self.span(statement)[0], [])
+        taken = [edit for edit in waiting if isinstance(edit, kinds)]
+        waiting[:] = [edit for edit in waiting if not isinstance(edit, kinds)]
         return taken
 
     def kept(self, edit: Replace | ReplaceStatement) -> cst.BaseExpression | None:
@@ -128,13 +131,11 @@ class _Editor(cst.CSTTransformer):
         if isinstance(original, cst.Dict) and isinstance(updated, cst.Dict):
             updated = cst_edits.inline_splats(original, updated)
         self.expressions[span] = updated
-        if span[0][0] not in self.lines:
-            return updated
-        for edit in list(self.pending):
+        for edit in list(self.pending.get(span[0], ())):
             if isinstance(edit, ReplaceStatement | Insert | AddElse | Unwrap):
                 continue
-            if (self.source.start(edit.node), self.source.end(edit.node)) == span:
-                self.pending.remove(edit)
+            if self.source.end(edit.node) == span[1]:
+                self.pending[span[0]].remove(edit)
                 if isinstance(edit, Replace):
                     updated = cst_edits.replace(updated, edit.code, self.kept(edit), self.hugs(original))
                 else:
@@ -146,9 +147,8 @@ class _Editor(cst.CSTTransformer):
         """Spread a call that has grown past the width that the file keeps to."""
         (line, start), (last, end) = self.span(original)
         own = self.source.lines[line - 1]
-        margin = min(max(_NARROWEST_MARGIN, *map(len, self.source.lines)), _WIDEST_MARGIN)
         width = start + len(self.module.code_for_node(updated)) + len(own[end:].partition("#")[0].rstrip())
-        if isinstance(updated, cst.Call) and updated.args and line == last and width > margin:
+        if isinstance(updated, cst.Call) and updated.args and line == last and width > self.margin:
             return cst_edits.spread(updated, self.module.default_indent)
         return updated
 
@@ -158,9 +158,8 @@ class _Editor(cst.CSTTransformer):
         return self.source.lines[line - 1][:column][-1:].isalpha()
 
     def edits_statements(self, line: cst.SimpleStatementLine | cst.SimpleStatementSuite) -> bool:
-        starts = {self.span(small)[0] for small in line.body}
-        edits = (edit for edit in self.pending if isinstance(edit, ReplaceStatement | Insert))
-        return any(self.source.start(edit.node) in starts for edit in edits)
+        edits = (edit for small in line.body for edit in self.pending.get(self.span(small)[0], ()))
+        return any(isinstance(edit, ReplaceStatement | Insert) for edit in edits)
 
     def edit_line(self, original: Any, updated: Any) -> list[Any]:
         """One line for each statement of `a; b`, so that others can go between them."""

@@ -136,7 +136,7 @@ class Scope:
     @cached_property
     def _places(self) -> dict[ast.AST, tuple[list[ast.stmt], int]]:
         holders = (self.node, *self.all(*_COMPOUND - _NOT_ENTERED))
-        blocks = (getattr(each, field, ()) for each in holders for field in ("body", "orelse", "finalbody"))
+        blocks = (getattr(each, field, []) for each in holders for field in ("body", "orelse", "finalbody"))
         return {each: (block, index) for block in blocks for index, each in enumerate(block)}
 
     def block(self, statement: ast.AST) -> list[ast.stmt]:
