@@ -26,11 +26,10 @@ class ReplaceStatement(NamedTuple):
 
 
 class Insert(NamedTuple):
-    """Add statements beside `node`."""
+    """Add statements before `node`."""
 
     node: ast.stmt
     code: str
-    after: bool = True
 
 
 class AddElse(NamedTuple):

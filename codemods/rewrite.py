@@ -171,7 +171,7 @@ class _Editor(cst.CSTTransformer):
                 own = cst_edits.statements(edit.code, self.kept(edit))
             if old is original.body[-1] and own and isinstance(own[-1], cst.SimpleStatementLine):
                 own[-1] = own[-1].with_changes(trailing_whitespace=updated.trailing_whitespace)
-            result += self.with_neighbours(old, own)
+            result += self.inserted(old) + own
         return result
 
     def edit_compound(self, original: Any, updated: Any) -> list[Any]:
@@ -183,13 +183,10 @@ class _Editor(cst.CSTTransformer):
                 own = [cst.SimpleStatementLine(suite.body, trailing_whitespace=suite.trailing_whitespace)]
             else:
                 own = list(suite.body)
-        return self.with_neighbours(original, own)
+        return self.inserted(original) + own
 
-    def with_neighbours(self, original: cst.CSTNode, own: list[Any]) -> list[Any]:
-        sides: dict[bool, list[Any]] = {False: [], True: []}
-        for edit in self.take(original, Insert):
-            sides[edit.after] += cst_edits.statements(edit.code)
-        return [*sides[False], *own, *sides[True]]
+    def inserted(self, original: cst.CSTNode) -> list[Any]:
+        return [line for edit in self.take(original, Insert) for line in cst_edits.statements(edit.code)]
 
     def edit_block(self, original: Any, updated: Any) -> Any:
         body: list[Any] = []

@@ -37,6 +37,8 @@ class Calls(Expressions):
             return Unknown(node)
         if holder is not None and given and (result := self._method(node, name, holder)):
             return result
+        if isinstance(node.func, ast.Name | ast.Subscript) and isinstance(self.value(node.func), Row):
+            return Unknown(node)  # what can be called is a layer or a function, not a row
         if holder is None:
             name = self.scope.module.imports.get(name, name).rpartition(".")[2]
             if name in ("getattr", "hasattr") and len(given) > 1:
@@ -68,7 +70,8 @@ class Calls(Expressions):
             and isinstance(first := values[-len(given) + count], Mapping)
         ):
             # What comes back from `pad(batch)` or `move(batch, device)` has the batch's keys.
-            return result if vocabulary.has(name, vocabulary.SENDING) else first
+            is_used_up = vocabulary.has(name, vocabulary.SENDING) or vocabulary.is_not_data(first.name)
+            return result if is_used_up else first
         return result
 
     def _is_module(self, holder: ast.expr) -> bool:

@@ -158,6 +158,19 @@ class Scope:
         places = (self._places.get(each, ([], 0)) for each in (node, *self.ancestors(node)))
         return any(other is block and index < later for other, later in places)
 
+    def tests_before(self, node: ast.AST) -> Iterator[tuple[ast.expr, bool]]:
+        """The tests of each `if` and `assert` on the way to `node`, and how they came out."""
+        tests = [(each.test, True) for each in self.preceding(node) if isinstance(each, ast.Assert)]
+        for each in self.preceding(node):
+            if isinstance(each, ast.If) and isinstance(each.body[-1], ast.Return | ast.Raise):
+                tests.append((each.test, False))
+        for child, above in itertools.pairwise([node, *self.ancestors(node)]):
+            if isinstance(above, ast.If | ast.IfExp) and child is not above.test:
+                tests.append((above.test, child is above.body or self.block(child) is above.body))
+        for test, holds in tests:
+            is_and = holds and isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)
+            yield from ((each, holds) for each in (getattr(test, "values", ()) if is_and else [test]))
+
     def following(self, statement: ast.stmt) -> list[ast.stmt]:
         block, index = self._places[statement]
         return block[index + 1 :]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .operations import element
 from .scope import Scope
-from .syntax import callee, item_read, string
+from .syntax import callee, item_read, positional, string
 from .tables import Table
 from .values import (
     ANY_KEY,
@@ -35,6 +35,12 @@ class KeyedRead(NamedTuple):
     node: ast.expr
     row: Row
     keys: ast.expr
+
+    @property
+    def raises(self) -> bool:
+        """Whether it does so for a row that lacks the key."""
+        has_no_default = len(positional(self.node)) == {"pop": 1, "getattr": 2}.get(callee(self.node))
+        return has_no_default or isinstance(self.node, ast.Subscript)
 
 
 class State:
@@ -149,7 +155,7 @@ class State:
 
     def grow(self, place: ast.expr, added: ast.expr, site: ast.expr | ast.stmt, *, many: bool) -> None:
         """`place.append(added)`, or with `many`, `extend`. The end of the loop makes a column of it."""
-        if many and isinstance(added, ast.List) and len(added.elts) == 1:
+        if many and isinstance(added, ast.List | ast.Tuple) and len(added.elts) == 1:
             added, many = added.elts[0], False
         cell, before = self.whole(added), self.value(place)
         if many and isinstance(inner := main(cell), Column):

@@ -77,6 +77,14 @@ LOOKALIKES = {
                 out[LABELS] = [row[LABELS] for row in rows]
             return out
     """,
+    "keywords that a helper passes on": """
+        def collate(self, rows):
+            processor_kwargs = {"padding": True}
+            if any(row.images for row in rows):
+                processor_kwargs["images"] = [row.images for row in rows]
+            batch = self.process(processor_kwargs)
+            return batch
+    """,
     "a loop over training steps": """
         def fit(batches, critic, learner):
             for batch in batches:

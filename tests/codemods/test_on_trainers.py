@@ -114,7 +114,7 @@ def fixed(tmp_path_factory):
         project = Project(tmp_path_factory.mktemp(name), "")
         shutil.copytree(installed(name), project.root / name, ignore=shutil.ignore_patterns("__pycache__"))
         paths = [f"{name}/{each}" for each in FOLDERS[name]]
-        findings = json.loads(project.run("check", "--format", "json", *paths)[1])
+        findings = json.loads(project.run("check", "--extend-select", "BP204", "--format", "json", *paths)[1])
         if files := {each["path"] for each in findings if each["fix"] and "/models/" not in each["path"]}:
             assert project.run("fix", "--unsafe-fixes", *files)[0] < 2
         return project.root / name, {(each["path"], each["line"], each["code"]) for each in findings}

@@ -157,6 +157,11 @@ RAISING = {
             keys = rows[0].keys() if rows else []
             return {key: [row[key] for row in rows] for key in keys}
     """,
+    "popped": """
+        def produce(rows):
+            rows = [row.copy() for row in rows]
+            return {key: [row.pop(key) for row in rows] for key in list(rows[0].keys())}
+    """,
     "computed cells": """
         def produce(rows):
             return {key: [row[key].lower() for row in rows] for key in rows[0]}
@@ -164,6 +169,16 @@ RAISING = {
 }
 
 QUIET = {
+    "the layers of a model": """
+        def forward(self, hidden):
+            states, routes = (), ()
+            for layer in self.layers:
+                output = layer(hidden)
+                states += (output.hidden,)
+                if output.routes is not None:
+                    routes += (output.routes,)
+            return Output(states=states, routes=routes)
+    """,
     "a list of lists": """
         def f(rows):
             chunks = [[] for _ in range(8)]
@@ -232,6 +247,7 @@ WITHOUT_A_FIX = (
     "guarded append",
     "items",
     "pairs",
+    "popped",
     "extended by one",
     "rows are left out",
     "beside a whole column",

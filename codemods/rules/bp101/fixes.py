@@ -56,7 +56,7 @@ def fold(scope: Scope, write: Write) -> Fix | None:
         if not is_path(cuts):
             name = scope.fresh("lengths" if lengths else "offsets")
             edits += [
-                Insert(scope.statement(call), f"{name} = {code(cuts)}", after=False),
+                Insert(scope.statement(call), f"{name} = {code(cuts)}"),
                 Replace(cuts, name),
             ]
         # With no maximum cached, `to_padded_tensor` truncates rows that are ragged past axis 1.

@@ -24,15 +24,8 @@ def row_shape(scope: Scope, tensor: ast.expr, dim: int) -> str | None:
 
 def _tested_sizes(scope: Scope, tensor: ast.expr) -> Iterator[tuple[int, int | None]]:
     """From `t.shape[1] == 4` and `t.size(1) == 4` on the way to the write. `t.dim() == 3` goes under 0."""
-    tests = [each.test for each in scope.preceding(tensor) if isinstance(each, ast.Assert)]
-    for above in scope.ancestors(tensor):
-        if isinstance(above, ast.If) and any(scope.inside(tensor, each) for each in above.body):
-            tests.append(above.test)
-    while tests:
-        test = tests.pop()
-        if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
-            tests += test.values
-        elif isinstance(test, ast.Compare) and [type(each) for each in test.ops] == [ast.Eq]:
+    for test, holds in scope.tests_before(tensor):
+        if isinstance(test, ast.Compare) and list(map(type, test.ops)) == [ast.Eq if holds else ast.NotEq]:
             left, size = test.left, integer(scope.resolve(test.comparators[0]))
             if text(left) in (f"{text(tensor)}.dim()", f"{text(tensor)}.ndim"):
                 yield 0, size

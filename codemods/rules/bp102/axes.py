@@ -340,17 +340,7 @@ def by_name(found: set[Axis], name: str) -> set[Axis]:
 
 def _asserted_flat(scope: Scope, subject: ast.expr, at: ast.expr) -> bool:
     """Whether an `if` or an `assert` on the way to `at` has shown the subject, or its rows, to be 1-D."""
-    line = [at, *scope.ancestors(at)]
-    tests = [(each.test, True) for each in scope.preceding(at) if isinstance(each, ast.Assert)]
-    for each in scope.preceding(at):
-        if isinstance(each, ast.If) and isinstance(each.body[-1], ast.Return | ast.Raise):
-            tests.append((each.test, False))
-    for child, above in itertools.pairwise(line):
-        if isinstance(above, ast.If | ast.IfExp) and child is not above.test:
-            tests.append(
-                (above.test, child is above.body or (isinstance(above, ast.If) and child in above.body))
-            )
-    return any(_says_flat(scope, test, holds, subject) for test, holds in tests)
+    return any(_says_flat(scope, test, holds, subject) for test, holds in scope.tests_before(at))
 
 
 def _says_flat(scope: Scope, test: ast.expr, holds: bool, subject: ast.expr) -> bool:

@@ -114,7 +114,7 @@ def _pack(scope: Scope, call: ast.Call, rows: ast.expr, axes: set[Axis]) -> Fix 
         if getattr(statement, "value", None) is not call or isinstance(rows, ast.GeneratorExp):
             return None
         name = scope.fresh("rows", "tensors")
-        edits.append(Insert(statement, f"{name} = {scope.module.code(rows)}", after=False))
+        edits.append(Insert(statement, f"{name} = {scope.module.code(rows)}"))
         given = name
     if _may_be_arrays(scope, call, rows):
         torch, imports = scope.module.reference("torch", None, "torch")

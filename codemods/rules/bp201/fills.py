@@ -108,7 +108,7 @@ def _fill(scope: Scope, found: Condition, absent: Absent) -> list[Edit]:
             edits.append(ChangeArguments(place, (f"{name}={code}",)))
         elif is_path(place) and not found.field.batch.maker:
             line = f"{scope.module.code(place)}.setdefault({key}, {code})"
-            edits.append(Insert(scope.statement(place), line, after=False))
+            edits.append(Insert(scope.statement(place), line))
         else:
             return []
     return edits

@@ -70,7 +70,7 @@ def first_row_keys(scope: Scope) -> Iterator[FirstRowKeys]:
             continue
         seen.add(key.keys)
         reads = [each for each in flow.keyed_reads if each.keys is key.keys]
-        tolerant = any(not (each.row.first or isinstance(each.node, ast.Subscript)) for each in reads)
+        tolerant = any(not (each.row.first or each.raises) for each in reads)
         guarded = any(ANY_KEY in getattr(test, "fields", ()) for test in flow.checks)
         yield FirstRowKeys(key.keys, field, column, reads, optional or (tolerant and not guarded))
 

@@ -66,7 +66,7 @@ def short(scope: Scope, code: str) -> Iterator[Hazard]:
 def _append_of(scope: Scope, added: ast.expr) -> ast.Call | ast.AugAssign | None:
     """The `append`, `extend` or `+=` that adds this expression to a list."""
     above = scope.parent.get(added)
-    above = scope.parent[above] if isinstance(above, ast.List) else above
+    above = scope.parent[above] if isinstance(above, ast.List | ast.Tuple) else above
     if isinstance(above, ast.Call) and receiver(above, "append", "extend"):
         return above
     return above if isinstance(above, ast.AugAssign) else None
@@ -126,7 +126,7 @@ def _over_all_keys(scope: Scope, found: ShortColumn, appends: list[ast.Call | as
     if text(added) != value or sum(scope.inside(each, inner) for each in scope.reads(value)) > 1:
         return []
     return [
-        Insert(outer, f"{keys} = {_union(code(outer.iter), code(row), key)}", after=False),
+        Insert(outer, f"{keys} = {_union(code(outer.iter), code(row), key)}"),
         Replace(inner.target, key),
         Replace(inner.iter, keys),
         Replace(added, f"{code(row)}.get({key})"),
@@ -163,7 +163,7 @@ def _from_all_rows(scope: Scope, found: FirstRowKeys) -> Fix | None:
     edits: list[Edit] = []
     for read in found.reads:
         node, above = read.node, scope.parent[read.node]
-        if read.row.first:
+        if read.row.first or (read.raises and not isinstance(node, ast.Subscript)):
             return None
         if not (getattr(above, "elt", None) is node or callee(above) == "append"):
             return None
