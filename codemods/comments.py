@@ -12,6 +12,8 @@ from .findings import Hazard
 from .noqa import silenced_codes, silences
 
 _PRODUCER = r"#\s*batchpact\s*:\s*producer\b"
+# Only the mypy plugin reports this, and it obeys the same comment.
+_DELETION = r"\b(del|delattr|__delattr__)\b[^#]*_ragged_idx"
 
 
 class Suppressions:
@@ -33,7 +35,8 @@ class Suppressions:
         for line, content in enumerate(self._module.lines, 1):
             comment = self._comment(line) if "bp" in content.lower() else ""
             for code in silenced_codes(comment):
-                if code.startswith("BP") and (line, code) not in self._used:
+                for_mypy = code == "BP101" and re.search(_DELETION, content)
+                if code.startswith("BP") and (line, code) not in self._used and not for_mypy:
                     yield line, len(content) - len(comment), code
 
     def _comment(self, line: int) -> str:

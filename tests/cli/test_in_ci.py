@@ -105,6 +105,12 @@ def test_a_noqa_that_silences_nothing_is_reported_if_asked(project, code, commen
     assert [each["message"] for each in records] == [f"`noqa: {code}` silences nothing" for code in unused]
 
 
+def test_a_noqa_that_only_the_mypy_plugin_needs_is_in_use(project):
+    project.write("a.py", "del t._ragged_idx  # noqa: BP101\nprint(t._ragged_idx)  # noqa: BP101\n")
+    records = json.loads(project.run("check", "--select", "BP001", "--format", "json")[1])
+    assert [each["line"] for each in records] == [2]
+
+
 @pytest.mark.parametrize(("codes", "count"), [("ragged-write", 0), ("misc, ragged-write", 0), ("misc", 1)])
 def test_the_comment_that_allows_a_write_in_mypy_allows_it_here(project, codes, count):
     assert len(project.check(f"{WRITE.rstrip()}  # type: ignore[{codes}]\n")) == count
