@@ -37,7 +37,8 @@ class Calls(Expressions):
             return Unknown(node)
         if holder is not None and given and (result := self._method(node, name, holder)):
             return result
-        if isinstance(node.func, ast.Name | ast.Subscript) and isinstance(self.value(node.func), Row):
+        may_be_a_layer = isinstance(node.func, ast.Name | ast.Subscript) and not is_constructor(node)
+        if may_be_a_layer and isinstance(self.value(node.func), Row):
             return Unknown(node)  # what can be called is a layer or a function, not a row
         if holder is None:
             name = self.scope.module.imports.get(name, name).rpartition(".")[2]

@@ -253,11 +253,12 @@ def test_a_baseline_survives_moved_lines_but_not_a_second_fault(project):
     assert reported(project, *options) == ["a.py BP101"]
 
 
-def test_a_baseline_past_the_limit_is_refused_without_being_read_whole(project):
+def test_a_baseline_past_the_limit_is_refused_without_being_read_whole(project, monkeypatch):
+    monkeypatch.setattr("batchpact.codemods.baseline._MAX_BYTES", 2**20)
     project.write("a.py", FAULTY)
     os.truncate(project.write("huge.json", ""), 2**30)
     status, _, errors = project.run("check", "--baseline", "huge.json")
-    assert (status, errors) == (2, "error: huge.json is larger than a baseline's limit of 64 MiB\n")
+    assert (status, errors) == (2, "error: huge.json is larger than a baseline's limit of 1 MiB\n")
 
 
 def test_a_version_1_baseline_is_read_and_a_later_one_refused(project):
