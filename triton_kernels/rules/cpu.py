@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from ..numba_cache import compile_loop
 from . import table as at
-from .tasks import NO_ROW, UNSIGNED, Kind, Side
+from .tasks import DTYPES, NO_ROW, UNSIGNED, Kind, Side
 
 CHUNK = 1024
 # All tasks judge one slice of their rows before the next, so that a field which several read comes from
@@ -27,6 +27,7 @@ SLICES = 32
 THREAD_COST_ENTRIES = 1 << 20
 _RANGE, _MASK, _POSITIONS, _CLOSE = map(int, Kind)
 _ANY, _RIGHT, _LEFT, _BOTH = map(int, Side)
+_FLOAT32 = DTYPES[torch.float32]
 
 _helper = register_jitable(error_model="numpy")
 
@@ -75,13 +76,19 @@ def _place(task, operand, row):
 
 
 @_helper
-def _bits(task, operand, address, outer, first, out):
-    """A chunk of the row at `address`, sign-extended: in `out`, unless it is 64 bits wide as it lies."""
-    width, count = task[operand + at.WIDTH], len(out)
+def _chunk(task, operand, address, outer, first):
+    """Where a chunk of the row at `address` starts, and how many entries apart its own lie."""
     far, near = task[operand + at.LINE_STRIDE], task[operand + at.TOKEN_STRIDE]
     if task[at.ACROSS]:
         far, near = near, far
-    source, step = _pointer(address + outer * far + first * near), near // width
+    return _pointer(address + outer * far + first * near), near // task[operand + at.WIDTH]
+
+
+@_helper
+def _bits(task, operand, address, outer, first, out):
+    """A chunk, sign-extended: in `out`, unless it is 64 bits wide as it lies."""
+    width, count = task[operand + at.WIDTH], len(out)
+    source, step = _chunk(task, operand, address, outer, first)
     if width == 8 and step == 1:
         return numba.carray(source, count, np.int64)
     if width == 8:
@@ -108,8 +115,14 @@ def _one(task, operand):
 
 
 @_helper
-def _numbers(task, operand, bits, out):
+def _numbers(task, operand, address, outer, first, spare, out):
+    """A chunk as float64, in `out`."""
     mantissa = task[operand + at.MANTISSA]
+    if mantissa == _FLOAT32:
+        source, step = _chunk(task, operand, address, outer, first)
+        _widen(numba.carray(source, len(out), np.float32), step, out)
+        return out
+    bits = _bits(task, operand, address, outer, first, spare[: len(out)])
     if mantissa == UNSIGNED:
         unsigned = np.uint64(-1) >> np.uint64(64 - 8 * task[operand + at.WIDTH])
         for i in range(len(out)):
@@ -201,8 +214,7 @@ def _counts_up(task, subject, mask, lines, tokens, words, floats):
         count = 0
         for first in range(0, tokens, CHUNK):
             size = min(CHUNK, tokens - first)
-            values = _bits(task, at.SUBJECT, subject, line, first, words[0, :size])
-            numbers = _numbers(task, at.SUBJECT, values, floats[0, :size])
+            numbers = _numbers(task, at.SUBJECT, subject, line, first, words[0], floats[0, :size])
             kept = _kept(task, mask, line, first, size, words)
             # Most chunks keep one run of tokens, which needs no running count and so vectorises.
             start, stop, total = size, 0, 0
@@ -233,10 +245,8 @@ def _is_close(task, subject, mask, other, outers, inners, words, floats):
     for outer in range(outers):
         for first in range(0, inners, CHUNK):
             size = min(CHUNK, inners - first)
-            bits = _bits(task, at.SUBJECT, subject, outer, first, words[0, :size])
-            ours = _numbers(task, at.SUBJECT, bits, floats[0, :size])
-            bits = _bits(task, at.OTHER, other, outer, first, words[2, :size])
-            theirs = _numbers(task, at.OTHER, bits, floats[1, :size])
+            ours = _numbers(task, at.SUBJECT, subject, outer, first, words[0], floats[0, :size])
+            theirs = _numbers(task, at.OTHER, other, outer, first, words[2], floats[1, :size])
             kept = _kept(task, mask, outer, first, size, words)
             for i in range(size):
                 is_kept = kept[i] & keeps != 0
