@@ -13,6 +13,9 @@ import torch
 Backend = Literal["triton", "cpu", "torch"]
 
 _PACKAGES = {"triton": "triton", "cpu": "numba"}
+_CPU = torch.device("cpu")
+# Every small call asks for the variable. A miss costs two exceptions in `os.environ`, and none in its dict.
+_ENVIRONMENT, _VARIABLE = os.environ._data, os.environ.encodekey("BATCHPACT_BACKEND")  # type: ignore[attr-defined]
 
 
 @functools.cache
@@ -22,10 +25,9 @@ def _installed(module: str) -> bool:
 
 def forced_backend() -> Backend | None:
     """The backend that BATCHPACT_BACKEND names, if any."""
-    name = os.environ.get("BATCHPACT_BACKEND")
-    if not name:
+    if not _ENVIRONMENT.get(_VARIABLE):
         return None
-    if name not in get_args(Backend):
+    if (name := os.environ["BATCHPACT_BACKEND"]) not in get_args(Backend):
         raise ValueError(f"BATCHPACT_BACKEND is {name!r}; use one of {', '.join(get_args(Backend))}")
     return cast(Backend, name)
 
@@ -57,7 +59,7 @@ def backend_for(device: torch.device, forced: Backend | None) -> Backend:
     if forced and not _installed(_PACKAGES[forced]):
         package = _PACKAGES[forced]
         raise ImportError(f"BATCHPACT_BACKEND={forced} needs {package}: pip install {package}")
-    if device.type == "cpu":
+    if device == _CPU or device.type == "cpu":  # the first is the quicker
         if forced == "triton" and interpreting():
             return "triton"
         return "cpu" if _installed("numba") else "torch"

@@ -241,13 +241,8 @@ class Store:
     def cut(self, at: Shards, column: Any, slots: Ints) -> Any:
         raise NotImplementedError
 
-    def put(self, start: int, rows: Any) -> None:
-        # By their shapes, since `len` of a tensor is slow.
-        count, fitting = rows.shape[0], self.ring.shape[0] - start
-        if count <= fitting:
-            self.ring[start : start + count] = rows
-        else:
-            self.ring[start:], self.ring[: count - fitting] = rows[:fitting], rows[fitting:]
+    def put(self, slots: slice, rows: Any) -> None:
+        self.ring[slots] = rows
 
     def get(self, picks: Picks, plan: Plan) -> Output:
         raise NotImplementedError

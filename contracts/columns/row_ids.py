@@ -116,12 +116,14 @@ class _IdStore(CellStore):
             seen.add(row_id)
         return object_array(ids)
 
-    def put(self, start: int, rows: Any) -> None:
-        slots = (start + np.arange(len(rows))) % len(self.ring)
-        for row_id in self.ring[slots]:
-            self.slots.pop(row_id, None)
-        self.slots.update(zip(rows, slots.tolist(), strict=True))
-        super().put(start, rows)
+    def put(self, slots: slice, rows: Any) -> None:
+        positions = range(len(self.ring))[slots]
+        for slot, row_id in zip(positions, self.ring[slots], strict=True):
+            # A batch that wraps around the ring may already have brought this id back, in another slot.
+            if self.slots.get(row_id) == slot:
+                del self.slots[row_id]
+        self.slots.update(zip(rows, positions, strict=True))
+        super().put(slots, rows)
 
     def get(self, picks: Picks, plan: Plan) -> Output:
         slots, positions = np.unique(picks.indices, return_inverse=True)

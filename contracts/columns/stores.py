@@ -33,10 +33,10 @@ class TensorStore(Store):
 class _NumPyStore(Store):
     """The ring takes on a mask with the first rows that have one."""
 
-    def put(self, start: int, rows: Any) -> None:
+    def put(self, slots: slice, rows: Any) -> None:
         if np.ma.isMaskedArray(rows) and not np.ma.isMaskedArray(self.ring):
             self.ring = np.ma.array(self.ring, mask=False, fill_value=rows.fill_value)
-        super().put(start, rows)
+        super().put(slots, rows)
 
 
 class ArrayStore(_NumPyStore):
@@ -56,9 +56,9 @@ class ArrayStore(_NumPyStore):
                 raise column.error(problem, "dtype", None, expected=expected, found=rows.dtype.name, fix=fix)
         return rows.astype(wide)
 
-    def put(self, start: int, rows: Any) -> None:
+    def put(self, slots: slice, rows: Any) -> None:
         self.ring = self.ring.astype(rows.dtype, copy=False)
-        super().put(start, rows)
+        super().put(slots, rows)
 
     def get(self, picks: Picks, plan: Plan) -> Output:
         return picks.of_array(self.ring)

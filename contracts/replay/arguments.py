@@ -101,8 +101,8 @@ def _as_vector(name: str, value: Any, vector: _Kind, device: torch.device, lengt
         dtype = value.dtype if value.dtype in vector.torch_dtypes else vector.torch_dtypes[0]
         tensor: Tensor = value.detach().to(device, dtype).contiguous()
         return tensor
-    array: Longs = value.astype(vector.numpy_dtype, order="C").view(np.int64)
-    return array
+    array: Longs = value.astype(vector.numpy_dtype, order="C")
+    return array if vector is _INTEGERS else array.view(np.int64)
 
 
 def _as_array(name: str, value: Any, vector: _Kind) -> NDArray[Any]:

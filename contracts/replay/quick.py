@@ -28,8 +28,8 @@ from ..markers import Finite, Within
 from ..markers.rows import WideningRows
 from ..values import object_array
 
-Puts = list[tuple[Callable[[int, Any], object], Any]]
-"""For each field, a function that writes rows from a position on, and the rows."""
+Puts = list[tuple[Callable[[Any, Any], object], Any]]
+"""For each field, a function that writes rows to a slot or a slice of slots, and the rows."""
 
 _ATOMS = frozenset({bool, int, float, str})
 _FLOATS, _INTEGERS = (float, np.float64, np.float32), (int, np.int64, np.int32)
@@ -102,7 +102,7 @@ class _Arrays(_Lane):
         is_array = type(value) is np.ndarray and value.ndim
         if not (is_array and value.dtype == self.dtype and value.shape[1:] == self.shape):
             raise _Doubt
-        puts.append((self.store.put, value))
+        puts.append((self.store.ring.__setitem__, value))
         return len(value)
 
     def of_row(self, cell: Any, puts: Puts) -> None:
@@ -139,7 +139,7 @@ class _Tensors(_Lane):
     def of_batch(self, value: Any, puts: Puts) -> int:
         if not (shape := tuple(self._shape_of(value))) or shape[1:] != self.shape:
             raise _Doubt
-        puts.append((self.store.put, value.detach() if value.requires_grad else value))
+        puts.append((self.store.ring.__setitem__, value.detach() if value.requires_grad else value))
         return shape[0]
 
     def of_row(self, cell: Any, puts: Puts) -> None:
@@ -167,7 +167,7 @@ class _Cells(_Lane):
     def of_batch(self, value: Any, puts: Puts) -> int:
         if type(value) is not list or not self._CLASSES.issuperset(map(type, value)):
             raise _Doubt
-        puts.append((self.store.put, object_array(value)))
+        puts.append((self.store.ring.__setitem__, object_array(value)))
         return len(value)
 
     def of_row(self, cell: Any, puts: Puts) -> None:
@@ -248,12 +248,13 @@ class _Container(_Lane):
         structure, leaves, claimed, _ = self.flatten(value)
         if structure != self.structure:
             raise _Doubt
-        counts = {lane.of_batch(leaf, puts) for lane, leaf in zip(self.lanes, leaves)}
-        counts.add(_ANY_COUNT if claimed is None else claimed)
-        counts.discard(_ANY_COUNT)
-        if len(counts) > 1:
-            raise _Doubt
-        return counts.pop() if counts else _ANY_COUNT
+        rows: int = _ANY_COUNT if claimed is None else claimed
+        for lane, leaf in zip(self.lanes, leaves):
+            if (count := lane.of_batch(leaf, puts)) != rows and count != _ANY_COUNT:
+                if rows != _ANY_COUNT:
+                    raise _Doubt
+                rows = count
+        return rows
 
     def of_row(self, cell: Any, puts: Puts) -> None:
         cells = cell if type(cell) is dict else dict(as_mapping(cell, 0).items())

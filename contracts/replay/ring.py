@@ -83,7 +83,7 @@ class Ring(Generic[Batch, Sampler]):
         start = sampler._added % sampler._capacity
         given = None if priority is None else [arguments.real("priority", priority, 0, sampler._limit)]
         if storage and (puts := storage.quick.of_row(row)):
-            addition = Addition(storage, start, 1, puts)
+            addition = Addition(storage, start, 1, puts, has_row_axis=False)
         else:
             rules = storage.rules_for_rows() if storage else self._rules
             batch = rows.batch_of(row, rules, storage.model if storage else None)

@@ -131,6 +131,7 @@ class Storage:
         for keys, (node, column) in _stored_parts(self.model):
             store = column.store(node, capacity) if column else _BatchStore(node, capacity)
             self.stores[keys] = self._by_part[column or node] = store
+        self._holds_batches = any(isinstance(part, Node) for part in self._by_part)
         self.quick = Quick(self.model, self._by_part)
         self._rules_for_rows: Rules | None = None
         # Whether the other ranks of a sharded buffer have seen the model.
@@ -182,7 +183,7 @@ class Storage:
 
     def read(self, slots: Ints) -> Any:
         """The rows in these slots, in the container that was added."""
-        if not any(isinstance(part, Node) for part in self._by_part):
+        if not self._holds_batches:
             return self._read(slots)
         # A class's own concat knows nothing of repeated rows.
         distinct, positions = np.unique(slots, return_inverse=True)
@@ -240,12 +241,19 @@ class Addition(NamedTuple):
     start: int
     rows: int
     puts: Puts
+    # False for the cells of one row.
+    has_row_axis: bool = True
 
     def commit(self) -> Storage | None:
-        storage, start, rows, puts = self
+        storage, start, rows, puts, has_row_axis = self
         if storage:
+            slots, fitting = slice(start, start + rows) if has_row_axis else start, storage.capacity - start
             for put, cut in puts:
-                put(start, cut)
+                if rows <= fitting:
+                    put(slots, cut)
+                else:
+                    put(slice(start, None), cut[:fitting])
+                    put(slice(rows - fitting), cut[fitting:])
             if storage.count < storage.capacity:
                 storage.count = min(start + rows, storage.capacity)
         return storage

@@ -44,9 +44,9 @@ def allocate(shape: Sequence[int], like: Tensor) -> Tensor:
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
     """A copy of `array` on `device`, made without waiting for a GPU's queued work."""
-    if device.type != "cuda":
+    if (kind := device.type) != "cuda":
         copy = torch.from_numpy(array.copy())
-        return copy if device.type == "cpu" else copy.to(device)
+        return copy if kind == "cpu" else copy.to(device)
     if capturing(device):
         raise RuntimeError(
             "this operation takes indices or offsets from the host, which a CUDA graph can't replay: "

@@ -47,13 +47,14 @@ def bits_float(bits: int) -> float:
 
 
 def on_host(vector: Vector) -> Longs:
-    return vector.numpy(force=True) if isinstance(vector, Tensor) else vector
+    return vector if isinstance(vector, np.ndarray) else vector.numpy(force=True)
 
 
 def as_bits(priorities: Vector) -> Vector:
     """Priorities come as the bits of float64s, or as a tensor of floats. This gives the bits."""
-    is_float = isinstance(priorities, Tensor) and priorities.is_floating_point()
-    return priorities.double().view(torch.int64) if is_float else priorities  # type: ignore[union-attr]
+    if isinstance(priorities, np.ndarray) or not priorities.is_floating_point():
+        return priorities
+    return priorities.double().view(torch.int64)
 
 
 def fixed_point(value: float) -> int:
@@ -111,7 +112,7 @@ class SumTree:
         self.known_total: int | None = 0
 
     def on_device(self, vector: Vector) -> Tensor:
-        return vector if isinstance(vector, Tensor) else upload(vector, self.device)
+        return upload(vector, self.device) if isinstance(vector, np.ndarray) else vector
 
     def get_leaves(self, slots: Longs) -> Longs:
         leaves = self._writable()[self.level_starts[-1] :]

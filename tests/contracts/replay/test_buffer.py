@@ -295,6 +295,16 @@ def test_named_tuples_tuples_and_registered_containers():
     assert type(columns) is Columns and columns.columns["x"].tolist() == [1, 2, 3]
 
 
+@pytest.mark.parametrize("again", [["a", "x"], ["x", "b"], ["b", "a"], ["a", "b"]])
+def test_an_id_that_returns_in_a_batch_that_wraps_around_is_still_known(again):
+    buffer = PrioritizedBuffer(4, fields={"id": RowIds()})
+    for ids in (["p", "q", "r"], ["b", "a"], ["s", "t"], again):  # the last overwrites slots 3 and 0
+        buffer.add({"id": ids})
+    for slot, row_id in zip((3, 0), again, strict=True):
+        with pytest.raises(ContractError, match=f"repeats that of slot {slot}"):
+            buffer.add({"id": [row_id]})
+
+
 def test_a_class_with_its_own_concat_is_joined_by_it():
     batches = [{"prompts": Prompts([name], torch.ones(1, width))} for name, width in (("a", 1), ("b", 2))]
     buffer = reloaded(holding(*batches), PrioritizedBuffer(8))
