@@ -12,15 +12,18 @@ def main(results_file: str, output: str) -> None:
     speedups = [result for result in reversed(results) if result["unit"] == "x" and result["at_least"]]
     rows = range(len(speedups))
     plt.rcParams |= {"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "batchpact"}
-    figure, axes = plt.subplots(figsize=(9, 0.27 * len(speedups) + 0.9), layout="constrained")
-    bars = axes.barh(rows, [result["value"] for result in speedups], color="#4878a8", label="measured")
-    axes.bar_label(bars, fmt="%.3g", padding=8)
+    figure, axes = plt.subplots(figsize=(10, 0.22 * len(speedups) + 0.9), layout="constrained")
+    for label, color, is_met in (("met", "#4878a8", True), ("missed", "#d08040", False)):
+        chosen = [row for row in rows if (speedups[row]["value"] >= speedups[row]["at_least"]) == is_met]
+        bars = axes.barh(chosen, [speedups[row]["value"] for row in chosen], color=color, label=label)
+        axes.bar_label(bars, fmt="%.3g", label_type="center", color="white")
     axes.scatter(
         [result["at_least"] for result in speedups], rows, marker="|", s=120, c="black", label="target"
     )
     axes.set_yticks(rows, [result["work"].replace("`", "") for result in speedups])
-    axes.set(xscale="log", xlabel="times as fast as the peer, checks included", xlim=(0.5, 60))
-    axes.set_xticks([1, 2, 5, 10, 20, 50], ["1", "2", "5", "10", "20", "50"])
+    axes.set(xscale="log", xlabel="times as fast as the peer, checks included", xlim=(0.1, 60))
+    ticks = [0.2, 0.5, 1, 2, 5, 10, 20, 50]
+    axes.set_xticks(ticks, list(map(str, ticks)))
     axes.margins(y=0.01)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="upper right")
