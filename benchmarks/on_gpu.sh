@@ -3,6 +3,7 @@
 #
 #   benchmarks/on_gpu.sh           every step
 #   benchmarks/on_gpu.sh STEP...   some of: doctor tests memcheck racecheck copies values replay
+#   benchmarks/on_gpu.sh all X.py  every step, and then a script of yours, which can import batchpact
 #   benchmarks/on_gpu.sh --list    lists the tests, and needs no GPU
 #
 # PYTHON names the interpreter.
@@ -17,6 +18,7 @@ if [ -z "${PYTHON:-}" ]; then
     [ ! -x "$repo/.venv/bin/python" ] || PYTHON=$repo/.venv/bin/python
 fi
 case $PYTHON in /*) ;; */*) PYTHON=$PWD/$PYTHON ;; esac
+caller=$PWD
 cd "$repo"
 
 link=$(mktemp -d)
@@ -51,6 +53,7 @@ step() {
     copies) "$PYTHON" benchmarks/run.py gpu_copies ;;
     values) "$PYTHON" benchmarks/bench_values.py --device cuda ;;
     replay) "$PYTHON" benchmarks/run.py gpu_replay ;;
+    *.py) (cd "$caller" && "$PYTHON" -- "$1") ;;
     esac
 }
 
@@ -58,13 +61,18 @@ if [ "$*" = --list ]; then
     tests --collect-only
     exit
 fi
-# shellcheck disable=SC2086
-[ $# -gt 0 ] || set -- $STEPS
+[ $# -gt 0 ] || set -- all
+if [ "$1" = all ]; then
+    shift
+    # shellcheck disable=SC2086
+    set -- $STEPS "$@"
+fi
 for name; do
+    case $name in *.py) (cd "$caller" && [ -f "$name" ]) && continue ;; esac
     for known in $STEPS; do
         [ "$name" != "$known" ] || continue 2
     done
-    echo "usage: $0 [--list | STEP...], where a step is one of: $STEPS" >&2
+    echo "usage: $0 [--list | [all] STEP...], where a step is a .py file that exists, or one of: $STEPS" >&2
     exit 2
 done
 
