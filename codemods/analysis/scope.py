@@ -1,6 +1,6 @@
 """A file and its scopes, which refer to each other.
 
-A scope is a function or the top level, with an index of its nodes and the local flow of its names.
+A scope is a function or the top level, with the local flow of its names.
 """
 
 from __future__ import annotations
@@ -8,23 +8,15 @@ from __future__ import annotations
 import ast
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from ..edits import Import
-from ..source import MAX_DEPTH, TOO_DEEP, Source, SourceError
+from ..source import Source
+from .outline import COMPOUND, Outline
 from .syntax import Function, Loop, assignment, callee, item_read, last_name, position, string, text
-
-_Node = TypeVar("_Node", bound=ast.AST)
-_NOT_ENTERED = {ast.Name, ast.Constant, ast.FunctionDef, ast.AsyncFunctionDef}
-_NO_NODES = {"ctx", "op", "ops", "id", "attr", "arg", "name", "kind", "type_comment", "module", "level"}
-_COMPOUND = {
-    kind
-    for kind in (*ast.stmt.__subclasses__(), ast.ExceptHandler, ast.match_case)
-    if {"body", "cases"} & set(getattr(kind, "_fields", ()))
-}
 
 
 class Binding(NamedTuple):
@@ -35,17 +27,7 @@ class Binding(NamedTuple):
     node: ast.AST
 
 
-class _ChildFields(dict[type, tuple[str, ...]]):
-    def __missing__(self, kind: type) -> tuple[str, ...]:
-        leaf = kind in (ast.MatchSingleton, ast.Import, ast.ImportFrom)
-        fields = () if leaf else getattr(kind, "_fields", ())
-        return self.setdefault(kind, tuple(field for field in fields if field not in _NO_NODES))
-
-
-_CHILD_FIELDS = _ChildFields()
-
-
-class Scope:
+class Scope(Outline):
     """A function or the module. Class bodies, lambdas and comprehensions belong to the scope around them."""
 
     def __init__(
@@ -55,8 +37,8 @@ class Scope:
         outer: Scope | None,
         classes: tuple[ast.ClassDef, ...],
     ) -> None:
+        super().__init__(node)
         self.module = module
-        self.node = node
         self.outer = outer
         self.name: str = getattr(node, "name", "")
         self.owner = classes[-1] if classes else None
@@ -72,43 +54,12 @@ class Scope:
         """Where `flow_of` keeps its pass over this scope."""
 
     @cached_property
-    def _index(self) -> tuple[dict[ast.AST, ast.AST], dict[type, list[Any]]]:
-        parent: dict[ast.AST, ast.AST] = {}
-        by_type: dict[type, list[Any]] = defaultdict(list)
-        level: list[Any] = [self.node]
-        for _ in range(MAX_DEPTH):
-            below = []
-            for node in level:
-                for field in _CHILD_FIELDS[type(node)]:
-                    value = getattr(node, field)
-                    if not value:
-                        continue
-                    for child in value if type(value) is list else (value,):
-                        kind = type(child)
-                        parent[child] = node
-                        by_type[kind].append(child)
-                        if kind not in _NOT_ENTERED:
-                            below.append(child)
-            if not below:
-                return parent, by_type
-            level = below
-        raise SourceError(TOO_DEEP)
-
-    @cached_property
-    def parent(self) -> dict[ast.AST, ast.AST]:
-        return self._index[0]
-
-    @cached_property
     def source(self) -> str:
         """Its lines, with those of the functions in it."""
         if isinstance(self.node, ast.Module):
             return self.module.text
         first = min(each.lineno for each in (self.node, *self.node.decorator_list))
         return "\n".join(self.module.lines[first - 1 : self.node.end_lineno])
-
-    def all(self, *kinds: type[_Node]) -> list[_Node]:
-        by_type = self._index[1]
-        return [node for kind in kinds for node in by_type.get(kind, ())]
 
     @cached_property
     def parameters(self) -> list[ast.arg]:
@@ -119,72 +70,8 @@ class Scope:
         named = [*given.posonlyargs, *given.args, *given.kwonlyargs]
         return [each for each in named if each.arg not in ("self", "cls")]
 
-    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
-        while node in self.parent:
-            node = self.parent[node]
-            yield node
-
-    def inside(self, node: ast.AST, outer: ast.AST) -> bool:
-        above: ast.AST | None = node
-        while above is not None and above is not outer:
-            above = self.parent.get(above)
-        return above is outer
-
-    def statement(self, node: ast.AST) -> ast.stmt:
-        return next(each for each in (node, *self.ancestors(node)) if isinstance(each, ast.stmt))
-
-    @cached_property
-    def _places(self) -> dict[ast.AST, tuple[list[ast.stmt], int]]:
-        holders = (self.node, *self.all(*_COMPOUND - _NOT_ENTERED))
-        blocks = (getattr(each, field, []) for each in holders for field in ("body", "orelse", "finalbody"))
-        return {each: (block, index) for block in blocks for index, each in enumerate(block)}
-
-    def block(self, statement: ast.AST) -> list[ast.stmt]:
-        """The list of statements that holds this one."""
-        return self._places.get(statement, ([], 0))[0]
-
     def is_elif(self, node: ast.If) -> bool:
         return self.module.lines[node.lineno - 1].lstrip().startswith("elif")
-
-    def preceding(self, node: ast.AST) -> Iterator[ast.stmt]:
-        """The statements that always run before `node`, nearest first."""
-        for each in (node, *self.ancestors(node)):
-            block, index = self._places.get(each, ([], 0))
-            yield from (block[earlier] for earlier in reversed(range(index)))
-
-    def precedes(self, statement: ast.AST, node: ast.AST) -> bool:
-        """Whether `statement` is one of those that always run before `node`."""
-        block, index = self._places.get(statement, (None, 0))
-        places = (self._places.get(each, ([], 0)) for each in (node, *self.ancestors(node)))
-        return any(other is block and index < later for other, later in places)
-
-    def tests_before(self, node: ast.AST) -> Iterator[tuple[ast.expr, bool]]:
-        """The tests of each `if` and `assert` on the way to `node`, and how they came out."""
-        tests = [(each.test, True) for each in self.preceding(node) if isinstance(each, ast.Assert)]
-        for each in self.preceding(node):
-            if isinstance(each, ast.If) and isinstance(each.body[-1], ast.Return | ast.Raise):
-                tests.append((each.test, False))
-        for child, above in itertools.pairwise([node, *self.ancestors(node)]):
-            if isinstance(above, ast.If | ast.IfExp) and child is not above.test:
-                tests.append((above.test, child is above.body or self.block(child) is above.body))
-        for test, holds in tests:
-            is_and = holds and isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)
-            yield from ((each, holds) for each in (getattr(test, "values", ()) if is_and else [test]))
-
-    def following(self, statement: ast.stmt) -> list[ast.stmt]:
-        block, index = self._places[statement]
-        return block[index + 1 :]
-
-    @cached_property
-    def _spelled(self) -> dict[str, list[Any]]:
-        found = defaultdict(list)
-        for node in sorted(self.all(ast.Name, ast.Attribute, ast.Constant), key=position):
-            found[string(node) or last_name(node)].append(node)
-        return found
-
-    def spelled(self, word: str, *kinds: type[_Node]) -> list[_Node]:
-        """The names, attributes and strings that are this word, in the order of the source."""
-        return [each for each in self._spelled.get(word, ()) if isinstance(each, kinds)]
 
     def reads(self, name: str) -> list[ast.Name]:
         return [each for each in self.spelled(name, ast.Name) if isinstance(each.ctx, ast.Load)]
@@ -289,18 +176,6 @@ class Scope:
                     reaching.append(binding)
         return reaching
 
-    def exclusive(self, first: ast.AST, second: ast.AST) -> bool:
-        """Whether `first` is in the body of an `if` that keeps control from `second`."""
-        line = {second, *self.ancestors(second)}
-        for child, above in itertools.pairwise([first, *self.ancestors(first)]):
-            if isinstance(above, ast.If) and child in above.body and line.isdisjoint(above.body):
-                ends = isinstance(above.body[-1], ast.Return | ast.Raise)
-                if ends or not line.isdisjoint(above.orelse):
-                    return True
-            if above in line:
-                break
-        return False
-
     def definition(self, node: ast.expr) -> Binding | None:
         """The binding of a name that can have only one."""
         found = self.bindings(node.id, node) if isinstance(node, ast.Name) else []
@@ -381,7 +256,7 @@ class Module(Source):
                 elif kind is ast.ClassDef:
                     self.classes[child.name] = child
                     self._survey(scope, child, (*classes, child))
-                elif kind in _COMPOUND:
+                elif kind in COMPOUND:
                     self._survey(scope, child, classes)
                 elif kind is ast.Import or kind is ast.ImportFrom:
                     self._imports.append(child)
