@@ -6,16 +6,15 @@ import contextlib
 import functools
 import importlib.util
 import os
-from typing import Literal, cast, get_args
+from typing import Any, Literal, cast, get_args
 
 import torch
 
 Backend = Literal["triton", "cpu", "torch"]
 
 _PACKAGES = {"triton": "triton", "cpu": "numba"}
+_VARIABLE = "BATCHPACT_BACKEND"
 _CPU = torch.device("cpu")
-# Every small call asks for the variable. A miss costs two exceptions in `os.environ`, and none in its dict.
-_ENVIRONMENT, _VARIABLE = os.environ._data, os.environ.encodekey("BATCHPACT_BACKEND")  # type: ignore[attr-defined]
 
 
 @functools.cache
@@ -25,9 +24,13 @@ def _installed(module: str) -> bool:
 
 def forced_backend() -> Backend | None:
     """The backend that BATCHPACT_BACKEND names, if any."""
-    if not _ENVIRONMENT.get(_VARIABLE):
+    environ: Any = os.environ
+    # Every small call asks. A miss costs two exceptions in `os.environ`, and none in the dict behind it.
+    if hasattr(environ, "_data") and environ.encodekey(_VARIABLE) not in environ._data:
         return None
-    if (name := os.environ["BATCHPACT_BACKEND"]) not in get_args(Backend):
+    if not (name := environ.get(_VARIABLE)):
+        return None
+    if name not in get_args(Backend):
         raise ValueError(f"BATCHPACT_BACKEND is {name!r}; use one of {', '.join(get_args(Backend))}")
     return cast(Backend, name)
 
@@ -37,6 +40,11 @@ def interpreting() -> bool:
     return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
 
 
+def device_type(device: torch.device) -> str:
+    """`device.type`, which torch formats anew each time, at a cost that shows in a small call on the CPU."""
+    return "cpu" if device == _CPU else device.type
+
+
 def launching_on(device: torch.device) -> contextlib.AbstractContextManager[object]:
     """Triton launches on the current device, wherever its arguments are."""
     return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
@@ -44,7 +52,7 @@ def launching_on(device: torch.device) -> contextlib.AbstractContextManager[obje
 
 def capturing(device: torch.device) -> bool:
     """Whether a CUDA graph is recording the work for `device`. It will replay none of the host's."""
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    return device_type(device) == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 def choose_backend(device: torch.device) -> Backend:
@@ -59,7 +67,7 @@ def backend_for(device: torch.device, forced: Backend | None) -> Backend:
     if forced and not _installed(_PACKAGES[forced]):
         package = _PACKAGES[forced]
         raise ImportError(f"BATCHPACT_BACKEND={forced} needs {package}: pip install {package}")
-    if device == _CPU or device.type == "cpu":  # the first is the quicker
+    if device_type(device) == "cpu":
         if forced == "triton" and interpreting():
             return "triton"
         return "cpu" if _installed("numba") else "torch"

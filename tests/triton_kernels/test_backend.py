@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -22,6 +24,13 @@ def test_a_backend_serves_only_memory_that_it_can_reach(monkeypatch, forced, int
     monkeypatch.setenv("TRITON_INTERPRET", interpret)
     chosen = [backend.choose_backend(torch.device(kind)) for kind in ("cpu", "cuda", "meta", "mps")]
     assert chosen == [cpu, cuda, "torch", "torch"]
+
+
+def test_the_backend_is_read_from_an_environment_that_a_program_has_replaced(monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    assert backend.forced_backend() is None
+    os.environ["BATCHPACT_BACKEND"] = "torch"
+    assert backend.forced_backend() == "torch"
 
 
 def test_an_unknown_backend_is_named(monkeypatch):

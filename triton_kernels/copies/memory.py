@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from ..backend import backend_for, capturing, forced_backend
+from ..backend import backend_for, capturing, device_type, forced_backend
 
 # Below two huge pages, a buffer may hold no aligned one.
 HUGE_BYTES = 4 << 20
@@ -44,7 +44,7 @@ def allocate(shape: Sequence[int], like: Tensor) -> Tensor:
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
     """A copy of `array` on `device`, made without waiting for a GPU's queued work."""
-    if (kind := device.type) != "cuda":
+    if (kind := device_type(device)) != "cuda":
         copy = torch.from_numpy(array.copy())
         return copy if kind == "cpu" else copy.to(device)
     if capturing(device):
