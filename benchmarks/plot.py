@@ -14,7 +14,7 @@ def main(results_file: str, output: str) -> None:
     plt.rcParams |= {"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "batchpact"}
     figure, axes = plt.subplots(figsize=(10, 0.22 * len(speedups) + 0.9), layout="constrained")
     for label, color, is_met in (("met", "#4878a8", True), ("missed", "#d08040", False)):
-        chosen = [row for row in rows if (speedups[row]["value"] >= speedups[row]["at_least"]) == is_met]
+        chosen = [row for row in rows if speedups[row]["met"] == is_met]
         bars = axes.barh(chosen, [speedups[row]["value"] for row in chosen], color=color, label=label)
         axes.bar_label(bars, fmt="%.3g", label_type="center", color="white")
     axes.scatter(

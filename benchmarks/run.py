@@ -34,7 +34,7 @@ def main() -> None:
     for name in args.names or NAMES:
         for result in importlib.import_module(f"bench_{name}").run():
             print(table_row(result), flush=True)
-            records.append({"benchmark": name, **dataclasses.asdict(result)})
+            records.append({"benchmark": name, "met": result.met, **dataclasses.asdict(result)})
     if args.json:
         args.json.write_text(json.dumps(records, indent=1))
 
