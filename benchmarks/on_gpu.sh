@@ -72,7 +72,7 @@ for name; do
     for known in $STEPS; do
         [ "$name" != "$known" ] || continue 2
     done
-    echo "usage: $0 [--list | [all] STEP...], where a step is a .py file that exists, or one of: $STEPS" >&2
+    echo "usage: $0 [--list | [all] STEP...], where a step is one of: $STEPS, or a .py file that exists" >&2
     exit 2
 done
 

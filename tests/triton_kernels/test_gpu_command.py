@@ -38,6 +38,7 @@ def test_it_says_what_is_missing(tmp_path):
         ((), NOT_NEEDED, "sees no GPU"),
         ((), ["triton"], "lacks triton"),
         (("doctor", "test"), [], "a step is one of"),
+        (("all", "absent.py"), [], "a .py file that exists"),
     ]:
         done = on_gpu(tmp_path, *arguments, hidden=hidden)
         assert (done.returncode, done.stdout) == (2, "")
@@ -54,6 +55,9 @@ def test_a_step_that_fails_stops_no_other_but_fails_the_run(tmp_path):
     done = on_gpu(tmp_path, **settings)
     assert done.stdout.endswith("passed: doctor memcheck copies values replay\nfailed: tests racecheck\n")
     assert (done.returncode, on_gpu(tmp_path, "replay", "memcheck", **settings).returncode) == (1, 0)
+    (tmp_path / "my own.py").touch()
+    done = on_gpu(tmp_path, "all", "my own.py", **settings)
+    assert done.stdout.endswith("values replay my own.py\nfailed: tests racecheck\n")
 
 
 def test_the_contenders_of_each_race_agree(monkeypatch):
