@@ -50,6 +50,8 @@ class Hazard(NamedTuple):
     """What to do by hand."""
     fix: Fix | None = None
     also: Sequence[ast.expr | ast.stmt] = ()
+    moved_to: str = ""
+    """The code of the opt-in rule that reports it, if it is not the rule's that found it."""
 
 
 class Consumer(NamedTuple):

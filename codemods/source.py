@@ -99,16 +99,7 @@ class Source:
 
     def operand(self, node: ast.expr) -> str:
         """As `code`, in parentheses if it would otherwise bind too loosely."""
-        tight = (
-            ast.Name,
-            ast.Attribute,
-            ast.Subscript,
-            ast.Call,
-            ast.Constant,
-            ast.List,
-            ast.ListComp,
-            ast.Dict,
-        )
+        tight = ast.Name | ast.Attribute | ast.Subscript | ast.Call
         return self.code(node) if isinstance(node, tight) else f"({self.code(node)})"
 
     @cached_property

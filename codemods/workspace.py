@@ -127,13 +127,15 @@ class Workspace:
         codes, declared = self._codes(folder, module.path), declared_producers(module)
         suppressions = Suppressions(module)
         findings: dict[tuple[int, int, str, str], Finding] = {}
+        finders = codes.union(*(RULES[code].formerly for code in codes))
         for scope in module.scopes:
             scope.declared = scope in declared or folder.declares(module.path, scope.qualified_name)
-            for rule in (each for each in RULES.values() if each.code in codes or _UNUSED_NOQA in codes):
-                for hazard in rule.find(scope):
-                    if not suppressions.silence((rule.code, *rule.formerly), hazard) and rule.code in codes:
-                        found = self._finding(folder, scope, rule.code, hazard)
-                        findings.setdefault((found.line, found.column, found.code, found.message), found)
+            for finder in (each for each in RULES.values() if each.code in finders or _UNUSED_NOQA in codes):
+                for hazard in finder.find(scope):
+                    code = hazard.moved_to or finder.code
+                    if not suppressions.silence((code, *RULES[code].formerly), hazard) and code in codes:
+                        found = self._finding(folder, scope, code, hazard)
+                        findings.setdefault((found.line, found.column, code, found.message), found)
         for line, column, code in suppressions.unused() if _UNUSED_NOQA in codes else ():
             content, message = module.lines[line - 1], f"`noqa: {code}` silences nothing"
             place = (module.path, line, column + 1, len(content) + 1)

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from . import vocabulary
 from .flow import flow_of
 from .scope import Scope
-from .syntax import callee
-from .values import ANY_KEY, Aggregate, Mapping, Row, Rows, Store, Unknown, Value, leaves
-
-_LOOPS = (ast.For, ast.AsyncFor, ast.comprehension, ast.Lambda)
+from .values import ANY_KEY, Aggregate, Mapping, Row, Rows, Store, Unknown, Value, columns, leaves
 
 
 class Field(NamedTuple):
@@ -45,32 +41,24 @@ class Field(NamedTuple):
         return "a key"
 
     @property
-    def is_media(self) -> bool:
-        return 2 * sum(vocabulary.has(name, vocabulary.MEDIA) for name in self.names) > len(self.names)
-
-    @property
     def is_merged(self) -> bool:
         """Whether it goes into a container that is made to be joined with other workers'."""
         return not vocabulary.MERGED.isdisjoint(self.makers)
 
-    def is_made_for_all(self, tested: frozenset[str]) -> bool:
-        """Whether it, or the rows' `tested` field, is one that a run computes for all rows or for none."""
-        names = (*self.names, *tested)
-        is_media = any(vocabulary.has(name, vocabulary.MEDIA) for name in names)
-        return any(vocabulary.has(name, vocabulary.COMPUTED) for name in names) and not is_media
+    @property
+    def is_beside_rows(self) -> bool:
+        """Whether its mapping evidently has rows: another column, or a key such as `input_ids`."""
+        others = columns(self.batch).keys() - {self.key}
+        return bool(others) or not set(vocabulary.ID_LISTS).isdisjoint(self.batch.fields)
 
-
-def may_make_batches(scope: Scope) -> bool:
-    """False for a function that goes through no sequence, and so can have no rows, or that reports."""
-    if scope.declared:
-        return True
-    loops = scope.all(*_LOOPS) or any(callee(call) in ("any", "all") for call in scope.all(ast.Call))
-    return bool(loops) and not vocabulary.is_reporting(scope.name)
+    def is_named(self, words: frozenset[str], tested: frozenset[str] = frozenset()) -> bool:
+        """Whether its key, or the `tested` field of the rows, has one of these words."""
+        return any(vocabulary.has(name, words) for name in (*self.names, *tested))
 
 
 def fields(scope: Scope) -> Iterator[Field]:
     """Each field of each mapping that the function hands on, unless it is settings, metrics or a request."""
-    if not may_make_batches(scope):
+    if vocabulary.is_reporting(scope.name) and not scope.declared:
         return
     seen: set[int] = set()
     for value in flow_of(scope).handed_on:

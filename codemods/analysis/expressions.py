@@ -163,7 +163,7 @@ class Expressions(State):
         tests = [truth(value, each) for value, each in zip(values, node.values, strict=True)]
         if isinstance(node.op, ast.Or) and isinstance(first := main(values[0]), Column | Row):
             if isinstance(first, Row) and not getattr(node.values[-1], "keys", True):
-                return first._replace(part="optional")
+                return first if first.first else first._replace(part="optional")
             if is_none(node.values[-1]) or is_empty(node.values[-1]):
                 return join(Fork(node, tests[0]), values[0], values[-1])
         return operations.all_of(tests, node)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
+
 from .syntax import words
 
 
 def _set(listing: str) -> frozenset[str]:
     """Each word, and its plural."""
-    return frozenset(word + ending for word in listing.split() for ending in ("", "s", "es"))
+    forms = ((word, f"{word}s", re.sub("y$", "i", word) + "es") for word in listing.split())
+    return frozenset().union(*forms)
 
 
 NOT_DATA = _set(

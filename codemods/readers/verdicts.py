@@ -105,13 +105,11 @@ def of_test(scope: Scope, column: ast.expr, change: Change) -> Objection | None:
     return Objection(how, True, Replace(test, f"({mend})" if binds_tighter else mend))
 
 
-def of_comparison(test: ast.Compare, change: Change) -> Objection | None:
+def of_comparison(test: ast.Compare, change: Change) -> Objection:
     """`None in column`, or `column == other`."""
     if is_none(test.left) and sees_new_none(change):
         return Objection("looks for None in it", True)
-    entries = getattr(test.comparators[0], "elts", ())
-    with_values = entries and all(isinstance(each, ast.Constant) and not is_none(each) for each in entries)
-    return None if with_values and not sees_new_none(change) else Objection("compares it")
+    return Objection("compares it")
 
 
 def is_filtered(scope: Scope, column: ast.expr) -> bool:

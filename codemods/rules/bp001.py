@@ -13,7 +13,6 @@ RULE = Rule(
     name="unused-noqa",
     summary="a `# noqa: BP…` that silences nothing",
     explanation=EXPLANATION,
-    find=lambda scope: (),
     failing=(
         Example(
             "a comment that outlived its fault",

@@ -1,13 +1,5 @@
 """BP203: a collator that takes its keys from one row, where a row that differs makes it raise at once."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
-
-from ..analysis.scope import Scope
-from ..findings import Hazard
-from .bp201.hazards import hazards
-from .bp202.hazards import keys_of_one_row
 from .rule import Example, Rule
 
 EXPLANATION = """\
@@ -64,17 +56,11 @@ PASSING = (
 )
 
 
-def find(scope: Scope) -> Iterator[Hazard]:
-    yield from hazards(scope, "BP203")
-    yield from keys_of_one_row(scope, silent=False)
-
-
 RULE = Rule(
     code="BP203",
     name="raises-on-uneven-rows",
     summary="a collator that takes its keys from one row, where a row that differs makes it raise at once",
     explanation=EXPLANATION,
-    find=find,
     failing=FAILING,
     passing=PASSING,
     default=False,

@@ -1,27 +1,13 @@
-"""BP204: a field that a run computes, and that goes wrong if only some rows have it."""
+"""BP204: code that goes wrong silently if rows differ, where the source does not show that they do."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
-
-from ..analysis.scope import Scope
-from ..findings import Hazard
-from .bp201.hazards import hazards
-from .bp202.hazards import short
 from .rule import Example, Rule
 
 EXPLANATION = """\
-These are the faults of BP201 and BP202 in a field that the run computes, such as log-probs, masks or
-advantages, or in a merge of whatever tensors the parts have. A run's settings mostly give these to all rows
-or to none, so this rule is off unless you select it. Do so if one run mixes environments or agents.
+These are the faults of BP102, BP201 and BP202, without the evidence that those rules ask for. Mostly a run's
+settings give the field to all rows or to none, the batch is never merged, or the jagged rows are 1-D. So this
+rule is off unless you select it. Do so if one run mixes datasets, environments or agents.
 
-The finding stays with BP201 or BP202 if:
-
-- the code asks whether `any` row has the value, and so expects some to lack it;
-- the batch is a `DataProto` or `TensorDict`, which meets other workers', or its producer is declared;
-- a row adds many entries, so that no count of rows shows the shift.
-
-`# noqa: BP201`, `# noqa: BP202` and their baseline entries cover this rule too.
+`# noqa: BP102`, `# noqa: BP201`, `# noqa: BP202` and their baseline entries cover this rule too.
 """
 
 FAILING = (
@@ -50,6 +36,13 @@ FAILING = (
             return batch
         """,
     ),
+    Example(
+        "jagged rows of unknown shape",
+        """
+        def build(rows):
+            return torch.nested.as_nested_tensor(rows, layout=torch.jagged)
+        """,
+    ),
 )
 
 PASSING = (
@@ -65,19 +58,13 @@ PASSING = (
 )
 
 
-def find(scope: Scope) -> Iterator[Hazard]:
-    yield from hazards(scope, "BP204")
-    yield from short(scope, "BP204")
-
-
 RULE = Rule(
     code="BP204",
     name="rows-assumed-alike",
-    summary="a field that a run computes, and that goes wrong if only some rows have it",
+    summary="code that goes wrong silently if rows differ, where the source does not show that they do",
     explanation=EXPLANATION,
-    find=find,
     failing=FAILING,
     passing=PASSING,
     default=False,
-    formerly=("BP201", "BP202"),
+    formerly=("BP102", "BP201", "BP202"),
 )

@@ -21,10 +21,13 @@ class Rule(NamedTuple):
     name: str
     summary: str
     explanation: str
-    find: Callable[[Scope], Iterable[Hazard]]
     failing: Sequence[Example]
     passing: Sequence[Example]
+    find: Callable[[Scope], Iterable[Hazard]] = lambda scope: ()
     default: bool = True
     """Whether it runs when no rules are selected."""
     formerly: tuple[str, ...] = ()
-    """The codes that release 0.1.0 gave its findings. Their `noqa` and baseline entries cover it."""
+    """The codes that release 0.1.0 gave its findings. Their `noqa` and baseline entries cover it.
+
+    These rules run whenever it does, since they may find hazards that are `moved_to` it.
+    """

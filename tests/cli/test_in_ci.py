@@ -56,7 +56,8 @@ def test_an_entry_of_release_0_1_0_covers_a_fault_that_is_now_reported_at_anothe
     )
     entry = {"path": "a.py", "code": "BP201", "function": "collate", "source": "if tools:"}
     project.write("old.json", json.dumps({"version": 1, "findings": [entry]}))
-    assert (reported(project), reported(project, "--baseline", "old.json")) == (["a.py BP202"], [])
+    configure(project, 'extend-select = ["BP204"]')
+    assert (reported(project), reported(project, "--baseline", "old.json")) == (["a.py BP204"], [])
 
 
 @pytest.mark.parametrize(

@@ -122,15 +122,33 @@ def test_what_does_not_collate_uneven_rows_is_left_alone(project, form):
             """,
             5,
         ),
-        (
-            "def collate(rows):\n    return {k: torch.stack([row.get(k) for row in rows]) for k in rows[0]}",
-            2,
-        ),
     ],
-    ids=["optional rows", "a field that grows by +", "nothing raises for the key"],
+    ids=["optional rows", "a field that grows by +"],
 )
 def test_silent_faults_that_have_no_fix(project, code, line):
     assert [(each.code, each.line, each.fix) for each in project.check(code)] == [("BP202", line, None)]
+
+
+@pytest.mark.parametrize(
+    ("column", "keys", "code"),
+    [
+        ("torch.stack([row.get(key) for row in rows])", "rows[0]", "BP204"),
+        ("torch.stack([row.extra[key] for row in rows])", "rows[0].extra or {}", "BP203"),
+    ],
+)
+def test_keys_from_the_first_row_are_opt_in_without_a_sign_that_rows_differ(project, column, keys, code):
+    source = f"def collate(rows):\n    return {{key: {column} for key in {keys}}}"
+    assert [(each.code, each.line, each.fix) for each in project.check(source)] == [(code, 2, None)]
+
+
+def test_a_column_that_is_made_if_any_row_has_a_value_must_not_skip_the_others(project):
+    assert project.verdicts("""
+        def collate(rows):
+            batch = {"ids": [row.id for row in rows]}
+            if any(row.label is not None for row in rows):
+                batch["labels"] = torch.tensor([row.label for row in rows if row.label is not None])
+            return batch
+    """) == [("BP202", None)]
 
 
 @pytest.mark.parametrize(
@@ -211,7 +229,7 @@ def test_keys_that_are_also_used_as_a_set_stay_one(project):
     ("grow", "field", "code"),
     [
         ("append", "advantage", "BP204"),
-        ("append", "tools", "BP202"),
+        ("append", "tools", "BP204"),
         ("append", "image_embeds", "BP202"),
         ("extend", "log_probs", "BP202"),
     ],
@@ -229,6 +247,27 @@ def test_a_short_column_is_reported_by_default_only_where_rows_may_differ(tmp_pa
     assert [each.code for each in project.check(source)] == [code]
     assert project.check(source.replace("None:", "None:  # noqa: BP202")) == []
     assert bool(Project(tmp_path).check(source)) == (code == "BP202")
+
+
+@pytest.mark.parametrize(
+    ("test", "result", "code"),
+    [
+        ("wanted", "columns", "BP202"),
+        ("wanted", "{'text': text, **columns}", "BP204"),
+        ("isinstance(row, dict)", "{'text': text, **columns}", "BP202"),
+    ],
+)
+def test_a_loop_over_each_rows_keys_counts_in_a_collator_or_past_a_test(project, test, result, code):
+    findings = project.check(f"""
+        def gather(rows, text, wanted):
+            columns = defaultdict(list)
+            for row in rows:
+                if {test}:
+                    for key, value in row.items():
+                        columns[key].append(value)
+            return {result}
+    """)
+    assert [each.code for each in findings] == [code]
 
 
 def test_a_merge_of_whatever_tensors_the_parts_have_is_not_reported_by_default(project):

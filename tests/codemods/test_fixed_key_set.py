@@ -4,7 +4,7 @@ import cProfile
 
 import pytest
 from linted_projects import Project, dedented, executed
-from producer_forms import BY_HAND, FILTERED, QUIET, SAFE, UNSAFE
+from producer_forms import BY_HAND, FILTERED, OPT_IN, QUIET, SAFE, UNSAFE
 
 from batchpact.contracts import ContractError, check_shards, concat
 
@@ -17,6 +17,10 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
+def code_of(form):
+    return OPT_IN.get(form, "BP202" if form in FILTERED else "BP201")
+
+
 def producer(code):
     return executed(code, Conditions=lambda **columns: columns)["produce"]
 
@@ -24,7 +28,8 @@ def producer(code):
 @pytest.mark.parametrize("form", [*SAFE, *UNSAFE, *FILTERED])
 def test_image_and_text_shards_merge_row_aligned_only_after_the_fix(project, form):
     code = (SAFE | UNSAFE | FILTERED)[form]
-    verdict = ("BP202" if form in FILTERED else "BP201", "safe" if form in SAFE else "unsafe")
+    project.extra = (code_of(form),)
+    verdict = (code_of(form), "safe" if form in SAFE else "unsafe")
     assert project.verdicts(code) == [verdict]
     old = [producer(code)(rows) for rows in (IMAGE_ROWS, TEXT_ROWS)]
     with pytest.raises(ContractError):
@@ -47,13 +52,15 @@ def test_image_and_text_shards_merge_row_aligned_only_after_the_fix(project, for
 
 @pytest.mark.parametrize("form", UNSAFE)
 def test_an_unsafe_fix_is_not_made_unasked(project, form):
+    project.extra = (code_of(form),)
     assert project.fixed(UNSAFE[form]) == dedented(UNSAFE[form])
 
 
 @pytest.mark.parametrize("form", BY_HAND)
 def test_without_a_fix_the_advice_names_the_key(project, form):
+    project.extra = (code_of(form),)
     (finding,) = project.check(BY_HAND[form])
-    assert (finding.code, finding.fix) == ("BP201", None)
+    assert (finding.code, finding.fix) == (code_of(form), None)
     assert "`pixels`" in finding.advice or "`image`" in finding.advice
 
 
@@ -185,23 +192,16 @@ def test_a_list_that_the_function_is_given(project):
 
 
 @pytest.mark.parametrize(
-    ("key", "result", "code"),
-    [
-        ("margin", "batch", "BP203"),
-        ("image", "batch", "BP201"),
-        ("margin", "DataProto.from_dict(batch)", "BP201"),
-    ],
+    ("key", "result"), [("margin", "batch"), ("image", "batch"), ("margin", "DataProto.from_dict(batch)")]
 )
-def test_a_first_row_that_decides_is_reported_by_default_where_rows_or_shards_differ(
-    tmp_path, key, result, code
-):
+def test_a_first_row_that_decides_on_a_tensor_raises_at_once_whatever_the_field(tmp_path, key, result):
     assert Project(tmp_path, extra=("BP203",)).verdicts(f"""
         def collate(rows):
             batch = {{}}
             if "{key}" in rows[0]:
                 batch["{key}"] = torch.stack([row["{key}"] for row in rows])
             return {result}
-    """) == [(code, None)]
+    """) == [("BP203", None)]
 
 
 TWO_USES = """
@@ -292,9 +292,13 @@ def test_an_array_of_other_entries_may_refuse_their_shapes(project, field, fix):
     [
         ("all(row.FIELD is not None for row in rows)", "log_probs", "batch", "BP204"),
         ("rows[0].FIELD is not None", "log_probs", "batch", "BP204"),
-        ("any(row.FIELD is not None for row in rows)", "log_probs", "batch", "BP201"),
-        ("all(row.FIELD is not None for row in rows)", "tools", "batch", "BP201"),
-        ("all(row.FIELD is not None for row in rows)", "log_probs", "DataProto.from_dict(batch)", "BP201"),
+        ("any(row.FIELD is not None for row in rows)", "log_probs", "batch", "BP204"),
+        ("any(row.FIELD is not None for row in rows)", "log_probs", "DataProto.from_dict(batch)", "BP201"),
+        ("any(row.FIELD is not None for row in rows)", "audio", "batch", "BP201"),
+        ("all(row.FIELD is not None for row in rows)", "tools", "dict(batch, input_ids=ids)", "BP201"),
+        ("all(row.FIELD is not None for row in rows)", "tools", "batch", "BP204"),
+        ("all(row.FIELD is not None for row in rows)", "entropies", "dict(batch, input_ids=ids)", "BP204"),
+        ("all(row.FIELD is not None for row in rows)", "log_probs", "DataProto.from_dict(batch)", "BP204"),
     ],
 )
 def test_a_condition_is_reported_by_default_only_where_rows_may_differ(tmp_path, test, field, result, code):
@@ -309,12 +313,37 @@ def test_a_condition_is_reported_by_default_only_where_rows_may_differ(tmp_path,
     assert bool(Project(tmp_path).check(source)) == (code == "BP201")
 
 
+def test_the_fields_that_one_test_guards_are_judged_together(project):
+    project.extra = ("BP204",)
+    assert [
+        each.code
+        for each in project.check("""
+        def collate(rows):
+            waves, rates = [row.wave for row in rows], [row.rate for row in rows]
+            seeds = [row.seed for row in rows]
+            heard = any(waves)
+            return Conditions(
+                audio=waves if heard else None,
+                rates=rates if heard else None,
+                seeds=seeds if any(seeds) else None,
+            )
+    """)
+    ] == ["BP201", "BP201", "BP204"]
+
+
+def test_a_function_without_a_loop_is_read_too(project):
+    code = "def make(images):\n    return Conditions(images=None if images[0] is None else images)\n"
+    assert [each.code for each in project.check(code)] == ["BP201"]
+
+
 def test_the_work_grows_no_faster_than_the_number_of_keys(project):
+    project.extra = ("BP204",)
+
     def calls(keys):
         step = '    v{0} = [row.get("k{0}") for row in rows]\n    if any(v{0}):\n        out["k{0}"] = v{0}\n'
         code = "def f(rows):\n    out = {}\n" + "".join(map(step.format, range(keys))) + "    return out\n"
         with cProfile.Profile() as profile:
-            assert project.verdicts(code) == [("BP201", "safe")] * keys
+            assert project.verdicts(code) == [("BP204", "safe")] * keys
         return sum(each.callcount for each in profile.getstats())
 
     assert calls(200) < 4.5 * calls(50)

@@ -89,8 +89,27 @@ def test_rows_that_are_flat_or_cut_on_their_first_axis_are_fine(project, rows):
 
 
 @pytest.mark.parametrize("rows", ["x", "[decode(blob) for blob in x]", "[row[:, :lengths] for row in x]"])
-def test_rows_of_unknown_shape_are_reported_without_a_fix(project, rows):
-    assert [(each.code, each.fix) for each in project.check(building(rows))] == [("BP102", None)]
+def test_rows_of_unknown_shape_are_reported_on_request_and_without_a_fix(project, rows):
+    assert project.check(building(rows)) == []
+    project.extra = ("BP204",)
+    assert project.verdicts(building(rows)) == [("BP204", None)]
+    assert project.check(building(rows).replace("jagged)", "jagged)  # noqa: BP102")) == []
+
+
+@pytest.mark.parametrize(("key", "code"), [("name", "BP102"), ("'parts'", "BP204")])
+def test_a_constructor_that_makes_every_field_meets_rows_of_every_shape(project, key, code):
+    project.extra = ("BP204",)
+    assert project.verdicts(f"""
+        def load(stored, out):
+            for name, blobs in stored.items():
+                out[{key}] = torch.nested.as_nested_tensor(list(map(decode, blobs)), layout=torch.jagged)
+    """) == [(code, None)]
+
+
+def test_a_strided_nested_tensor_in_place_of_a_stack_is_reported_on_request(project):
+    project.extra = ("BP204",)
+    code = f"def build(rows):\n    return torch.stack(rows) if {SAME} else torch.nested.nested_tensor(rows)"
+    assert project.verdicts(code) == [("BP204", None)]
 
 
 @pytest.mark.parametrize(
@@ -107,10 +126,12 @@ def test_rows_of_unknown_shape_are_reported_without_a_fix(project, rows):
     ],
 )
 def test_the_constructor_is_known_by_what_was_imported(project, imports, call, count):
+    project.extra = ("BP204",)
     assert len(project.check(f"{imports}\n\ndef build(rows):\n    return {call}\n")) == count
 
 
 def test_a_check_that_rows_are_flat_is_believed(project):
+    project.extra = ("BP204",)
     assert not project.check("""
         import torch
 

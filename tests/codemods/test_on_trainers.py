@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from linted_projects import Project
 
+from batchpact.codemods.rules import RULES
+
 LABELS = Path(__file__).parents[2] / "benchmarks" / "rule_labels.csv"
 # The folders with findings. benchmarks/rule_precision.py checks the rest.
 FOLDERS = {
@@ -114,7 +116,7 @@ def fixed(tmp_path_factory):
         project = Project(tmp_path_factory.mktemp(name), "")
         shutil.copytree(installed(name), project.root / name, ignore=shutil.ignore_patterns("__pycache__"))
         paths = [f"{name}/{each}" for each in FOLDERS[name]]
-        findings = json.loads(project.run("check", "--extend-select", "BP204", "--format", "json", *paths)[1])
+        findings = json.loads(project.run("check", "--extend-select", "BP2", "--format", "json", *paths)[1])
         if files := {each["path"] for each in findings if each["fix"] and "/models/" not in each["path"]}:
             assert project.run("fix", "--unsafe-fixes", *files)[0] < 2
         return project.root / name, {(each["path"], each["line"], each["code"]) for each in findings}
@@ -136,7 +138,10 @@ def results(fixed):
 def test_the_findings_are_those_that_were_labelled(fixed, name):
     with LABELS.open(newline="") as file:
         labels = [row for row in csv.DictReader(file) if row["path"].startswith(f"{name}/")]
-    assert fixed(name)[1] == {(row["path"], int(row["line"]), row["code"]) for row in labels} != set()
+    labelled = {(row["path"], int(row["line"]), row["code"]): row["label"] for row in labels}
+    found = {each for each in fixed(name)[1] if each[2] != "BP203" or each in labelled}
+    assert found == labelled.keys() != set()
+    assert all(RULES[code].default for (*_, code), label in labelled.items() if label == "worth")
 
 
 def test_an_equal_length_batch_keeps_its_rows_in_a_fixed_verl(results):

@@ -464,6 +464,20 @@ BY_HAND = {
     """,
 }
 
+# Those of the forms above that raise at once on a later row, or give no sign that rows differ.
+OPT_IN = {
+    "variable set on both sides": "BP203",
+    "one line": "BP203",
+    "update with a choice": "BP203",
+    "loop over keys": "BP203",
+    "the first row, read another way": "BP203",
+    "the first row, if there is one": "BP203",
+    "the first row and a setting": "BP203",
+    "the first row and an early return": "BP203",
+    "appended to in the branch": "BP203",
+    "keys that the caller lists": "BP204",
+}
+
 FILTERED = {
     "filtered list": """
         def produce(rows):

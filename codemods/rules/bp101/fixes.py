@@ -1,8 +1,9 @@
-"""Fold the write into the constructor before it, or replace it by `repack`."""
+"""Report each write, and fold it into the constructor before it or replace it by `repack`."""
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 
 from ...analysis.scope import Scope
 from ...analysis.syntax import (
@@ -20,10 +21,27 @@ from ...analysis.syntax import (
     text,
 )
 from ...edits import ChangeArguments, Edit, Insert, Replace, ReplaceStatement
-from ...findings import Fix
+from ...findings import Fix, Hazard
 from .holders import is_a_tuple, lockable, place_of
 from .shapes import row_shape
-from .writes import TAG, Write
+from .writes import TAG, Write, writes
+
+
+def find(scope: Scope) -> Iterator[Hazard]:
+    for write in writes(scope):
+        message = (
+            f"writing `{TAG}` changes the tag but not the values, so a tensor that was built on another axis "
+            "comes apart into wrong rows"
+        )
+        if fix := _fold(scope, write):
+            advice = (
+                "pass the axis to the constructor as `jagged_dim`, with `max_seqlen` so that padding is whole"
+            )
+        else:
+            fix = _repack(scope, write)
+            name = scope.module.code(write.tensor)
+            advice = f"use `ragged.repack({name}, dim=..., row_shape=...)`, which moves the values too"
+        yield Hazard(write.node, message, advice, fix)
 
 
 def _stands_alone(scope: Scope, write: Write) -> bool:
@@ -33,7 +51,7 @@ def _stands_alone(scope: Scope, write: Write) -> bool:
     return (assignment(statement) or (None,))[0] is write.node
 
 
-def fold(scope: Scope, write: Write) -> Fix | None:
+def _fold(scope: Scope, write: Write) -> Fix | None:
     statement, code = scope.statement(write.node), scope.module.code
     call = _constructor_before(scope, statement, write.tensor, write.dim) if write.dim else None
     if call is None or write.dim is None:
@@ -96,7 +114,7 @@ def _constructor_before(
     return None
 
 
-def repack(scope: Scope, write: Write) -> Fix | None:
+def _repack(scope: Scope, write: Write) -> Fix | None:
     tensor, statement, module = write.tensor, scope.statement(write.node), scope.module
     if (
         write.dim is None

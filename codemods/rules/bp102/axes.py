@@ -30,6 +30,11 @@ _SAME_SHAPE = {
 }
 _SIZED = ("zeros", "ones", "empty", "rand", "randn", "full", "new_zeros", "new_ones", "new_empty", "new_full")
 _FLAT = ("arange", "flatten", "ravel", "randperm", "linspace", "masked_select")
+# The comparisons of a rank that show it to be 1, by how they come out.
+_SAYS_FLAT = {
+    True: ((ast.Eq, 1), (ast.Lt, 2), (ast.LtE, 1)),
+    False: ((ast.NotEq, 1), (ast.GtE, 2), (ast.Gt, 1)),
+}
 
 
 class Axis(NamedTuple):
@@ -57,8 +62,6 @@ def _rows(scope: Scope, rows: ast.expr, hops: int) -> set[Axis]:
     if isinstance(rows, ast.ListComp | ast.GeneratorExp):
         return _row(scope, rows.elt, hops)
     if isinstance(rows, ast.List | ast.Tuple):
-        if literal := _differing_axis(rows):
-            return {literal}
         each_row = (
             axes_of_rows(scope, each.value, hops)
             if isinstance(each, ast.Starred)
@@ -70,7 +73,7 @@ def _rows(scope: Scope, rows: ast.expr, hops: int) -> set[Axis]:
         found: set[Axis] = set()
         for binding in scope.bindings(rows.id, rows):
             known = binding.kind == "value" and binding.value
-            found |= axes_of_rows(scope, known, hops) if known else {_from_annotation(scope, rows)}
+            found |= axes_of_rows(scope, known, hops) if known else {_UNKNOWN}
         own = scope.bindings(rows.id, rows)
         for call in scope.calls_on(rows, "append", "extend", "insert"):
             if call.args and any(each in own for each in scope.bindings(rows.id, call)):
@@ -118,8 +121,6 @@ def _row(scope: Scope, row: ast.expr, hops: int) -> set[Axis]:
         return _indexed(scope, row, hops - 1)
     if isinstance(row, ast.Call):
         return _computed(scope, row, hops - 1)
-    if isinstance(row, ast.Attribute) and row.attr == "T":
-        return _swapped(scope, row.value, hops - 1, is_matrix=True)
     return by_name({_UNKNOWN}, last_name(row))
 
 
@@ -209,9 +210,10 @@ def _computed(scope: Scope, call: ast.Call, hops: int) -> set[Axis]:
     if name in _SAME_SHAPE and tensor:
         return _row(scope, tensor, hops)
     if name in ("cat", "concat", "concatenate"):
-        # On a later axis it may be features that are joined, so only the parts can tell.
+        # On a later axis it may be features that are joined, so only a cut in the parts can tell.
         along = _along(argument(call, 1, "dim", "axis"))
-        return axes_of_rows(scope, call.args[0], hops) if call.args and along != _FIRST else {along}
+        parts = axes_of_rows(scope, call.args[0], hops) if call.args and along != _FIRST else {along}
+        return {_UNKNOWN if each.kind == "unbound" else each for each in parts}
     if name in ("unsqueeze", "repeat", "tile") and tensor:
         return _widened(scope, tensor, given, hops)
     if name == "narrow":
@@ -232,21 +234,13 @@ def _computed(scope: Scope, call: ast.Call, hops: int) -> set[Axis]:
         return {
             Axis("cut", max(each.dim, 1) + 1) if each.kind in ("flat", "cut") else _UNKNOWN for each in parts
         }
-    if tensor and (name == "t" or (name == "transpose" and set(map(integer, given.args)) == {0, 1})):
-        return _swapped(scope, tensor, hops, is_matrix=name == "t")
-    return {_UNKNOWN} if name in ("transpose", "permute", "t") else by_name({_UNKNOWN}, name)
+    return by_name({_UNKNOWN}, name)
 
 
 def _is_a_number(node: ast.expr) -> bool:
     if isinstance(node, ast.BinOp):
         return _is_a_number(node.left) and _is_a_number(node.right)
     return isinstance(node, ast.Constant | ast.Name) or integer(node) is not None or callee(node) == "len"
-
-
-def _swapped(scope: Scope, row: ast.expr, hops: int, *, is_matrix: bool) -> set[Axis]:
-    """After the first two axes change places, a cut on the second is on the first."""
-    second = {Axis("cut", 2), *([Axis("last")] if is_matrix else [])}
-    return {_FIRST if axis in second else _UNKNOWN for axis in _row(scope, row, hops)}
 
 
 def _widened(scope: Scope, tensor: ast.expr, call: ast.Call, hops: int) -> set[Axis]:
@@ -311,23 +305,6 @@ def _varies(scope: Scope, size: ast.expr) -> bool:
     )
 
 
-def _differing_axis(rows: ast.List | ast.Tuple) -> Axis | None:
-    """For `[torch.ones(4, 5), torch.ones(4, 7)]`."""
-    calls = [each for each in rows.elts if isinstance(each, ast.Call) and callee(each) in _SIZED]
-    if len(calls) < max(2, len(rows.elts)):
-        return None
-    shapes = zip(*([text(size) for size in _sizes(call)] for call in calls), strict=False)
-    return next((Axis("cut", place) for place, sizes in enumerate(shapes, 1) if len(set(sizes)) > 1), None)
-
-
-def _from_annotation(scope: Scope, rows: ast.Name) -> Axis:
-    """A jaxtyping shape with one axis, as in `list[Int[Tensor, "seq"]]`."""
-    annotation = getattr(getattr(scope.definition(rows), "node", None), "annotation", None)
-    shapes = [each.value for each in ast.walk(annotation or rows) if isinstance(each, ast.Constant)]
-    single = len(shapes) == 1 and isinstance(shapes[0], str) and shapes[0].strip().isidentifier()
-    return _FLAT_ROW if single and "Tensor, " in text(annotation or rows) else _UNKNOWN
-
-
 def by_name(found: set[Axis], name: str) -> set[Axis]:
     """Where the code does not say, a name such as `input_ids` or `log_probs` does."""
     spelled = words(name)
@@ -340,23 +317,10 @@ def by_name(found: set[Axis], name: str) -> set[Axis]:
 
 def _asserted_flat(scope: Scope, subject: ast.expr, at: ast.expr) -> bool:
     """Whether an `if` or an `assert` on the way to `at` has shown the subject, or its rows, to be 1-D."""
-    return any(_says_flat(scope, test, holds, subject) for test, holds in scope.tests_before(at))
-
-
-def _says_flat(scope: Scope, test: ast.expr, holds: bool, subject: ast.expr) -> bool:
-    if isinstance(test, ast.Call) and callee(test) == "all" and holds and test.args:
-        over = test.args[0]
-        if isinstance(over, ast.GeneratorExp) and text(over.generators[0].iter) == text(subject):
-            return _says_flat(scope, over.elt, True, over.generators[0].target)
-    if not isinstance(test, ast.Compare):
-        return False
-    rank = text(scope.resolve(test.left))
     owners = (text(subject), f"{text(subject)}[0]")
-    if rank not in {
-        form.format(each) for each in owners for form in ("{}.dim()", "{}.ndim", "len({}.shape)")
-    }:
-        return False
-    claim = (type(test.ops[0]), integer(test.comparators[0]))
-    if holds:
-        return claim in ((ast.Eq, 1), (ast.Lt, 2), (ast.LtE, 1))
-    return claim in ((ast.NotEq, 1), (ast.GtE, 2), (ast.Gt, 1))
+    ranks = {form.format(each) for each in owners for form in ("{}.dim()", "{}.ndim", "len({}.shape)")}
+    return any(
+        (type(test.ops[0]), integer(test.comparators[0])) in _SAYS_FLAT[holds]
+        for test, holds in scope.tests_before(at)
+        if isinstance(test, ast.Compare) and text(scope.resolve(test.left)) in ranks
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from ...analysis.flow import flow_of
 from ...analysis.scope import Scope
 from ...analysis.syntax import (
     argument,
@@ -24,6 +25,7 @@ from .stacking import Choice, drop_stacking, stack_or_jagged, stacks_unbound_row
 
 _CONSTRUCTORS = ("as_nested_tensor", "nested_tensor")
 _DENSE_IF_EQUAL = "the result is dense when the rows have equal lengths and jagged when not, so shards differ"
+_MAY_BE = "the rows may be ragged past their first axis"
 _TENSOR_METHODS = ("clone", "contiguous", "cpu", "detach", "narrow", "to", "unbind", "unsqueeze")
 
 
@@ -40,15 +42,23 @@ def find(scope: Scope) -> Iterator[Hazard]:
             )
         if (rows or wraps) and (choice := stack_or_jagged(scope, call)):
             fix = _always_jagged(scope, choice, call, rows) if rows else None
-            yield Hazard(
-                call, _DENSE_IF_EQUAL, "always build it with `ragged.pack(rows, dim=...)`", fix, also=[choice]
-            )
+            advice = "always build it with `ragged.pack(rows, dim=...)`"
+            is_strided = not rows and _constructor(scope, call)
+            yield Hazard(call, _DENSE_IF_EQUAL, advice, fix, [choice], "BP204" if is_strided else "")
         elif rows and (cause := _cause(axes := _axes(scope, call, rows))):
             message = (
                 f"{cause}, but when all lengths are equal, or there is one row, torch makes axis 1 ragged"
             )
-            packed = _pack(scope, call, rows, axes)
-            yield Hazard(call, message, "name the axis: `ragged.pack(rows, dim=...)`", packed)
+            advice, packed = "name the axis: `ragged.pack(rows, dim=...)`", _pack(scope, call, rows, axes)
+            is_shown = cause != _MAY_BE or scope.declared or _makes_any_field(scope, call)
+            yield Hazard(call, message, advice, packed, moved_to="" if is_shown else "BP204")
+
+
+def _makes_any_field(scope: Scope, call: ast.Call) -> bool:
+    """Whether it is stored under a key that is a variable, and so meets rows of every shape."""
+    stores = (each for each in flow_of(scope).stores if each.source is call)
+    keys = (each.key_value for each in stores if isinstance(each.key, ast.Name))
+    return any(not getattr(key, "strings", ()) for key in keys)
 
 
 def _constructor(scope: Scope, call: ast.Call) -> str | None:
@@ -89,7 +99,7 @@ def _cause(axes: set[Axis]) -> str | None:
         return "the rows are ragged past their first axis"
     if "unbound" in kinds:
         return "the rows come from a tensor whose ragged axis is then forgotten"
-    return "the rows may be ragged past their first axis" if "unknown" in kinds else None
+    return _MAY_BE if "unknown" in kinds else None
 
 
 def _pack(scope: Scope, call: ast.Call, rows: ast.expr, axes: set[Axis]) -> Fix | None:

@@ -23,6 +23,7 @@ from ...analysis.values import (
     main,
     tests_own_field,
 )
+from ...analysis.vocabulary import COMPUTED, MEDIA
 
 
 class Condition(NamedTuple):
@@ -101,13 +102,20 @@ def _depends_on_rows(scope: Scope, found: Condition) -> bool:
     return not is_checked(scope, test.rows, test.fields)
 
 
-def rule_for(scope: Scope, found: Condition) -> str:
-    """BP201, unless a row that differs raises at once (BP203) or is unlikely (BP204)."""
+def opt_in_rule(scope: Scope, found: Condition, asked_of_media: set[int]) -> str:
+    """Empty if the source shows the harm. Else BP203 if a row that differs raises at once, or BP204.
+
+    `asked_of_media` has the ids of the tests that guard media, since a test's fields come and go together.
+    """
     field, test, column = found.field, found.fork.test, found.value
-    if scope.declared or found.across == "some" or field.is_media or field.is_merged:
-        return "BP201"
+    if scope.declared:
+        return ""
     assert isinstance(test, Aggregate) and isinstance(column, Column)
+    is_media = id(test) in asked_of_media or field.is_named(MEDIA, test.fields)
+    if found.across == "some":
+        return "" if is_media or field.is_merged else "BP204"
     strict = not flow_of(scope).required.isdisjoint(product(test.rows, test.fields))
     if found.across == "first" and (strict or not column.can_hold_none or column.flat):
         return "BP203"
-    return "BP204" if field.is_made_for_all(test.fields) else "BP201"
+    is_given = not field.names or (field.is_beside_rows and not field.is_named(COMPUTED, test.fields))
+    return "" if column.can_hold_none and (is_media or is_given) else "BP204"

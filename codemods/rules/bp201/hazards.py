@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from ...analysis.scope import Scope
 from ...analysis.syntax import Loop, listed, position
 from ...analysis.values import Aggregate, Choice, Column, Row, main
+from ...analysis.vocabulary import MEDIA
 from ...findings import HAS_A_VALUE, Change, Fix, Hazard
 from . import fills, guards
-from .conditions import Condition, conditions, rule_for
+from .conditions import Condition, conditions, opt_in_rule
 
 _WHEN = {
     "some": "in a shard where no row has it, so merged shards do not line up row for row",
@@ -20,20 +21,22 @@ _WHEN = {
 }
 
 
-def hazards(scope: Scope, code: str) -> Iterator[Hazard]:
-    """One for each condition that is the rule's, however many fields it guards."""
-    groups: dict[ast.expr | ast.stmt, dict[str, Condition]] = {}
-    for found in conditions(scope):
-        if rule_for(scope, found) == code:
-            groups.setdefault(found.fork.node, {}).setdefault(found.field.key, found)
-    for node, by_key in groups.items():
+def find(scope: Scope) -> Iterator[Hazard]:
+    """One hazard for each condition and rule, however many fields the condition guards."""
+    groups: dict[tuple[ast.expr | ast.stmt, str], dict[str, Condition]] = {}
+    every = list(conditions(scope))
+    asked_of_media = {id(each.fork.test) for each in every if each.field.is_named(MEDIA)}
+    for found in every:
+        rule = opt_in_rule(scope, found, asked_of_media)
+        groups.setdefault((found.fork.node, rule), {}).setdefault(found.field.key, found)
+    for (node, rule), by_key in groups.items():
         group = list(by_key.values())
         keys = listed([each.field.shown for each in group])
         how = {"missing": "left out", "none": "None", "empty": "empty"}[group[0].absent[0].how]
         message = f"{keys} {'are' if group[1:] else 'is'} {how} {_WHEN[group[0].across]}"
         stores = [store.node for each in group for store in each.field.stores]
         also = [each for each in stores if position(each) > position(node) or scope.inside(node, each)]
-        yield Hazard(node, message, _advice(scope, group[0], keys), _fix(scope, group, keys), also)
+        yield Hazard(node, message, _advice(scope, group[0], keys), _fix(scope, group, keys), also, rule)
 
 
 def _advice(scope: Scope, found: Condition, keys: str) -> str:

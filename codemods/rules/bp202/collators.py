@@ -7,11 +7,23 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...analysis import vocabulary
-from ...analysis.batches import Field, fields, is_checked, may_make_batches
+from ...analysis.batches import Field, fields, is_checked
 from ...analysis.flow import flow_of
 from ...analysis.scope import Scope
 from ...analysis.state import KeyedRead
-from ...analysis.values import ALL_KEYS, ANY_KEY, Absent, Column, Fork, Row, leaves, main, tests_own_field
+from ...analysis.values import (
+    ALL_KEYS,
+    ANY_KEY,
+    Absent,
+    Aggregate,
+    Choice,
+    Column,
+    Fork,
+    Row,
+    leaves,
+    main,
+    tests_own_field,
+)
 
 
 class FirstRowKeys(NamedTuple):
@@ -21,8 +33,8 @@ class FirstRowKeys(NamedTuple):
     field: Field | None
     column: Column
     reads: list[KeyedRead]
-    silent: bool
-    """False if a row that differs makes it raise, and nothing in the code says that rows do differ."""
+    opt_in_rule: str
+    """Empty if the code expects rows to differ. Else BP203 if a row that does makes it raise, or BP204."""
 
 
 class ShortColumn(NamedTuple):
@@ -37,18 +49,35 @@ class ShortColumn(NamedTuple):
         """Whether the gap is a loop over the row's own keys."""
         return _is_a_loop_over_keys(self.gap)
 
-    def rule(self, scope: Scope) -> str:
-        """BP202, unless a row that differs is unlikely, and would show in the count of rows (BP204)."""
+    @property
+    def forms(self) -> list[Column]:
+        """The column as each store has it, and as it is handed on."""
+        stored = (main(store.value) for store in self.field.stores)
+        return [each for each in (*stored, *leaves(self.field.value)) if isinstance(each, Column)]
+
+    def opt_in_rule(self, scope: Scope) -> str:
+        """Empty if the source shows that rows differ, or that nothing could notice the shift. Else BP204."""
         field, test = self.field, self.gap.test
         assert isinstance(test, Row)
-        if scope.declared or self.takes_any_key or field.is_merged or self.column.flat:
-            return "BP202"
-        joins_any_tensor = not field.names and not self.column.can_hold_none
-        return "BP204" if joins_any_tensor or field.is_made_for_all(test.fields) else "BP202"
+        asked = field.value.fork.test if isinstance(field.value, Choice) else None
+        asks_any = isinstance(asked, Aggregate) and asked.across == "some" and asked.node is not None
+        is_media = field.is_named(vocabulary.MEDIA, test.fields)
+        rows_differ = asks_any or is_media or self._by_own_keys(scope, test)
+        return "" if scope.declared or rows_differ or self.column.flat else "BP204"
+
+    def _by_own_keys(self, scope: Scope, row: Row) -> bool:
+        """Whether rows bring their own keys, to a plain collator or past a test of whether they have any."""
+        stays_a_list = all(each.can_hold_none for each in self.forms)
+        if self.field.names or not (self.takes_any_key or stays_a_list):
+            return False
+        is_given = any(each.arg in row.rows for each in scope.parameters)
+        is_a_collator = is_given and row.part != "computed" and set(self.field.batch.fields) == {ANY_KEY}
+        tests = (gap.test for gap in self.column.gaps if gap is not self.gap)
+        return is_a_collator or any(isinstance(each, Row) and each.fields != {ANY_KEY} for each in tests)
 
 
 def first_row_keys(scope: Scope) -> Iterator[FirstRowKeys]:
-    if not may_make_batches(scope):
+    if vocabulary.is_reporting(scope.name) and not scope.declared:
         return
     flow, seen = flow_of(scope), set()
     handed_on = {store.node: field for field in fields(scope) for store in field.stores}
@@ -72,7 +101,9 @@ def first_row_keys(scope: Scope) -> Iterator[FirstRowKeys]:
         reads = [each for each in flow.keyed_reads if each.keys is key.keys]
         tolerant = any(not (each.row.first or each.raises) for each in reads)
         guarded = any(ANY_KEY in getattr(test, "fields", ()) for test in flow.checks)
-        yield FirstRowKeys(key.keys, field, column, reads, optional or (tolerant and not guarded))
+        is_silent = tolerant and not guarded
+        rule = "" if optional or (is_silent and scope.declared) else "BP204" if is_silent else "BP203"
+        yield FirstRowKeys(key.keys, field, column, reads, rule)
 
 
 def short_columns(scope: Scope) -> Iterator[ShortColumn]:
@@ -100,9 +131,7 @@ def _is_a_loop_over_keys(gap: Fork) -> bool:
 
 def _of_any_key(found: ShortColumn, row: Row) -> bool:
     """`for key, value in row.items(): columns[key].append(value)`, unless that is harmless."""
-    stored = [main(store.value) for store in found.field.stores]
-    columns = [each for each in (*stored, *leaves(found.field.value)) if isinstance(each, Column)]
-    if any(each.form == "joined" or each.flat or isinstance(each.cell, Absent) for each in columns):
+    if any(each.form == "joined" or each.flat or isinstance(each.cell, Absent) for each in found.forms):
         return False  # joined by patch, or padded with None
     # What one call returns for each row has the same keys, unless the code itself tests it.
     return row.part != "computed" or not all(map(_is_a_loop_over_keys, found.column.gaps))
@@ -113,7 +142,7 @@ def _beside_a_whole_one(found: ShortColumn, test: Row, whole: list[Column]) -> b
     field, column = found.field, found.column
     if test.keys or test.part == "computed" or not test.fields or field.key in vocabulary.ID_LISTS:
         return False
-    if field.is_media and (column.flat or not column.can_hold_none):
+    if field.is_named(vocabulary.MEDIA) and (column.flat or not column.can_hold_none):
         return False  # joined by patch or by image
     by_row = column.form not in ("joined", "other") and not column.flat
     if by_row and test.fields == {field.key} == {ANY_KEY} and len(field.names) != 1:

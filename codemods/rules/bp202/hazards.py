@@ -15,14 +15,18 @@ from .collators import FirstRowKeys, ShortColumn, first_row_keys, short_columns
 _GAINS_NONE = "a column gets None for each row that lacks its key"
 
 
-def _use_collate(scope: Scope, rows: ast.expr | None) -> str:
-    call = f"collate({scope.module.code(rows) if rows and is_path(rows) else 'rows'})"
-    return f"take the keys from all rows, or use `{call}`, which names a key that only some have"
+def find(scope: Scope) -> Iterator[Hazard]:
+    short = list(short_columns(scope))
+    yield from _short(scope, short)
+    reported = {store.node for each in short for store in each.field.stores}
+    for found in first_row_keys(scope):
+        if not (found.field and found.field.stores[0].node in reported):
+            yield _keys_of_one_row(scope, found)
 
 
-def short(scope: Scope, code: str) -> Iterator[Hazard]:
+def _short(scope: Scope, columns: list[ShortColumn]) -> Iterator[Hazard]:
     seen = set()
-    for found in (each for each in short_columns(scope) if each.rule(scope) == code):
+    for found in columns:
         field, gap = found.field, found.gap.node
         appends = [call for each in found.column.makers if (call := _append_of(scope, each))]
         stores = [store.node for store in field.stores]
@@ -60,7 +64,7 @@ def short(scope: Scope, code: str) -> Iterator[Hazard]:
         usable = edits and not by_first_row and found.column.can_hold_none and not found.column.flat
         fix = Fix(edits, [_GAINS_NONE], change, "give each column None for such a row") if usable else None
         guards = [each for store in stores for each in scope.ancestors(store) if isinstance(each, ast.If)]
-        yield Hazard(node, message, advice, fix, [*appends, *stores, *guards])
+        yield Hazard(node, message, advice, fix, [*appends, *stores, *guards], found.opt_in_rule(scope))
 
 
 def _append_of(scope: Scope, added: ast.expr) -> ast.Call | ast.AugAssign | None:
@@ -138,18 +142,14 @@ def _union(rows: str, row: str, key: str) -> str:
     return f"dict.fromkeys({key} for {row} in {rows} for {key} in {row}.keys())"
 
 
-def keys_of_one_row(scope: Scope, *, silent: bool) -> Iterator[Hazard]:
-    shortened = {store.node for each in short_columns(scope) for store in each.field.stores}
-    for found in first_row_keys(scope):
-        if found.silent != silent or (found.field and found.field.stores[0].node in shortened):
-            continue
-        keys = found.keys
-        ending = "" if silent else ", and one that a later row lacks raises"
-        message = f"the keys are the first row's, so a key that it lacks is dropped from every row{ending}"
-        also: list[ast.expr | ast.stmt] = [scope.statement(keys), *(each.node for each in found.reads)]
-        yield Hazard(
-            keys, message, _use_collate(scope, found.column.source), _from_all_rows(scope, found), also
-        )
+def _keys_of_one_row(scope: Scope, found: FirstRowKeys) -> Hazard:
+    ending = ", and one that a later row lacks raises" if found.opt_in_rule == "BP203" else ""
+    message = f"the keys are the first row's, so a key that it lacks is dropped from every row{ending}"
+    rows = found.column.source
+    call = f"collate({scope.module.code(rows) if rows and is_path(rows) else 'rows'})"
+    advice = f"take the keys from all rows, or use `{call}`, which names a key that only some have"
+    also: list[ast.expr | ast.stmt] = [scope.statement(found.keys), *(each.node for each in found.reads)]
+    return Hazard(found.keys, message, advice, _from_all_rows(scope, found), also, found.opt_in_rule)
 
 
 def _from_all_rows(scope: Scope, found: FirstRowKeys) -> Fix | None:
