@@ -19,6 +19,7 @@ from ..base.caches import forget_classes, notes_on, per_class
 from ..markers import Fill, Groups, Holds, Marker, Ragged, Rows
 from ..markers.value_rules import ValueRule
 from ..values import is_named_tuple, record_names
+from .options import Choice, Option
 from .resolve import Missing, Resolved, is_union, own_annotations, resolve, tuple_items, unpacked
 from .shapes import ArraySpec, is_array_annotation
 
@@ -57,7 +58,8 @@ class Declared:
             if isinstance(rule, ValueRule) and set(steps) == {None} and not isinstance(rule, (Groups, Holds))
         ]
         on_items = [found for found in on_items if found not in lifted]
-        self.rules = (*(m for m in markers if isinstance(m, ValueRule)), *(rule for _, rule in lifted))
+        own = [marker for marker in markers if isinstance(marker, ValueRule)]
+        self.rules = (*_with_choices(resolved.hint, own), *(rule for _, rule in lifted))
         markers = [marker for marker in markers if not isinstance(marker, ValueRule)]
         if not markers and any(isinstance(rule, Groups) for rule in self.rules):
             markers = [Rows()]
@@ -87,14 +89,8 @@ class Declared:
         self.spec = specs[0] if specs and only else None
         # The shapes that the field, or each value of a mapping, may have, and those of a list's items.
         values = [value for o in options if _is_mapping(o) for value in _options(get_args(o)[1], [])]
-        cells = [
-            a
-            for o in options
-            if get_origin(o) in (list, tuple, collections.abc.Sequence)
-            for a in get_args(o)
-        ]
         self.array_specs = _shaped([*options, *values])
-        self.item_specs = _shaped([option for cell in cells for option in _options(cell, [])])
+        self.item_specs = _shaped([item for option in options for item in _items(option)])
         self.record = next((schema.cls for schema in schemas), None) or as_record(only)
         self.array_hint = only if _is_array(only) else None
         self.is_list = (get_origin(only) or only) in (list, collections.abc.Sequence)
@@ -127,6 +123,43 @@ def _options(hint: Any, metadata: list[Any]) -> Iterator[Any]:
             list(_options(get_args(hint)[1], inner := []))  # type: ignore[var-annotated]
             metadata += [item for item in inner if isinstance(item, Marker)]
         yield hint
+
+
+def _with_choices(hint: Any, rules: list[ValueRule]) -> list[ValueRule]:
+    """The rules of a hint. One that only some options of a union have knows which those are."""
+    branches = list(_branches(hint, (), ())) if rules else []
+    owners = {rule: frozenset(n for n, (_, own) in enumerate(branches) if rule in own) for rule in rules}
+    if not (partial := {rule: own for rule, own in owners.items() if len(own) < len(branches)}):
+        return rules
+    try:
+        options = tuple(tuple(Option.of(each, _items(each)) for each in hints) for hints, _ in branches)
+    except ValueError:  # whoever checks such an annotation reports it
+        return rules
+    ruled = frozenset().union(*partial.values())
+    return [r.with_choice(Choice(options, partial[r], ruled)) if r in partial else r for r in owners]
+
+
+def _branches(
+    hint: Any, outer: tuple[Any, ...], metadata: tuple[Any, ...]
+) -> Iterator[tuple[tuple[Any, ...], list[Marker]]]:
+    """Each way through a hint's unions and the values of its mappings, with the markers along that way."""
+    if get_origin(hint) is Annotated:
+        yield from _branches(get_args(hint)[0], outer, metadata + get_args(hint)[1:])
+    elif is_union(hint):
+        for option in get_args(hint):
+            yield from _branches(option, outer, metadata)
+    elif isinstance(hint, typing.NewType):
+        yield from _branches(hint.__supertype__, outer, metadata)
+    elif _is_mapping(hint):
+        yield from _branches(get_args(hint)[1], (*outer, hint), metadata)
+    elif hint is not type(None):
+        yield (*outer, hint), [item for item in metadata if isinstance(item, Marker)]
+
+
+def _items(hint: Any) -> list[Any]:
+    """The types that the items of a list may have."""
+    is_list = get_origin(hint) in (list, tuple, collections.abc.Sequence)
+    return [o for item in get_args(hint) if is_list and item is not ... for o in _options(item, [])]
 
 
 def _shaped(hints: list[Any]) -> list[ArraySpec]:

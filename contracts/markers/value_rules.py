@@ -20,6 +20,19 @@ Bound = float | str | None
 class ValueRule(Marker):
     """A promise about values. Any number of them may stand beside a field's layout marker."""
 
+    @property
+    def choice(self) -> Any:
+        """Which options of a union have this rule, if not all do. It is no part of the rule's identity."""
+        return vars(self).get("_choice")
+
+    def with_choice(self, choice: Any) -> ValueRule:
+        rule = object.__new__(type(self))
+        vars(rule).update(vars(self), _choice=choice)
+        return rule
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (type(self),), self._arguments() | {"_choice": self.choice}
+
     def __repr__(self) -> str:
         given = [f"{name}={value!r}" for name, value in self._arguments().items() if value is not None]
         return f"{type(self).__name__}({', '.join(given)})"
