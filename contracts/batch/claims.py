@@ -4,30 +4,94 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
-from ..base.errors import ContractError
+from ..base.errors import ContractError, faults_of
+from ..containers.container import short_key
 from ..hints.scope import Array, Scope
-from ..judging import claim_for
+from ..judging import claim_class
 from ..judging.claim import Claim
+from ..judging.docket import judging, overlaps
 from ..judging.subjects import Frame, Subject, is_absent
+from ..markers import Groups, Holds, Padded, Reduced
+from ..markers.value_rules import ValueRule
 from ..ragged import layout
 from ..values import join_path
-from .node import Node
+from .counting import count_rows
+from .node import Node, open_root
+from .recipe import Recipe
+
+
+class _Roster:
+    """What a recipe says of its fields' rules, worked out once. It does not keep the recipe alive."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.indices = [(name, part.index) for name, part in recipe.by_name.items()]
+        self.ruled = [
+            (key, recipe.by_name[key].path, recipe.layouts[key], [(claim_class(r), r, r.choice) for r in own])
+            for key, own in recipe.ruled
+        ]
+        # Every name that the rules use is somewhere in this.
+        self.text = " ".join(
+            repr(rule) for _, own in recipe.ruled for rule in own if not isinstance(rule, Holds)
+        )
+        both = [recipe.place.paths_of(k, is_positional=recipe.container.is_positional) for k in recipe.keys]
+        self.paths: frozenset[str] = frozenset().union(*both)
+
+
+_ROSTERS: weakref.WeakKeyDictionary[Recipe, _Roster] = weakref.WeakKeyDictionary()
+
+
+def _roster(recipe: Recipe) -> _Roster:
+    return _ROSTERS.get(recipe) or _ROSTERS.setdefault(recipe, _Roster(recipe))
 
 
 class ShardFrame(Frame):
     """One shard of one node. `path` goes before the paths of its fields."""
 
     def __init__(self, node: Node, shard: int, path: str, parent: Frame | None) -> None:
-        self.node, self.index = node, shard
-        given = node.given if node.recipe.forms else {}
-        values = {
-            name: (given.get(part.index) or node.values[part.index])[shard]
-            for name, part in node.recipe.by_name.items()
-        }
-        super().__init__(node.batches[shard], values, node.recipe.layouts, path, parent)
+        self.node, self.index, self.roster = node, shard, _roster(node.recipe)
+        fields = node.values
+        if node.recipe.forms:
+            fields = [node.given.get(index) or each for index, each in enumerate(fields)]
+        values = {name: fields[index][shard] for name, index in self.roster.indices}
+        Frame.__init__(self, node.batches[shard], values, node.recipe.layouts, path, parent)
         self.shard = parent.shard if parent else shard
+
+    def add_claims(self, claims: list[Claim]) -> None:
+        for key, path, declared, rules in self.roster.ruled:
+            if not is_absent(value := self.values[key]):
+                subject = Subject(value, join_path(self.path, path), declared, declared.per_row)
+                self.subjects[key] = subject
+                for make, rule, choice in rules:
+                    claim = make(rule, subject, self)
+                    if choice is None or self._is_chosen(claim):
+                        claims.append(claim)
+        for node in self.node.nested.values():
+            if node.has_rules():
+                ShardFrame(node, self.index, self.path, self).add_claims(claims)
+
+    def _is_chosen(self, claim: Claim) -> bool:
+        """Whether the value must keep a rule that only some options of a union have."""
+        rule, values = claim.rule, [claim.subject.value]
+        for frame in self.outwards():  # up to the field on which the union is written
+            if not (isinstance(frame, ShardFrame) and frame.inherits(rule)):
+                break
+            values.insert(0, frame.batch)
+        own, fitting = rule.choice.own, rule.choice.fitting(values)
+        if not (fitting & own and fitting <= rule.choice.ruled):
+            return False
+        if not fitting <= own:
+            if isinstance(rule, Groups) or getattr(rule, "nonempty", None) == "batch":
+                problem = f"fits several options of its union, and so cannot tell whether to keep {rule!r}"
+                raise claim.error(problem, "declaration", shard=self.shard, fix="put it on the whole union")
+            claim.options = own, fitting
+        return True
+
+    def inherits(self, rule: ValueRule) -> bool:
+        return any(each is rule for each in self.node.recipe.place.marking.rules)
 
     def path_of(self, name: Any) -> str:
         part = self.node.recipe.by_name.get(name)
@@ -65,15 +129,38 @@ class ShardFrame(Frame):
 def claims_of(root: Node, path: str = "", outer: Frame | None = None) -> list[Claim]:
     claims: list[Claim] = []
     for shard in range(len(root.batches)):
-        _add_claims(ShardFrame(root, shard, path, outer), claims)
+        ShardFrame(root, shard, path, outer).add_claims(claims)
     return claims
 
 
-def _add_claims(frame: ShardFrame, claims: list[Claim]) -> None:
-    for key, rules in frame.node.recipe.ruled:
-        if not is_absent(frame.values[key]):
-            for rule in rules:
-                claims.append(claim_for(rule, frame.own(key), frame))
-    for node in frame.node.nested.values():
-        if node.has_rules():
-            _add_claims(ShardFrame(node, frame.index, frame.path, frame), claims)
+def has_field_at(root: Node, outer: str, paths: Sequence[str]) -> bool:
+    """Whether one of these paths, with or without its section, is that of a field of a tree at `outer`."""
+    for path in paths:
+        own = path.removeprefix(outer).removeprefix(".")
+        if join_path(outer, own) == path and any(own in _roster(node.recipe).paths for node in root.nodes()):
+            return True
+    return False
+
+
+def judge_additions(root: Node, result: object, *, is_whole: bool) -> None:
+    """Judge the result of a join, if it has values that no shard had: padding, fills, or what was reduced."""
+    fields = [column.field for _, column in root.live_columns()]
+    is_remade = any(field.fill or field.joins_itself or isinstance(field.marker, Padded) for field in fields)
+    reduced = [field for field in fields if isinstance(field.marker, Reduced)]
+    # A rule on a metric must not cost a second pass over the rows, unless their rules name the metric.
+    is_remade = is_remade or any(
+        str(short_key(field.key)) in _roster(node.recipe).text for field in reduced for node in root.nodes()
+    )
+    paths = [field.path for field in reduced if field.rules]
+    if not (is_remade or paths):
+        return
+    try:
+        merged = open_root([result], root.rules)
+        claims = [claim for claim in claims_of(merged) if is_remade or overlaps(claim.subject.path, paths)]
+        with judging(claims, (), {}, is_whole=is_whole):
+            count_rows(merged)
+    except ContractError as error:
+        for fault in faults_of(error):
+            how = "reduced" if overlaps(fault.path, [each.path for each in reduced]) else "padded and filled"
+            fault.problem, fault.shard = f"{fault.problem} (in the merged batch, once {how})", None
+        raise

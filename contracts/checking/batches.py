@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -25,14 +24,9 @@ from .context import Context
 from .value_rules import Declarations, frame_of
 
 
-@contextlib.contextmanager
-def _errors_under(path: str) -> Iterator[None]:
-    try:
-        yield
-    except ContractError as error:
-        for fault in faults_of(error):
-            fault.path, fault.shard = join_path(path, fault.path), None
-        raise
+def _place_under(path: str, error: ContractError) -> None:
+    for fault in faults_of(error):
+        fault.path, fault.shard = join_path(path, fault.path), None
 
 
 def check_rows(
@@ -47,12 +41,18 @@ def check_rows(
     """Check row counts and markers, once the offsets are on the host. torch.compile sees shapes only."""
     if torch.compiler.is_compiling():
         return None
-    with _errors_under(path):
+    try:
         root = open_root([batch], rules)
+    except ContractError as error:
+        _place_under(path, error)
+        raise
 
     def work() -> None:
-        with _errors_under(path):
+        try:
             check_each(root, annotations=annotations, values=False)
+        except ContractError as error:
+            _place_under(path, error)
+            raise
         if then is not None:
             then(root)
 
@@ -61,14 +61,8 @@ def check_rows(
 
 
 def _claim_for_tree(root: Node, path: str, at: Context) -> None:
-    """A tree's claims take the place of those that the fields' annotations made."""
-    run = at.run
-    for recipe in (node.recipe for node in root.nodes()):
-        for key in recipe.keys:
-            paths = recipe.place.paths_of(key, is_positional=recipe.container.is_positional)
-            run.covered.update(join_path(path, each) for each in paths)
     scope = at.scope
-    run.ruled.append((None, lambda run: claims_of(root, path, frame_of(scope, run))))
+    at.run.ruled.append((path, root, lambda run: claims_of(root, path, frame_of(scope, run))))
 
 
 class RecordCheck(Check):
@@ -91,6 +85,8 @@ class RecordCheck(Check):
         self.declarations = Declarations({}, is_record=True)
         # Whether it has arrays, which without rows are those of one sample.
         self.has_arrays = False
+        self.has_markers = False
+        self.ruled_fields: frozenset[str] = frozenset()
         self.has_given_rules = bool(rules and any(each.rules for each in rules.paths.markings.values()))
         self.own_names: frozenset[str] = frozenset()
         self.bindable: frozenset[str] = frozenset()
@@ -98,6 +94,9 @@ class RecordCheck(Check):
         self.is_sample: Callable[[Mapping[Any, Any]], bool] | None = None
         self.quick: Callable[[Any], tuple[Any, ...] | None] | None = None
         self.quick_names: tuple[str, ...] = ()
+        # The same for the fields' annotations alone, and for each name the field that is sure to bind it.
+        self.quick_fields: Callable[[Mapping[Any, Any]], tuple[Any, ...] | None] | None = None
+        self.binders: tuple[tuple[str, str], ...] = ()
         self.of_subclass: Callable[[type], Check] | None = None
 
     def uses(self, seen: set[Check]) -> Iterator[tuple[str, bool]]:
@@ -118,29 +117,61 @@ class RecordCheck(Check):
             self.container.check(value, path, at._replace(in_tree=True))
         super().check(value, path, at)
         require_shallow(path, at)
-        if not torch.compiler.is_compiling():
+        if not (is_compiling := torch.compiler.is_compiling()):
             if self.of_subclass is not None and type(value) is not self.instance_of:
                 self.of_subclass(type(value)).check(value, path, at)
                 return
             if self._passes_quickly(value, path, at):
                 return
         fields = self._read(value)
-        is_cell = at.in_batch and not any(declared.markers for _, _, declared in self.fields)
-        is_sample = not torch.compiler.is_compiling() and self.is_sample and self.is_sample(fields)
+        is_cell = at.in_batch and not self.has_markers
+        is_sample = not is_compiling and self.is_sample and self.is_sample(fields)
         rules = None if at.in_tree or is_cell or is_sample else self.rules
         about = self.declarations, path, self.has_arrays and rules is None and not at.in_tree
         scope = Scope(self.bindable, {"self": value, **fields}, at.scope, at.linkable, about)
         at.run.scopes.append(scope)
         in_batch, in_tree = at.in_batch or rules is not None, at.in_tree or rules is not None
         inside = Context(at.run, scope, self.own_names | at.linkable, in_batch, in_tree, at.depth + 1)
-        check_all(lambda field: self._check_field(*field, fields, path, inside), self.fields)
-        if rules is not None:
-            annotations = not self.fields or bool(rules.paths.annotations)
-            root = check_rows(value, rules, path, inside, annotations=annotations)
-            if root is None and self.has_given_rules:
+        if rules is None or is_compiling:
+            self._check_fields(fields, path, inside)
+            if rules is not None and self.has_given_rules:
                 warn_of_skipped_rules()
-            elif root is not None and (at.run.ruled or root.has_rules()):
-                _claim_for_tree(root, path, inside)
+        else:
+            self._check_batch(value, fields, rules, path, inside)
+
+    def _check_batch(
+        self, value: Any, fields: Mapping[Any, Any], rules: Rules, path: str, at: Context
+    ) -> None:
+        claimed = len(at.run.ruled)
+        try:
+            if not (is_quick := self._binds_quickly(fields, path, at.scope)):
+                self._check_fields(fields, path, at)
+            annotations = not self.fields or bool(rules.paths.annotations)
+            root = check_rows(value, rules, path, at, annotations=annotations)
+        except ContractError:
+            # Warn mode goes on to judge the sound fields, which only a tree does as it is meant.
+            if len(at.run.ruled) > claimed or self.has_given_rules:
+                try:
+                    _claim_for_tree(open_root([value], rules), path, at)
+                except ContractError:
+                    del at.run.ruled[claimed:]
+            raise
+        assert root is not None
+        if is_quick and not self.ruled_fields <= root.recipe.by_name.keys():
+            self._check_fields(fields, path, at)  # for the rules that the tree does not reach
+        if at.run.ruled or root.has_rules():
+            _claim_for_tree(root, path, at)
+
+    def _binds_quickly(self, fields: Mapping[Any, Any], path: str, scope: Scope) -> bool:
+        if self.quick_fields is None or (sizes := self.quick_fields(fields)) is None:
+            return False
+        for (name, field), size in zip(self.binders, sizes, strict=True):
+            if size is not None and scope.bind(name, size, join_path(path, field)):
+                return False
+        return True
+
+    def _check_fields(self, fields: Mapping[Any, Any], path: str, at: Context) -> None:
+        check_all(lambda field: self._check_field(*field, fields, path, at), self.fields)
 
     def _check_field(
         self, name: str, check: Check, declared: Declared, fields: Mapping[Any, Any], path: str, at: Context

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import operator
 import types
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -256,7 +257,8 @@ class ItemsCheck(Check):
         if check is ANYTHING or not (type(value) is list or isinstance(value, Collection)):
             return True
         if isinstance(check, InstanceCheck) and not torch.compiler.is_compiling():
-            return all(map(isinstance, items, itertools.repeat(check.classes)))
+            is_exact = operator.countOf(map(type, items), check.classes[0]) == len(items)  # this is quicker
+            return is_exact or all(map(isinstance, items, itertools.repeat(check.classes)))
         return all(check.accepts(item) for item in items)
 
     def check(self, value: Any, path: str, at: Context) -> None:

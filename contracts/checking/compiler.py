@@ -43,7 +43,7 @@ from .checks import (
     UnionCheck,
     bindable_names,
 )
-from .quick import quick_record
+from .quick import quick_fields, quick_record
 from .samples import has_rows, sample_test
 from .schema import Schema
 from .value_rules import Declarations, RuledCheck
@@ -142,7 +142,7 @@ class Compiler:
             check = self.hint(inner)
         for item in metadata:
             if isinstance(item, Schema):
-                check = self.schema(item, check)
+                quick_fields(check := self.schema(item, check))
             elif isinstance(item, Ragged) and item in markers:
                 check = AllCheck(check.text, parts=[check, ArrayCheck(_any_tensor(), item.dim)])
                 markers.remove(item)
@@ -184,6 +184,7 @@ class Compiler:
             self._add_fields(check, fields_of(cls, self.local_names))
             check.is_sample = sample_test(cls) if rules else None
             quick_record(check, cls)
+            quick_fields(check)
             check.of_subclass = record_check if instance_of else None
         return self._records[cls]
 
@@ -210,6 +211,8 @@ class Compiler:
             check.fields.append((name, self.annotation(declared.resolved, check.text), declared))
         check.declarations = Declarations(fields, is_record=True)
         check.has_arrays = any(declared.holds_arrays for declared in fields.values())
+        check.has_markers = any(declared.markers for declared in fields.values())
+        check.ruled_fields = frozenset(name for name, declared in fields.items() if declared.rules)
         check.own_names = frozenset().union(*(field.names for _, field, _ in check.fields))
         check.bindable = bindable_names([check])
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
 
-from ..base.errors import check_all
+from ..base.errors import ContractError, check_all, faults_of
 from ..base.offsets import prefetch
+from ..batch.claims import has_field_at
+from ..batch.node import Node
 from ..hints.scope import Scope
 from ..judging.claim import Claim
-from ..judging.docket import Tallies, judge_merged, judging
+from ..judging.docket import judging
 from ..judging.subjects import Frame
 
 _ITEMS = re.compile(r"(\[\d+\])+$")
@@ -25,11 +28,11 @@ class Run:
         self.scopes = [outermost]
         self.offsets: list[torch.Tensor] = []
         self.waiting: list[Callable[[], None]] = []
-        # What makes the claims of a value that has rules, with its path, or with None for a tree.
-        self.ruled: list[tuple[str | None, Callable[[Run], list[Claim]]]] = []
-        # The paths whose rules a tree has seen to, which knows more of how they lie.
-        self.covered: set[str] = set()
+        # What makes the claims of a value that has rules, with its path, and its tree if it is a batch.
+        self.ruled: list[tuple[str, Node | None, Callable[[Run], list[Claim]]]] = []
         self.frames: dict[Scope, Frame] = {}
+        # Where checks have failed so far. In warn mode the run goes on, with the rules that read none of it.
+        self.unsound: list[str] = []
 
     def defer(self, offsets: Iterable[torch.Tensor], work: Callable[[], None]) -> None:
         self.offsets += offsets
@@ -38,7 +41,7 @@ class Run:
     def flush(self) -> None:
         if self.waiting:
             offsets, waiting, self.offsets, self.waiting = self.offsets, self.waiting, [], []
-            with prefetch(offsets):
+            with prefetch(offsets) if offsets else contextlib.nullcontext():
                 check_all(lambda work: work(), waiting)
 
     def finish(self) -> None:
@@ -47,31 +50,32 @@ class Run:
         else:
             self._finish_shapes()
 
+    def note(self, error: ContractError) -> None:
+        self.unsound += [fault.path for fault in faults_of(error)]
+
     def claims(self, start: int = 0) -> list[Claim]:
-        return [
-            claim
-            for path, make in self.ruled[start:]
-            if path is None or not (path in self.covered or _ITEMS.sub("", path) in self.covered)
-            for claim in make(self)
-        ]
+        claims: list[Claim] = []
+        for path, root, make in self.ruled[start:]:
+            if root is not None or not self._is_in_a_tree(path):
+                claims += make(self)
+        return claims
+
+    def _is_in_a_tree(self, path: str) -> bool:
+        """A tree's claims take the place of its fields' own, since it knows more of how they lie."""
+        paths = (path, _ITEMS.sub("", path)) if path.endswith("]") else (path,)
+        return any(root and has_field_at(root, outer, paths) for outer, root, _ in self.ruled)
 
     def judge(self, claims: list[Claim], checks: Callable[[], None]) -> None:
         """Run `checks`, with the same wait for the device as the claims have."""
-        tallies: Tallies = {}
-
-        def judge_rows() -> None:
-            with judging(claims, self.offsets, tallies):
-                checks()
-
-        # In warn mode, a fault in one field's rows must not hide another's broken groups.
-        steps: list[Callable[[], None]] = [judge_rows, lambda: judge_merged(tallies)]
-        check_all(lambda step: step(), steps)
+        with judging(claims, self.offsets, {}, is_whole=True, earlier=self.unsound):
+            checks()
 
     def _finish_shapes(self) -> None:
         self.flush()
-        for scope in self.scopes:
+        unsolved = [scope for scope in self.scopes if scope.expressions]
+        for scope in unsolved:
             scope.solve()
-        for scope in self.scopes:
+        for scope in unsolved:
             scope.finish()
 
 

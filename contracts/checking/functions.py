@@ -177,6 +177,8 @@ class Contract(Checker):
         assert compiled is not None
         if (check := compiled.results.get(kind)) is None or value is NotImplemented:
             return
+        if check.is_plain and check.accepts(value):
+            return
         scope = Scope(
             compiled.bindable, bound.arguments if isinstance(bound, Scope) else {}, about=compiled.about
         )
@@ -191,12 +193,10 @@ class Contract(Checker):
         self._finish(run)
 
     def _check(self, check: Check, value: Any, path: str, at: Context) -> None:
-        claimed = len(at.run.ruled)
         try:
             check.check(value, path, at)
         except ContractError as error:
-            # Rules can't be held against a value of the wrong shape.
-            at.run.ruled = at.run.ruled[:claimed]
+            at.run.note(error)
             self.report(error)
 
     def _finish(self, run: Run) -> None:

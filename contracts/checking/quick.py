@@ -27,6 +27,7 @@ from ..markers import Offsets, Packed, Ragged, Reduced, RowIds, Shared
 from ..ragged import layout
 from .batches import MarkedCheck, RecordCheck
 from .checks import ANYTHING, ArrayCheck, Check, InstanceCheck, ItemsCheck, TupleCheck, UnionCheck
+from .value_rules import RuledCheck
 
 _SCALARS = {int, float, complex, bool, str, bytes, type(None)}
 _ROWS = "the rows"  # a name that no axis can have
@@ -241,9 +242,34 @@ def quick_record(check: RecordCheck, cls: type) -> None:
         check.quick_names = tuple(code.variables)
 
 
-def _unwrapped(check: Check) -> Check:
+def quick_fields(check: RecordCheck) -> None:
+    """Give a batch a quick path for its fields' annotations. Its tree sees to rows, markers and rules."""
+    if check.rules is None or not check.fields:
+        return
+    code = Code()
+    binders: dict[str, str] = {}
+    with contextlib.suppress(NotQuickError):
+        for name, field_check, declared in check.fields:
+            value, key = code.temporary(), code.constant(name)
+            if declared.resolved.problem:
+                return
+            code.line(f"{value} = fields.get({key})")
+            if not declared.may_be_absent:
+                code.require(f"{key} in fields")
+            is_there = f"if {value} is not None:" if declared.may_be_none else f"if {key} in fields:"
+            with code.block(is_there) if declared.may_be_absent else contextlib.nullcontext():
+                code.value(_unwrapped(field_check, is_ruled=True), value)
+            binders = dict.fromkeys(code.surely_bound, name) | binders
+        check.quick_fields = code.function("fields", check.text)
+        check.binders = tuple((name, binders.get(name, "")) for name in code.variables)
+
+
+def _unwrapped(check: Check, *, is_ruled: bool = False) -> Check:
+    """Without what a tree would check: its markers, and its rules if the tree `is_ruled`."""
     if isinstance(check, UnionCheck) and len(check.substantial) == 1:
         check = check.substantial[0]
+    if is_ruled and isinstance(check, RuledCheck):
+        check = check.inner
     if isinstance(check, MarkedCheck) and not check.row_names:
         return check.inner
     return check

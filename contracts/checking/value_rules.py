@@ -14,7 +14,7 @@ from ..containers import container_for
 from ..containers.container import short_key
 from ..hints.records import Declared, fields_of
 from ..hints.scope import Scope
-from ..judging import claim_for
+from ..judging import claim_class
 from ..judging.claim import Claim
 from ..judging.subjects import Frame, Layout, Subject, is_absent
 from ..markers import Holds
@@ -99,7 +99,7 @@ class RuledCheck(Check):
         if torch.compiler.is_compiling():
             warn_of_skipped_rules()
         elif not is_absent(value):
-            at.run.ruled.append((path, functools.partial(self._claims, value, path, at.scope)))
+            at.run.ruled.append((path, None, functools.partial(self._claims, value, path, at.scope)))
 
     def _claims(self, value: Any, path: str, scope: Scope, run: Run) -> list[Claim]:
         frame = frame_of(scope, run)
@@ -113,7 +113,7 @@ def _claims(
     """A rule on a mapping or a record is meant for each of its values."""
     fields = None if isinstance(rule, Holds) or depth > MAX_DEPTH else _fields(value)
     if fields is None:
-        yield claim_for(rule, frame.subject(value, path, layout), frame)
+        yield claim_class(rule)(rule, frame.subject(value, path, layout), frame)
     for key, field in (fields or {}).items():
         if not is_absent(field):
             yield from _claims(rule, field, join_path(path, key), layout, frame, depth + 1)

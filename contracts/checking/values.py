@@ -16,6 +16,7 @@ from ..hints.records import as_record, fields_of, placed
 from ..hints.resolve import resolve
 from ..hints.scope import Scope
 from ..hints.shapes import is_array_annotation
+from ..judging.docket import judging
 from .batches import RecordCheck
 from .checks import Check, bindable_names
 from .compiler import Compiler, known_check, record_check
@@ -69,7 +70,13 @@ def _compile(
 def check_value(compiled: Check, value: Any) -> None:
     scope = Scope(compiled.names and bindable_names([compiled]), {})
     run = Run(scope)
-    compiled.check(value, "", Context(run, scope))
+    try:
+        compiled.check(value, "", Context(run, scope))
+    except ContractError:
+        if run.ruled:  # for warn mode, add what the rules find elsewhere
+            with judging(run.claims(), (), {}, is_whole=True):
+                raise
+        raise
     run.finish()
 
 

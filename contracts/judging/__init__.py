@@ -11,7 +11,6 @@ from .holds import HoldsClaim
 from .masks import MaskClaim
 from .positions import PositionsClaim
 from .ranges import FiniteClaim, WithinClaim
-from .subjects import Frame, Subject
 
 _CLAIMS: dict[type, type[Claim]] = {
     markers.Close: CloseClaim,
@@ -24,6 +23,5 @@ _CLAIMS: dict[type, type[Claim]] = {
 }
 
 
-def claim_for(rule: ValueRule, subject: Subject, frame: Frame) -> Claim:
-    claim = _CLAIMS.get(type(rule)) or next(_CLAIMS[cls] for cls in type(rule).__mro__ if cls in _CLAIMS)
-    return claim(rule, subject, frame)
+def claim_class(rule: ValueRule) -> type[Claim]:
+    return _CLAIMS.get(type(rule)) or next(_CLAIMS[cls] for cls in type(rule).__mro__ if cls in _CLAIMS)

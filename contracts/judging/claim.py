@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...triton_kernels.rules import Kind, Task, reference
+from ...triton_kernels.rules import Kind, Side, Task, reference
 from ..base.errors import ContractError, ErrorKind
 from ..values import show
 from .grids import Grid, read
@@ -23,18 +22,25 @@ class Claim:
 
     # Faults are reported in this order, so that a cause comes before what follows from it.
     order: ClassVar[int] = 2
+    # What it asks the kernel.
+    kind: ClassVar[Kind] = Kind.RANGE
 
     task: Task | None = None
     device: torch.device
     grid: Grid
     mask: Grid | None = None
     other: Grid | None = None
+    # The siblings that it has read.
+    named: tuple[Subject | None, ...] = ()
+    # The grids whose offsets are still to be checked.
+    cut_grids: Sequence[Grid] = ()
     # Integer tensors that `tally` reads on the host.
     fetched: Sequence[Tensor] = ()
+    # If the value fits several options of a union: those that have this rule, and all of them.
+    options: tuple[frozenset[int], frozenset[int]] | None = None
 
     def __init__(self, rule: Any, subject: Subject, frame: Frame) -> None:
         self.rule, self.subject, self.frame = rule, subject, frame
-        self.grids: list[Grid] = []
 
     def is_ready(self) -> bool:
         """Whether the axis names that the rule uses are bound by now."""
@@ -68,26 +74,31 @@ class Claim:
         A sequence has its tokens on the last axis, even if that is the only one. With `flat_is_one_row`,
         so has any value of one axis.
         """
-        subject = self.frame.cut(self.subject)
-        axis = _named_axis(subject, mask) if mask else None
-        axis = -1 if axis is None and is_sequence else axis
-        grid = read(subject, axis, is_unordered=not (is_sequence or mask or other))
-        if (is_sequence or flat_is_one_row) and grid.axis is None:
-            grid = read(subject, axis, as_one_row=True)
-        self.grid, self.grids = grid, [grid]
+        subject = self.subject
+        if (grid := subject.only_grid) is None:
+            if subject.layout.is_packed:
+                self.frame.cut(subject)
+            axis = _named_axis(subject, mask) if mask else None
+            axis = -1 if axis is None and is_sequence else axis
+            grid = read(subject, axis, is_unordered=not (is_sequence or mask or other))
+            if (is_sequence or flat_is_one_row) and grid.axis is None:
+                grid = read(subject, axis, as_one_row=True)
+        self.grid, self.named = grid, (mask, other)
+        if grid.verify:
+            self.cut_grids = [grid]
         if mask:
             self.mask = self._read_beside(mask, may_spread=True)
-            self.grids.append(self.mask)
         if other:
             self.other = self._read_beside(other, may_spread=False)
-            self.grids.append(self.other)
 
     def _read_beside(self, sibling: Subject, *, may_spread: bool) -> Grid:
         """A mask `may_spread` one entry over a row's tokens, or over a token's further axes."""
         grid = self.grid
-        beside = read(sibling, None, as_one_row=not grid.has_rows)
+        beside = (grid.has_rows and sibling.only_grid) or read(sibling, None, as_one_row=not grid.has_rows)
         if grid.axis and beside.row_ndim == grid.row_ndim:
             beside = read(sibling, grid.axis, as_one_row=not grid.has_rows)
+        if beside.verify:
+            self.cut_grids = [*self.cut_grids, beside]
         if beside.rows == grid.rows and beside.shape == grid.shape:
             return beside
         if not may_spread and not beside.has_rows and beside.axis is None:
@@ -112,20 +123,23 @@ class Claim:
             )
         if is_empty and rest != own_rest:
             zeros = beside.values.new_zeros(len(beside.values), tokens, *own_rest)
-            beside = dataclasses.replace(beside, values=zeros)
+            beside = Grid(zeros, beside.axis, beside.has_rows, beside.starts, beside.stops)
         return beside
 
     def misfit_fix(self) -> str | None:
         is_wide = self.grid.row_ndim > 1 and self.grid.starts is None
         return "give the axis of tokens the same name in both annotations" if is_wide else None
 
-    def ask(self, kind: Kind, **arguments: Any) -> None:
+    def ask(self, low: float = 0, high: float = 0, side: Side = Side.ANY, needs_a_one: bool = False) -> None:
         """Have the kernel look for the first bad row of what was read."""
-        self.device = device = farthest([grid.values for grid in self.grids])
-        rows = self.grid.rows
-        mask = self.mask.operand(device, rows) if self.mask else None
-        other = self.other.operand(device, rows) if self.other else None
-        self.task = Task(kind, self.grid.operand(device, rows), mask, other, **arguments)
+        grid, mask, other = self.grid, self.mask, self.other
+        self.device, place = grid.device, grid.place
+        self.task = task = Task(self.kind, grid, mask, other, low, high, side, needs_a_one)
+        if place is None or (mask and mask.place != place) or (other and other.place != place):
+            self.device = device = farthest([each.values for each in (grid, mask, other) if each])
+            task.subject = grid.operand(device, grid.rows)
+            task.mask = mask.operand(device, grid.rows) if mask else None
+            task.other = other.operand(device, grid.rows) if other else None
 
     def error(self, problem: str, kind: ErrorKind = "value", **details: Any) -> ContractError:
         return ContractError(problem, kind, path=self.subject.path, **details)
@@ -167,12 +181,12 @@ def _named_axis(subject: Subject, mask: Subject) -> int | None:
     names = [axis.value if axis.kind == "named" else None for axis in spec.axes]
     if (name := mask_spec.axes[-1].value) is None or name not in names:
         return None
-    index, role = names.index(name), subject.layout.role
+    index = names.index(name)
     if spec.variadic_at is not None and index >= spec.variadic_at:
         return index - len(names) if index > spec.variadic_at else None
     if not subject.has_rows:
         return index
-    row_axis = role.row_axis % len(names) if role else 0
+    row_axis = subject.layout.row_axis % len(names)
     return None if index == row_axis else index - (index > row_axis)
 
 

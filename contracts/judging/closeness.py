@@ -10,12 +10,14 @@ from .claim import Claim, show_number
 
 
 class CloseClaim(Claim):
+    kind = Kind.CLOSE
+
     def prepare(self) -> None:
         to = self.frame.find(self.rule.to, self.subject.path, self.rule, prefers_another=True)
         # The lists of a record that is no batch are one sample's tokens.
         is_sample = self.frame.kind == "record" and isinstance(self.subject.value, (list, tuple))
         self.read(self.find(self.rule.where), to, flat_is_one_row=is_sample)
-        self.ask(Kind.CLOSE, high=self.rule.atol)
+        self.ask(high=self.rule.atol)
 
     def explain(self, row: int) -> ContractError:
         values, kept, others = self.rows_at(row)

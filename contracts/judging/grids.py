@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,50 +14,47 @@ from ...triton_kernels.copies import upload
 from ...triton_kernels.rules import Operand
 from ..base.errors import ContractError
 from ..base.offsets import OffsetTable, as_integer_tensor, host_ints, read_offsets
-from ..markers import Padded, Ragged
 from ..ragged import layout
-from .numbers import NotNumbersError, alike, are_numbers, as_tensor, cells_of
+from .numbers import NotNumbersError, alike, are_numbers, as_tensor, cells_of, readable
 from .subjects import Cutter, Subject
 
 
-@dataclasses.dataclass(slots=True, eq=False)
-class Grid:
-    """`values` are (rows, tokens, *rest), or (1, all rows' tokens, *rest) with `starts` and `stops`."""
+class Grid(Operand):
+    """A value as the kernels read it, and the way back to its own axes."""
 
-    values: Tensor
-    # Where the tokens are among a row's own axes. None if a row is one number.
-    axis: int | None
-    # False if the whole value is read as one row.
-    has_rows: bool = True
-    starts: Tensor | None = None
-    stops: Tensor | None = None
-    # `verify` reads `offsets` on the host, and raises if they don't fit the values.
-    offsets: Sequence[Tensor] = ()
-    verify: Callable[[], object] | None = None
-    shape: Sequence[int] = dataclasses.field(init=False)
-    rows: int = dataclasses.field(init=False)
-    _operands: dict[tuple[torch.device, int], Operand] = dataclasses.field(init=False)
+    __slots__ = ("axis", "device", "has_rows", "offsets", "place", "verify")
 
-    def __post_init__(self) -> None:
-        self.shape, self._operands = tuple(self.values.shape), {}
-        self.rows = self.shape[0] if self.starts is None else len(self.starts)
+    def __init__(
+        self,
+        values: Tensor,
+        axis: int | None,
+        has_rows: bool = True,
+        starts: Tensor | None = None,
+        stops: Tensor | None = None,
+        offsets: Sequence[Tensor] = (),
+        verify: Callable[[], object] | None = None,
+    ) -> None:
+        Operand.__init__(self, values, starts, stops)
+        self.device = device = values.device
+        # Grids with the same place can go into one task as they are.
+        self.place = (device, self.rows) if starts is None else None
+        # Where the tokens are among a row's own axes. None if a row is one number.
+        self.axis = axis
+        # False if the whole value is read as one row.
+        self.has_rows = has_rows
+        # `verify` reads `offsets` on the host, and raises if they don't fit the values.
+        self.offsets, self.verify = offsets, verify
 
     @property
     def row_ndim(self) -> int:
         return 0 if self.axis is None else len(self.shape) - 1
 
     def operand(self, device: torch.device, rows: int) -> Operand:
-        if (operand := self._operands.get((device, rows))) is None:
-            operand = self._operands[device, rows] = self._operand(device, rows)
-        return operand
-
-    def _operand(self, device: torch.device, rows: int) -> Operand:
-        values, starts, stops = self.values, self.starts, self.stops
-        values = values.unsqueeze(2) if len(self.shape) == 2 else values.flatten(2)
-        if values.device != device:
-            values = values.to(device, non_blocking=values.is_cpu)
+        if self.place == (device, rows):
+            return self
+        values, starts, stops = _on(device, self.values), self.starts, self.stops
         if starts is None or stops is None:
-            return Operand(values if self.rows == rows else values.expand(rows, -1, -1))
+            return Operand(values.expand(rows, *values.shape[1:]))
         return Operand(values, _on(device, starts), _on(device, stops))
 
     def row(self, index: int) -> Tensor:
@@ -68,7 +63,7 @@ class Grid:
             row = self.values[index % len(self.values)]
         else:
             row = self.values[0, int(self.starts[index]) : int(self.stops[index])]
-        return row.cpu().reshape(1, len(row), math.prod(row.shape[1:]))
+        return row.cpu().reshape(1, len(row), self.lines)
 
     def position(self, token: int, line: int) -> tuple[int, ...]:
         """An entry's index in its row, by the row's own axes."""
@@ -78,8 +73,8 @@ class Grid:
         return (*rest[: self.axis], token, *rest[self.axis :])
 
 
-def _on(device: torch.device, cuts: Tensor) -> Tensor:
-    return cuts.to(device, non_blocking=cuts.is_cpu)
+def _on(device: torch.device, tensor: Tensor) -> Tensor:
+    return tensor if tensor.device == device else tensor.to(device, non_blocking=tensor.is_cpu)
 
 
 def read(subject: Subject, axis: int | None, *, as_one_row: bool = False, is_unordered: bool = False) -> Grid:
@@ -87,24 +82,27 @@ def read(subject: Subject, axis: int | None, *, as_one_row: bool = False, is_uno
 
     A rule that `is_unordered` looks at each entry by itself, so its rows need have no shape in common.
     """
-    has_rows = subject.has_rows and not as_one_row and subject.cutter is None
-    if type(value := subject.value) is Tensor and value.ndim <= 1 + has_rows and not value.is_nested:
-        axis, is_unordered = None, False  # there is one way to read it, which all its rules then share
-    key = axis, as_one_row, is_unordered
-    grid: Grid | None = subject.grids.get(key)
-    if grid is None:
-        grid = subject.grids[key] = _read(subject, axis, as_one_row or not subject.has_rows, is_unordered)
+    value, as_one_row = subject.value, as_one_row or not subject.has_rows
+    is_dense = type(value) is Tensor and not value.is_nested and subject.cutter is None
+    grid: Grid | None
+    if is_dense and value.ndim == 2 and not (as_one_row or subject.layout.row_axis):
+        grid = subject.only_grid = subject.only_grid or Grid(readable(value), 0)
+        return grid
+    key = as_one_row if is_dense and value.ndim < 2 else (axis, as_one_row, is_unordered)
+    grids = subject.grids = subject.grids or {}
+    if (grid := grids.get(key)) is None:
+        grid = grids[key] = _read(subject, axis, as_one_row, is_unordered)
     return grid
 
 
 def _read(subject: Subject, axis: int | None, as_one_row: bool, is_unordered: bool) -> Grid:
-    value, role = subject.value, subject.layout.role
+    value, declared = subject.value, subject.layout
     if layout.is_jagged(value):
         return _of_jagged(value, subject.path)
     if subject.cutter is not None:
         return _of_packed(as_tensor(value), subject.cutter, axis or 0, subject.path)
-    if isinstance(role, (Padded, Ragged)):
-        axis = role.dim - (role.dim > 0)
+    if declared.token_axis is not None:
+        axis = declared.token_axis
     cells = cells_of(value)
     if cells is not None and not as_one_row and not are_numbers(cells):
         rows = [None if cell is None else as_tensor(cell, may_flatten=is_unordered) for cell in cells]
@@ -114,8 +112,8 @@ def _read(subject: Subject, axis: int | None, as_one_row: bool, is_unordered: bo
     as_one_row = as_one_row or not tensor.ndim
     if as_one_row:
         tensor = tensor.unsqueeze(0)
-    elif role is not None and role.row_axis:
-        tensor, axis = tensor.movedim(role.row_axis, 0), -1 if axis is None else axis
+    elif declared.row_axis:
+        tensor, axis = tensor.movedim(declared.row_axis, 0), -1 if axis is None else axis
     if tensor.ndim == 1:
         return Grid(tensor.unsqueeze(1), None, not as_one_row)
     axis = (axis or 0) % (tensor.ndim - 1)

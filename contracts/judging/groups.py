@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import collections
 import enum
+import functools
 import itertools
 import uuid
 from collections.abc import Hashable, Mapping, Sequence
+from operator import countOf, iadd
 from typing import Any
 
 import numpy as np
@@ -30,18 +32,18 @@ class GroupsClaim(Claim):
     def prepare(self) -> None:
         value, role = self.subject.value, self.subject.layout.role
         is_array = isinstance(value, (Tensor, np.ndarray)) and value.ndim > 0
-        if not (self.subject.has_rows and (is_array or cells_of(value) is not None)):
+        if not (self.subject.has_rows and (type(value) is list or is_array or cells_of(value) is not None)):
             problem = f"{self.rule!r} cannot apply: it needs an id for each row"
             raise self.error(problem, "type", expected="a list, an array or a tensor", found=show(value))
         if isinstance(value, Tensor) or not (role is None or (isinstance(role, Rows) and not role.row_axis)):
             self.read()
-            ids = self.grid.values
+            ids = self.grid.values.reshape(self.grid.shape)
             # Only integers travel with the verdict, so floats go as their bits.
             bits = ids.double().view(torch.int64) if ids.is_floating_point() else ids.long()
             self.fetched = [each for each in (bits, self.grid.starts, self.grid.stops) if each is not None]
 
     def _fetched_ids(self) -> list[Any]:
-        dtype, role = self.grid.values.dtype, self.subject.layout.role
+        dtype, role = self.grid.dtype, self.subject.layout.role
         bits, *cuts = map(host_ints, self.fetched)
         ids = bits.view(
             np.float64 if dtype.is_floating_point else np.uint64 if dtype is torch.uint64 else np.int64
@@ -60,7 +62,7 @@ class GroupsClaim(Claim):
     def tally(self, has_a_one: bool) -> list[Hashable]:
         ids = self._fetched_ids() if self.fetched else self.subject.value
         ids = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
-        if not _PLAIN_IDS.issuperset(map(type, ids)):
+        if countOf(map(type, ids), str) < len(ids) and not _PLAIN_IDS.issuperset(map(type, ids)):
             ids = list(map(_hashable, ids))
             for row in (row for row, each in enumerate(ids) if each is None or each != each):
                 raise self.error(
@@ -84,7 +86,7 @@ def _hashable(cell: Any, depth: int = 0) -> Hashable:
 
 def require_groups(path: str, rule: Groups, shards: Mapping[int | None, Sequence[Hashable]]) -> None:
     """Judge the shards' ids, laid end to end."""
-    ids = list(itertools.chain.from_iterable(shards.values()))
+    ids: list[Hashable] = functools.reduce(iadd, shards.values(), [])
     if (fault := _first_fault(ids, rule)) is None:
         return
     row, problem, expected, found = fault
@@ -106,6 +108,12 @@ def require_groups(path: str, rule: Groups, shards: Mapping[int | None, Sequence
 
 def _first_fault(ids: Sequence[Hashable], rule: Groups) -> tuple[int, str, object, object] | None:
     """The first row that breaks the rule, what is wrong with it, and what was expected and found."""
+    if rule.adjacent and rule.size and rule.size <= len(ids):  # every `size`-th id must start a group
+        firsts = ids[:: rule.size]
+        if len(set(firsts)) == len(firsts) and all(
+            ids[n :: rule.size] == firsts for n in range(1, rule.size)
+        ):
+            return None
     sizes = collections.Counter(ids)
     is_apart = rule.adjacent and len(list(itertools.groupby(ids))) > len(sizes)
     if not is_apart and (rule.size is None or set(sizes.values()) <= {rule.size}):

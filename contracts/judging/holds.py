@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import torch
 
-from ...triton_kernels.rules import Kind
 from ..base.errors import ContractError, call_theirs
 from ..markers import Offsets
 from ..ragged.layout import is_dense
@@ -29,11 +28,11 @@ class HoldsClaim(Claim):
             grid = read(Subject(verdict, path, has_rows=self.subject.has_rows), None, is_unordered=True)
         except NotNumbersError:
             grid = None
-        if grid is None or not (grid.values.dtype is torch.bool or not grid.values.numel()):
+        if grid is None or not (grid.dtype is torch.bool or not grid.values.numel()):
             expected = "True or False, for the whole value or for each row"
             raise self.error(f"{name} gave no verdict", "declaration", expected=expected, found=show(verdict))
-        self.grid, self.grids = grid, [grid]
-        self.ask(Kind.RANGE, low=1, high=1)
+        self.grid, self.cut_grids = grid, [grid] if grid.verify else ()
+        self.ask(low=1, high=1)
 
     def explain(self, row: int) -> ContractError:
         self._require_a_verdict_for_each_row()
@@ -55,6 +54,6 @@ class HoldsClaim(Claim):
         value, role = self.subject.value, self.subject.layout.role
         if cutter := self.frame.cut(self.subject).cutter:
             return len(cutter.value) - cutter.is_offsets
-        if role is not None and role.row_axis:
-            return int(value.shape[role.row_axis])
+        if row_axis := self.subject.layout.row_axis:
+            return int(value.shape[row_axis])
         return len(value) - 1 if isinstance(role, Offsets) else leading_size(value)

@@ -13,14 +13,14 @@ _PATTERNS = {"right": "ones, then zeros", "left": "zeros, then ones", "both": "o
 
 
 class MaskClaim(Claim):
-    order = 0
+    order, kind = 0, Kind.MASK
 
     def prepare(self) -> None:
         side, needs_a_one = self.rule.side, self.rule.nonempty == "row"
         # Only a batch or a marker can say that each entry is a row, which would leave no room for a 0.
         is_one_row = needs_a_one and self.frame.kind != "batch" and self.subject.layout.role is None
         self.read(self.find(self.rule.within), is_sequence=side is not None, flat_is_one_row=is_one_row)
-        self.ask(Kind.MASK, side=_SIDES[side], needs_a_one=needs_a_one)
+        self.ask(side=_SIDES[side], needs_a_one=needs_a_one)
 
     def explain(self, row: int) -> ContractError:
         values, kept, _ = self.rows_at(row)

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch._subclasses import FakeTensor
+from torch.autograd import forward_ad
 from torch.masked import MaskedTensor
 
-from ...triton_kernels.copies import mesh_of, require_storage
+from ...triton_kernels.copies import is_freed, mesh_of
 from ...triton_kernels.rules import DTYPES
 from ..values import MAX_DEPTH, is_lazy, show, tensor_view
 
@@ -47,7 +48,7 @@ def as_tensor(value: Any, *, may_flatten: bool = False, depth: int = 0) -> Tenso
     With `may_flatten`, lists of unequal shapes are laid end to end, and a mapping stands for its values.
     """
     if isinstance(value, Tensor):
-        return _readable(value)
+        return readable(value)
     if may_flatten and isinstance(value, Mapping):
         value = [each for each in value.values() if each is not None]
     if (cells := cells_of(value)) is None:
@@ -88,15 +89,11 @@ def farthest(tensors: Sequence[Tensor]) -> torch.device:
 
 
 def require_memory(tensor: Tensor) -> None:
-    try:
-        if torch._C._has_storage(tensor):
-            require_storage(tensor)
-    except ValueError:
-        if not tensor._is_zerotensor():  # autograd keeps some zeros in no memory
-            raise FreedError(f"{show(tensor)}, whose storage has been freed") from None
+    if is_freed(tensor) and not tensor._is_zerotensor():  # autograd keeps some zeros in no memory
+        raise FreedError(f"{show(tensor)}, whose storage has been freed")
 
 
-def _readable(tensor: Tensor) -> Tensor:
+def readable(tensor: Tensor) -> Tensor:
     if tensor.is_nested or tensor.layout is not torch.strided:
         raise NotNumbersError(show(tensor) if tensor.is_nested else f"a {tensor.layout} tensor")
     if tensor.is_meta:
@@ -107,7 +104,8 @@ def _readable(tensor: Tensor) -> Tensor:
         if isinstance(tensor, (FakeTensor, MaskedTensor)):
             raise NotNumbersError(f"a {type(tensor).__name__}")
     require_memory(tensor)
-    tensor = tensor.detach().resolve_neg()
+    if tensor.requires_grad or tensor.is_neg() or forward_ad._current_level >= 0:
+        tensor = tensor.detach().resolve_neg()
     if tensor.dtype in DTYPES:
         return tensor
     if tensor.is_quantized:

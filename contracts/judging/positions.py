@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 from ...triton_kernels.rules import Kind
 from ..base.errors import ContractError
 from ..markers import Offsets
 from ..ragged import layout
 from .claim import Claim, show_number
-from .subjects import Cutter
+from .subjects import Cutter, Subject
 
 
 class PositionsClaim(Claim):
+    kind = Kind.POSITIONS
+
     def prepare(self) -> None:
         of, subject = self.find(self.rule.of), self.frame.cut(self.subject)
         if of and subject.cutter and subject.cutter.path == of.path:
@@ -21,9 +21,12 @@ class PositionsClaim(Claim):
             if layout.is_jagged(subject.value):
                 raise self.error(f"{self.rule!r} names offsets, but is on a jagged tensor", "declaration")
             cutter = Cutter(of.value, of.path, is_offsets=True, is_loose=subject.cutter is None)
-            of, self.subject = None, dataclasses.replace(subject, cutter=cutter, grids={})
+            of, self.subject = (
+                None,
+                Subject(subject.value, subject.path, subject.layout, subject.has_rows, cutter),
+            )
         self.read(of, is_sequence=True)
-        self.ask(Kind.POSITIONS)
+        self.ask()
 
     def misfit_fix(self) -> str | None:
         return super().misfit_fix() or f"if {self.rule.of} holds offsets, mark it Offsets()"

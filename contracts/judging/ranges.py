@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...triton_kernels.rules import Kind, bounds_in
+from ...triton_kernels.rules import bounds_in
 from ..base.errors import ContractError
 from ..hints.shapes import Expression
 from ..values import show
@@ -27,8 +27,8 @@ class _RangeClaim(Claim):
 
     def prepare(self) -> None:
         self.read(self.find(self.rule.where))
-        low, high = bounds_in(self.grid.values.dtype, self.low, self.high)
-        self.ask(Kind.RANGE, low=low, high=high)
+        low, high = bounds_in(self.grid.dtype, self.low, self.high)
+        self.ask(low, high)
 
     def wanted(self) -> str:
         raise NotImplementedError

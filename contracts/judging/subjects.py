@@ -9,16 +9,24 @@ from typing import Any, Literal, NamedTuple
 
 from ..base.errors import ContractError, call_theirs
 from ..hints.shapes import ArraySpec
-from ..markers import Fill, Marker, Offsets, Packed
+from ..markers import Fill, Marker, Offsets, Packed, Padded, Ragged
 from ..values import join_path
 
 
-class Layout(NamedTuple):
-    """What is declared of how a value lies."""
+class Layout:
+    """What is declared of how a value lies, and what follows from that. It is worked out once."""
 
-    role: Marker | None = None
-    fill: Fill | None = None
-    spec: ArraySpec | None = None
+    def __init__(
+        self, role: Marker | None = None, fill: Fill | None = None, spec: ArraySpec | None = None
+    ) -> None:
+        self.role, self.spec = role, spec
+        self.per_row = role is None or role.per_row
+        self.is_packed = isinstance(role, Packed)
+        self.row_axis = role.row_axis if role else 0
+        # Among a row's own axes.
+        self.token_axis = role.dim - (role.dim > 0) if isinstance(role, (Padded, Ragged)) else None
+        # The number that stands for the value where that is absent.
+        self.stand_in = fill.value if fill and isinstance(fill.value, numbers.Real) else None
 
 
 _UNDECLARED = Layout()
@@ -43,7 +51,9 @@ class Subject:
     has_rows: bool = True
     cutter: Cutter | None = None
     # The ways in which it was read so far, since several rules may read one mask.
-    grids: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
+    grids: dict[Hashable, Any] | None = None
+    # The grid of a value that every rule reads alike.
+    only_grid: Any = None
 
 
 class Frame:
@@ -64,7 +74,7 @@ class Frame:
         parent: Frame | None,
     ) -> None:
         self.batch, self.values, self.layouts, self.path, self.parent = batch, values, layouts, path, parent
-        self._subjects: dict[Any, Subject] = {}
+        self.subjects: dict[Any, Subject] = {}
 
     def find_inside(self, name: str, rest: str) -> Subject | None:
         """The field at the dotted path `rest`, inside the value that is called `name` here."""
@@ -97,18 +107,15 @@ class Frame:
             arguments["self"] = self.batch
         return {**arguments, **self.values}
 
-    def own(self, name: Any) -> Subject:
-        if (subject := self._subjects.get(name)) is None:
-            layout = self.layouts.get(name, _UNDECLARED)
-            subject = self._subjects[name] = self.subject(self.values.get(name), self.path_of(name), layout)
+    def _own(self, name: Any) -> Subject:
+        layout = self.layouts.get(name, _UNDECLARED)
+        subject = self.subjects[name] = self.subject(self.values.get(name), self.path_of(name), layout)
         return subject
 
     def subject(self, value: Any, path: str, layout: Layout) -> Subject:
-        role, fill, _ = layout
-        if fill and is_absent(value) and isinstance(fill.value, numbers.Real):
-            return Subject(fill.value, path, has_rows=False)
-        has_rows = not self.is_one_row and (role is None or role.per_row)
-        return Subject(value, path, layout, has_rows)
+        if layout.stand_in is not None and is_absent(value):
+            return Subject(layout.stand_in, path, has_rows=False)
+        return Subject(value, path, layout, layout.per_row and not self.is_one_row)
 
     def cut(self, subject: Subject) -> Subject:
         """The subject, which knows its cutter from now on if it is packed."""
@@ -150,8 +157,8 @@ class Frame:
 
     def find_here(self, name: str) -> Subject | None:
         if name in self.values or name in self.layouts:
-            subject = self.own(name)
-            return subject if subject.value is None else self.cut(subject)
+            subject = self.subjects.get(name) or self._own(name)
+            return self.cut(subject) if subject.layout.is_packed and subject.value is not None else subject
         head, _, rest = name.partition(".")
         return self.find_inside(head, rest) if rest and head in self.values else None
 

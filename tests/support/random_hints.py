@@ -3,14 +3,14 @@
 import collections
 import contextlib
 import dataclasses
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypedDict
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
-from batchpact.contracts import Offsets, Packed, Ragged, Reduced, RowIds, Shared, ragged
+from batchpact.contracts import Offsets, Packed, Ragged, Reduced, RowIds, Shared, Within, ragged
 
 AXES = ["b", "b", "n", "n", "d", "2", "_", "#b", "#n", "n+1", "2*b"]
 # One that does not apply to a value raises, and is left out.
@@ -135,6 +135,16 @@ def field(rng):
         ]
     )
     return optional(hint) if rng.random() < 0.25 else hint
+
+
+def typed_dict(rng):
+    """A TypedDict whose fields may be missing, and may have a rule that some near misses break."""
+    hints = {f"f{index}": field(rng) for index in range(rng.randint(1, 4))}
+    hints = {name: marked(h, Within(0, 1)) if rng.random() < 0.3 else h for name, h in hints.items()}
+    cls = TypedDict(
+        "Batch", {name: hint.annotation for name, hint in hints.items()}, total=rng.random() < 0.7
+    )
+    return Hint(cls, lambda v: {name: v.make(hint) for name, hint in hints.items() if v.rng.random() < 0.95})
 
 
 def record(rng):

@@ -198,8 +198,8 @@ def _judge_rules_kernel(table_ptr, TILE: tl.constexpr, TILES_PER_PIECE: tl.const
 def judge_table(table: NDArray[np.int64], device: torch.device) -> torch.Tensor:
     """Queue the kernel on the current stream of `device`, and return the table that it will answer in."""
     # Any number of programs will do, so the longest row stands in for the number of pieces.
-    rows, lines, length = table[:, [at.ROWS, at.LINES, at.SUBJECT + at.LENGTH]].max(0).tolist()
-    units = rows * (lines * length // (TILE * TILES_PER_PIECE) + 1)
+    most = table.max(0).tolist()
+    units = most[at.ROWS] * (most[at.LINES] * most[at.SUBJECT + at.LENGTH] // (TILE * TILES_PER_PIECE) + 1)
     grid = len(table), max(1, min(units, PROGRAMS // len(table)))
     uploaded = upload(table, device)
     with launching_on(device):

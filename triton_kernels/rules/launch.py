@@ -13,8 +13,8 @@ from torch import Tensor
 from ..backend import backend_for, forced_backend
 from ..copies.memory import addressable
 from . import reference
-from .table import FIRST_BAD, HAS_A_ONE, table_of
-from .tasks import Task
+from .table import table_of
+from .tasks import Operand, Task
 
 # Loading numba takes most of a second, so torch serves a program that only judges a few small batches.
 _entries_left_to_torch = 1 << 18
@@ -22,16 +22,20 @@ _ENTRIES_PER_TASK = 1 << 10
 
 
 def judge(tasks: Sequence[Task], device: torch.device) -> Tensor:
-    """For each task, the first bad row or NO_ROW, and then whether a mask that passes has a 1.
+    """For each task a row that starts with the first bad row or NO_ROW, and whether a sound mask has a 1.
 
     On a GPU this is one launch on the current stream, and nothing waits for it.
     """
-    tensors = [operand.values for task in tasks for operand in task[1:4] if operand]
+    operands: set[Operand | None] = set()
+    for task in tasks:
+        operands.update((task.subject, task.mask, task.other))
+    tensors = [operand.values for operand in operands if operand]
     kernel = _choose_kernel(device, tensors) if addressable(tensors) else None
     if kernel is None:
         return reference.judge(tasks)
+    # Cutting the verdicts out of the table would cost a GPU a further launch.
     table: Tensor = kernel(table_of(tasks), device)
-    return table[:, FIRST_BAD : HAS_A_ONE + 1]
+    return table
 
 
 def _choose_kernel(device: torch.device, tensors: list[Tensor]) -> Callable[..., Any] | None:

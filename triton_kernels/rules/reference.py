@@ -36,7 +36,7 @@ def _verdict(task: Task) -> tuple[int, bool]:
 
 def _pieces(operand: Operand, *, by_row: bool) -> Sequence[Tensor]:
     # On the host, since not every device has float64.
-    values = operand.values.cpu()
+    values = operand.values.cpu().reshape(*operand.shape[:2], operand.lines)
     if operand.starts is None or operand.stops is None:
         return list(values[:, None]) if by_row else [values]
     cuts = zip(operand.starts.clamp(min=0).tolist(), operand.stops.clamp(min=0).tolist(), strict=True)

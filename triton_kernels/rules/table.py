@@ -34,9 +34,11 @@ ANY_LENGTH = -1
 
 # Below this many entries, finding a row or a line costs more than reading it.
 _SHORT = 128
-_ABSENT = (0,) * (MASK - SUBJECT)
-_ROW = struct.Struct(f"{COLUMNS}q")
+_HEAD, _OPERAND = struct.Struct(f"{SUBJECT}q"), struct.Struct(f"{MASK - SUBJECT}q")
+_ABSENT = bytes(_OPERAND.size)
 _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+# Looking up a member of an enum takes as long as a call.
+_RANGE, _CLOSE = Kind.RANGE, Kind.CLOSE
 
 
 def table_of(tasks: Sequence[Task]) -> NDArray[np.int64]:
@@ -45,44 +47,70 @@ def table_of(tasks: Sequence[Task]) -> NDArray[np.int64]:
 
 
 def _row_of(task: Task) -> bytes:
-    kind, subject, mask, other = task[:4]
-    values, per_row, is_across = subject.values, NO_ROW, False
-    rows, (_, tokens, lines) = subject.rows, values.shape
-    if kind is Kind.RANGE and 0 < tokens * lines < _SHORT and _lie_alike(subject, mask):
-        rows, lines, per_row = 1, 1, tokens * lines
-        subject, mask = Operand(values.view(1, -1, 1)), mask and Operand(mask.values.view(1, -1, 1))
-    elif lines > 1 and kind in (Kind.RANGE, Kind.CLOSE):
-        _, token_stride, line_stride = values.stride()
-        is_across = tokens < lines if min(tokens, lines) < _SHORT else line_stride < token_stride
-    if kind is Kind.RANGE:
-        arguments = _keys(values.dtype, task.low, task.high)
-    elif kind is Kind.CLOSE:
-        arguments = _tolerance(task.high)
+    kind, subject, mask, other = task.kind, task.subject, task.mask, task.other
+    tokens, lines, is_across = subject.shape[1], subject.lines, False
+    if kind is _RANGE:
+        arguments = _keys(subject.dtype, task.low, task.high)
+        if 0 < tokens * lines < _SHORT and _lie_alike(subject, mask):
+            head = _HEAD.pack(NO_ROW, 0, kind, 1, 1, False, tokens * lines, *arguments)
+            return head + _as_one_row(subject) + (_as_one_row(mask) if mask else _ABSENT) + _ABSENT
     else:
-        arguments = task.side, task.needs_a_one, 0
-    head = NO_ROW, 0, kind, rows, lines, is_across, per_row
-    operands = _operand(subject) + _operand(mask, may_spread=True) + _operand(other)
-    return _ROW.pack(*head, *arguments, *operands)
+        arguments = _tolerance(task.high) if kind is _CLOSE else (task.side, task.needs_a_one, 0)
+    if lines > 1 and kind in (_RANGE, _CLOSE):
+        _, token_stride, line_stride = subject.values.stride()
+        is_across = tokens < lines if min(tokens, lines) < _SHORT else line_stride < token_stride
+    return (
+        _HEAD.pack(NO_ROW, 0, kind, subject.rows, lines, is_across, NO_ROW, *arguments)
+        + (subject.entries or _entries(subject))
+        + (
+            _ABSENT
+            if mask is None
+            else _spread(mask)
+            if mask.shape[1] == 1
+            else mask.entries or _entries(mask)
+        )
+        + (_ABSENT if other is None else other.entries or _entries(other))
+    )
 
 
 def _lie_alike(subject: Operand, mask: Operand | None) -> bool:
     if subject.starts is not None or not subject.values.is_contiguous():
         return False
-    return mask is None or (mask.values.shape == subject.values.shape and _lie_alike(mask, None))
+    return mask is None or (mask.shape == subject.shape and _lie_alike(mask, None))
 
 
-def _operand(operand: Operand | None, *, may_spread: bool = False) -> tuple[int, ...]:
-    if operand is None:
-        return _ABSENT
-    values, starts, stops = operand
-    (_, tokens, lines), (by_row, by_token, by_line), width = values.shape, values.stride(), values.itemsize
-    cuts = 0, 0
+def _entries(operand: Operand) -> bytes:
+    values, starts, stops, dtype = operand.values, operand.starts, operand.stops, operand.dtype
+    strides, width = values.stride(), dtype.itemsize
+    by_row, by_line = strides[0] * width, strides[2] * width if operand.lines > 1 else 0
+    first = last = 0
     if starts is not None and stops is not None:
-        by_row, cuts = 0, (starts.data_ptr(), stops.data_ptr())
-    elif may_spread and tokens == 1:
-        by_token, tokens = 0, ANY_LENGTH
-    strides = by_row * width, by_token * width, by_line * width if lines > 1 else 0
-    return values.data_ptr(), *strides, tokens, *cuts, width, DTYPES[values.dtype]
+        by_row, first, last = 0, starts.data_ptr(), stops.data_ptr()
+    operand.entries = entries = _OPERAND.pack(
+        values.data_ptr(),
+        by_row,
+        strides[1] * width,
+        by_line,
+        operand.shape[1],
+        first,
+        last,
+        width,
+        DTYPES[dtype],
+    )
+    return entries
+
+
+def _spread(mask: Operand) -> bytes:
+    """A mask of one token. Unless it is cut into rows, that token stands for all."""
+    entries = list(_OPERAND.unpack(mask.entries or _entries(mask)))
+    if mask.starts is None:
+        entries[TOKEN_STRIDE], entries[LENGTH] = 0, ANY_LENGTH
+    return _OPERAND.pack(*entries)
+
+
+def _as_one_row(operand: Operand) -> bytes:
+    values, width = operand.values, operand.dtype.itemsize
+    return _OPERAND.pack(values.data_ptr(), 0, width, 0, values.numel(), 0, 0, width, DTYPES[operand.dtype])
 
 
 @functools.lru_cache(maxsize=1024)

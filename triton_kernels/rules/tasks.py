@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import functools
 import math
 import sys
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -40,25 +40,29 @@ class Side(enum.IntEnum):
     BOTH = 3
 
 
-class Operand(NamedTuple):
-    """Values of the shape (rows, tokens, lines), with any strides.
+class Operand:
+    """Values of the shape (rows, tokens, *rest), with any strides. Several tasks may share one.
 
-    The lines are a token's further axes, flattened: the vocabulary, for logits. Most fields have one.
+    A token's further axes are flattened into its *lines*: the vocabulary, for logits. Most fields have one.
 
-    With `starts` and `stops`, which are contiguous int64, the shape is (1, all rows' tokens, lines). They
+    With `starts` and `stops`, which are contiguous int64, the shape is (1, all rows' tokens, *rest). They
     need not have been checked: a row is cut off where the values end.
     """
 
-    values: Tensor
-    starts: Tensor | None = None
-    stops: Tensor | None = None
+    __slots__ = ("dtype", "entries", "lines", "rows", "shape", "starts", "stops", "values")
 
-    @property
-    def rows(self) -> int:
-        return (self.values if self.starts is None else self.starts).shape[0]
+    def __init__(self, values: Tensor, starts: Tensor | None = None, stops: Tensor | None = None) -> None:
+        self.shape = shape = values.shape
+        self.values = values.flatten(2) if len(shape) > 3 else values
+        self.dtype, self.starts, self.stops = values.dtype, starts, stops
+        self.rows = shape[0] if starts is None else starts.shape[0]
+        self.lines = math.prod(shape[2:]) if len(shape) > 2 else 1
+        # Its part of a row in the kernels' table, once a task has needed it.
+        self.entries = b""
 
 
-class Task(NamedTuple):
+@dataclasses.dataclass(slots=True, eq=False)
+class Task:
     """One rule on one field. All operands are on one device and have the same rows.
 
     A dense mask may have one token, and any mask one line, for all. Otherwise a row in which the operands

@@ -4,7 +4,7 @@ import collections
 import random
 
 import pytest
-from random_hints import Values, argument, array, record
+from random_hints import Values, argument, array, record, typed_dict
 
 from batchpact.contracts import ContractError, check, checked
 from batchpact.contracts.checking.quick import Code
@@ -44,7 +44,7 @@ def constructions(rng):
 
 
 def calls_with_a_record(rng):
-    batch, other = record(rng), array(rng, "b")
+    batch, other = rng.choice([record, typed_dict])(rng), array(rng, "b")
 
     @checked
     def function(before: other.annotation, batch: batch.annotation) -> other.annotation:

@@ -1,5 +1,7 @@
 """The numba and Triton kernels give the torch reference's verdict and first row."""
 
+import dataclasses
+import itertools
 import math
 import random
 
@@ -28,15 +30,18 @@ def backend(request, monkeypatch):
 
 
 def on(device, task):
-    moved = [
-        each and Operand(*(part if part is None else part.to(device) for part in each)) for each in task[1:4]
-    ]
-    return Task(task.kind, *moved, *task[4:])
+    def moved(operand):
+        parts = operand and (operand.values, operand.starts, operand.stops)
+        return parts and Operand(*(part.to(device) for part in parts if part is not None))
+
+    return dataclasses.replace(
+        task, subject=moved(task.subject), mask=moved(task.mask), other=moved(task.other)
+    )
 
 
 def verdicts(tasks, device):
     found = judge([on(device, task) for task in tasks], device).tolist()
-    return [[row, has_a_one * (row == NO_ROW)] for row, has_a_one in found]
+    return [[row, has_a_one * (row == NO_ROW)] for row, has_a_one, *_ in found]
 
 
 def operand(rng, rows, is_ragged):
@@ -122,6 +127,24 @@ def test_the_first_of_two_faults_is_found_in_short_rows_and_long_ones(backend, d
     values = torch.zeros(shape)
     values[-1, 0, 0] = values[-2, -1, -1] = 2
     assert verdicts([Task(Kind.RANGE, Operand(values), None, None, 0.0, 1.0)], device) == [[shape[0] - 2, 0]]
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int16, torch.bool, torch.bfloat16])
+def test_the_cpu_finds_a_fault_on_either_side_of_a_block_s_edge(monkeypatch, dtype):
+    monkeypatch.setenv("BATCHPACT_BACKEND", "cpu")
+    torch.manual_seed(0)
+    tasks, edges = [], [0, 1, 63, 64, 65, 127, 128]
+    for width, cut, spoilt in itertools.product((128, 129), edges, edges):
+        ones, scattered = torch.arange(width)[None] < cut, torch.rand(1, width) < 0.7
+        fault = torch.arange(width) == spoilt
+        tasks += [Task(Kind.MASK, Operand((ones ^ fault).to(dtype)), side=side) for side in Side]
+        tasks += [Task(Kind.MASK, Operand((~ones ^ fault).to(dtype)), side=side) for side in Side]
+        for mask in (ones, scattered):
+            counts, kept = (mask.cumsum(1) - 1 + fault).to(dtype), Operand(mask.to(dtype))
+            wrong = Operand(fault[None].to(dtype))
+            tasks += [Task(Kind.POSITIONS, Operand(counts), kept), Task(Kind.RANGE, wrong, kept)]
+            tasks += [Task(Kind.CLOSE, wrong, kept, Operand(torch.zeros(1, width)))]
+    assert verdicts(tasks, torch.device("cpu")) == reference.judge(tasks).tolist()
 
 
 def test_threads_agree_on_the_first_row(monkeypatch):
