@@ -6,7 +6,7 @@ import contextlib
 import functools
 import importlib.util
 import os
-from typing import Any, Literal, cast, get_args
+from typing import Literal, cast, get_args
 
 import torch
 
@@ -14,7 +14,8 @@ Backend = Literal["triton", "cpu", "torch"]
 
 _PACKAGES = {"triton": "triton", "cpu": "numba"}
 _VARIABLE = "BATCHPACT_BACKEND"
-_CPU = torch.device("cpu")
+_KEY = os.fsencode(_VARIABLE) if os.supports_bytes_environ else _VARIABLE
+CPU = torch.device("cpu")
 
 
 @functools.cache
@@ -24,9 +25,9 @@ def _installed(module: str) -> bool:
 
 def forced_backend() -> Backend | None:
     """The backend that BATCHPACT_BACKEND names, if any."""
-    environ: Any = os.environ
+    environ = os.environ
     # Every small call asks. A miss costs two exceptions in `os.environ`, and none in the dict behind it.
-    if hasattr(environ, "_data") and environ.encodekey(_VARIABLE) not in environ._data:
+    if _KEY not in getattr(environ, "_data", (_KEY,)):
         return None
     if not (name := environ.get(_VARIABLE)):
         return None
@@ -42,7 +43,7 @@ def interpreting() -> bool:
 
 def device_type(device: torch.device) -> str:
     """`device.type`, which torch formats anew each time, at a cost that shows in a small call on the CPU."""
-    return "cpu" if device == _CPU else device.type
+    return "cpu" if device is CPU or device == CPU else device.type
 
 
 def launching_on(device: torch.device) -> contextlib.AbstractContextManager[object]:

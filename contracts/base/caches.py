@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 MAX_CACHED_FIELDS = 1 << 15
 _NOTES = "__batchpact_notes__"
-_by_class: list[weakref.WeakKeyDictionary[type, Any]] = []
+_by_class: list[dict[int, Any]] = []
 
 
 class BoundedCache(dict[Hashable, Any]):
@@ -30,15 +30,15 @@ class BoundedCache(dict[Hashable, Any]):
 
 def per_class(function: Callable[[Any], T]) -> Callable[[type], T]:
     """Cache what depends on a class alone. A result that refers to its class belongs in `notes_on`."""
-    results: weakref.WeakKeyDictionary[type, T] = weakref.WeakKeyDictionary()
+    # By id, since a WeakKeyDictionary's lookup is written in Python and every operation makes several.
+    results: dict[int, tuple[T, weakref.ref[type]]] = {}
     _by_class.append(results)
 
+    def add(cls: type, key: int) -> tuple[T, object]:
+        return results.setdefault(key, (function(cls), weakref.ref(cls, lambda _: results.pop(key, None))))
+
     def cached(cls: type) -> T:
-        try:
-            return results[cls]
-        except KeyError:
-            pass
-        return results.setdefault(cls, function(cls))
+        return (results.get(id(cls)) or add(cls, id(cls)))[0]
 
     return cached
 

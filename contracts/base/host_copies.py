@@ -64,6 +64,8 @@ def _on_host(tensor: Tensor) -> bool:
 
 def _to_host(tensors: Sequence[Tensor]) -> list[Ints]:
     """Fetch tensors, from however many devices, with one transfer to the host."""
+    if len(tensors) == 1:
+        return [tensors[0].to("cpu", torch.int64, copy=True).numpy()]
     device = tensors[0].device
     flat = [tensor.reshape(-1).to(device, torch.int64) for tensor in tensors]
     joined = torch.cat(flat).cpu().numpy()

@@ -37,13 +37,13 @@ def row_indices(indices: Indices, rows: int) -> Ints:
             found=f"shape {array.shape}" if array.ndim else type(indices).__name__,
             fix=f"for one row, pass [{array}]" if is_index else None,
         )
-    if array.dtype.kind == "b":
+    if (kind := array.dtype.kind) == "b":
         if len(array) != rows:
             raise ContractError("a mask has one entry per row", "argument", expected=rows, found=len(array))
         return np.flatnonzero(array).astype(np.int64, copy=False)
     if not len(array):
         return np.empty(0, np.int64)
-    if array.dtype.kind not in "iu":
+    if kind not in "iu":
         raise ContractError(
             "these are not row indices", "argument", expected=_INDEX_KINDS, found=str(array.dtype)
         )
@@ -90,19 +90,21 @@ def whole_number(value: Any) -> int:
 
 
 def _as_array(indices: object) -> NDArray[Any]:
-    if isinstance(indices, range):
-        return np.arange(indices.start, indices.stop, indices.step, dtype=np.int64)
-    if isinstance(indices, Tensor) and indices.dtype is torch.uint8:
-        raise ContractError(
-            "torch reads a uint8 tensor as a mask, and NumPy as indices",
-            "argument",
-            expected=_INDEX_KINDS,
-            found=indices.dtype,
-            fix="say which with .bool() or .long()",
-        )
     try:
-        return indices.numpy(force=not indices.is_cpu) if isinstance(indices, Tensor) else np.asarray(indices)
+        if not isinstance(indices, Tensor):
+            if isinstance(indices, range):
+                return np.arange(indices.start, indices.stop, indices.step, dtype=np.int64)
+            return np.asarray(indices)
+        if indices.dtype is not torch.uint8:
+            return indices.numpy() if indices.is_cpu else indices.numpy(force=True)
     except (TypeError, ValueError, RuntimeError) as error:
         raise ContractError(
             f"these are not row indices: {error}", "argument", expected=_INDEX_KINDS
         ) from None
+    raise ContractError(
+        "torch reads a uint8 tensor as a mask, and NumPy as indices",
+        "argument",
+        expected=_INDEX_KINDS,
+        found=indices.dtype,
+        fix="say which with .bool() or .long()",
+    )

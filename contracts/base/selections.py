@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,8 +15,6 @@ from ...triton_kernels import copies
 from ...triton_kernels.copies import Ints
 from .offsets import OffsetTable
 from .plan import Output, Plan
-
-_nbytes = operator.attrgetter("nbytes")
 
 
 class Picks:
@@ -55,9 +52,14 @@ class Picks:
     def of_tensors(self, tensors: Sequence[Tensor], plan: Plan, dim: int = 0) -> list[Output]:
         # Single rows are worth a table only for the huge pages of a large output on the CPU.
         if self.lengths is None and (direct := copies.direct_bytes()):
-            is_small = max(map(_nbytes, tensors)) * self._share < direct
-            if is_small or not any(tensor.is_cpu for tensor in tensors):
+            for tensor in tensors:
+                if tensor.nbytes * self._share >= direct and tensor.is_cpu:
+                    break
+            else:
                 return list(zip(copies.gather_all(tensors, dim, self.indices)))
+        return self._by_table(tensors, plan, dim)
+
+    def _by_table(self, tensors: Sequence[Tensor], plan: Plan, dim: int) -> list[Output]:
         return [plan.copy([copies.Take(tensor, self.indices, self.lengths, dim)]) for tensor in tensors]
 
     def of_array(self, array: np.ndarray[Any, Any]) -> list[Any]:

@@ -33,17 +33,12 @@ def take(root: Node, selection: Selection) -> list[Any]:
 
 def _join(node: Node, plan: Plan) -> Output:
     shards: Sequence[int] = range(len(node.rows))
-    if None in node.structures or not all(node.rows):
-        present = [shard for shard in shards if node.batches[shard] is not None]
-        shards = [shard for shard in present if node.rows[shard]]
-        if any(node.rows) and not shards and not any(node.live_columns()):
-            return [None]
-        shards = shards or present
+    if None in node.structures or 0 in node.rows:
+        shards = _giving_shards(node)
+    if not shards:
+        return [None]
     if node.own_concat is not None:
-        batches = [node.batches[shard] for shard in shards]
-        return plan.later(
-            lambda: [_own_result(node, sum(node.rows), "concat", node.own_concat, batches).first]
-        )
+        return plan.later(functools.partial(_join_by_own_method, node, shards))
     outputs = node.recipe.block.join(node, plan)
     for part in node.recipe.others:
         inner = node.nested.get(part.index)
@@ -51,10 +46,31 @@ def _join(node: Node, plan: Plan) -> Output:
     return assemble(node, outputs, shards, [sum(node.rows)], plan)
 
 
+def _giving_shards(node: Node) -> list[int]:
+    """The shards that have this container and some rows. Those of zero rows count only if it holds data."""
+    present = [shard for shard, batch in enumerate(node.batches) if batch is not None]
+    with_rows = [shard for shard in present if node.rows[shard]]
+    return with_rows or (present if not any(node.rows) or any(node.live_columns()) else [])
+
+
 def _take(node: Node, selection: Selection, plan: Plan) -> Output:
     if node.kind.selects_itself and (own_select := node.own_select()):
-        return plan.later(lambda: _take_by_own_method(node, own_select, selection))
-    for track in node.nested.values() if node.recipe.holds_tracks else ():
+        return plan.later(functools.partial(_take_by_own_method, node, own_select, selection))
+    if node.recipe.holds_tracks:
+        _require_even_tracks(node)
+    outputs = node.recipe.block.take(node, selection, plan)
+    for part in node.recipe.others:
+        inner = node.nested.get(part.index)
+        outputs.append(
+            _take(inner, selection, plan)
+            if inner
+            else node.live[part.index] and part.take(node, selection, plan)
+        )
+    return assemble(node, outputs, (0,), selection.sizes, plan)
+
+
+def _require_even_tracks(node: Node) -> None:
+    for track in node.nested.values():
         if track.rows != node.rows:
             raise ContractError(
                 f"has {track.rows[0]} rows and its batch {node.rows[0]}: one index cannot serve both",
@@ -64,42 +80,40 @@ def _take(node: Node, selection: Selection, plan: Plan) -> Output:
                 found=track.rows[0],
                 fix="select or split each track by itself",
             )
-    outputs = node.recipe.block.take(node, selection, plan)
-    for part in node.recipe.others:
-        inner = node.nested.get(part.index)
-        outputs.append(
-            _take(inner, selection, plan)
-            if inner
-            else node.live[part.index] and part.take(node, selection, plan)
-        )
-    return assemble(node, outputs, [0], selection.sizes, plan)
 
 
-def assemble(node: Node, outputs: list[Any], shards: Sequence[int], sizes: list[int], plan: Plan) -> Output:
-    """A container like the node's for each size. `outputs` are the block's, then the others'.
+def assemble(node: Node, results: list[Any], shards: Sequence[int], sizes: list[int], plan: Plan) -> Output:
+    """A container like the node's for each size. `results` are the block's, then the others'.
 
     A column that no shard has gives an empty one. The keys of `shards` are kept even where they hold nothing.
     """
-    recipe, context, build = node.recipe, node.contexts[shards[0]], node.recipe.build
-    outputs = list(map(outputs.__getitem__, recipe.order))
-    if not all(outputs):
-        outputs = [
-            output or [part.absent(node, rows) for rows in sizes]
-            for part, output in zip(recipe.parts, outputs, strict=True)
-        ]
+    recipe = node.recipe
+    outputs: list[Any] = []
+    for place in recipe.order:
+        outputs.append(results[place] or _absent(node, recipe.parts[len(outputs)], sizes))
     for form in recipe.forms:
         close = functools.partial(_closed, form, node.given[form.index], plan.gives_views)
         outputs[form.index] = then(outputs[form.index], close)
+    build = recipe.build
     if len(shards) < len(node.rows):
-        own = {key for shard in shards for key in recipe.container.keys(node.structures[shard])}
-        kept = [part for part in recipe.parts if part.field.key in own or _holds_data(node, part)]
-        outputs = [outputs[part.index] for part in kept]
-        keys = [part.field.key for part in kept]
-        build = recipe.container.builder(keys, recipe.unrowed.intersection(keys))
-
+        build, outputs = _without_stray_keys(node, shards, outputs)
     if plan.waits:
-        return lambda: _built(build, list(map(ready, outputs)), context, sizes)
-    return _built(build, outputs, context, sizes)
+        return functools.partial(_built_when_ready, build, outputs, node.contexts[shards[0]], sizes)
+    return _built(build, outputs, node.contexts[shards[0]], sizes)
+
+
+def _absent(node: Node, part: Column, sizes: list[int]) -> list[Any]:
+    return [part.absent(node, rows) for rows in sizes]
+
+
+def _without_stray_keys(node: Node, shards: Sequence[int], outputs: list[Any]) -> tuple[Builder, list[Any]]:
+    """Leave out the keys that hold nothing, and that only shards of zero rows have."""
+    recipe = node.recipe
+    own = {key for shard in shards for key in recipe.container.keys(node.structures[shard])}
+    kept = [part for part in recipe.parts if part.field.key in own or _holds_data(node, part)]
+    keys = [part.field.key for part in kept]
+    build = recipe.container.builder(keys, recipe.unrowed.intersection(keys))
+    return build, [outputs[part.index] for part in kept]
 
 
 def _closed(form: Any, given: Sequence[Any], is_view: bool, results: Sequence[Any]) -> list[Any]:
@@ -107,7 +121,13 @@ def _closed(form: Any, given: Sequence[Any], is_view: bool, results: Sequence[An
 
 
 def _built(build: Builder, outputs: list[Any], context: Any, sizes: list[int]) -> list[Any]:
+    if len(sizes) == 1:
+        return [build([value for (value,) in outputs], context, sizes[0])]
     return list(map(build, zip(*outputs) if outputs else repeat(()), repeat(context), sizes))
+
+
+def _built_when_ready(build: Builder, outputs: list[Any], context: Any, sizes: list[int]) -> list[Any]:
+    return _built(build, list(map(ready, outputs)), context, sizes)
 
 
 def _holds_data(node: Node, part: Column) -> bool:
@@ -131,6 +151,11 @@ def rebuilt(
         for part in (*node.recipe.block.columns, *node.recipe.others)
     ]
     return assemble(node, outputs, [0], [rows], plan)
+
+
+def _join_by_own_method(node: Node, shards: Sequence[int]) -> list[Any]:
+    batches = [node.batches[shard] for shard in shards]
+    return [_own_result(node, sum(node.rows), "concat", node.own_concat, batches).first]
 
 
 def _take_by_own_method(node: Node, select: Callable[..., Any], selection: Selection) -> list[Any]:

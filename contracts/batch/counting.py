@@ -25,31 +25,35 @@ class _Claim(NamedTuple):
 
 def count_rows(root: Node) -> None:
     """Settle the rows of `root` and everything below it. Tracks are counted each by itself."""
-    nodes, tracks = [root], []
+    nodes, tracks, counts = [root], [], []
     for node in nodes:
         if node.recipe.holds_tracks:
             tracks += _counted_tracks(node)
-        else:
+        elif node.nested:
             nodes += node.nested.values()
-    counts = []
     for node in nodes:
         counts += node.recipe.block.counts(node)
         for column in node.recipe.counted:
             counts.append(column.counts(node))
         if node.claimed_rows.count(None) < len(node.claimed_rows):
-            counts.append(list(node.claimed_rows))
-    is_plain = bool(counts) and counts.count(rows := counts[0]) == len(counts) and all(rows)
-    if not is_plain:
-        columns = [(node, column) for node in nodes for column in node.recipe.columns if column.is_counted]
-        claims = [_Claim(column, column.counts(node), int(column.sets_row_count)) for node, column in columns]
-        claims.append(_Claim(root, root.claimed_rows, 2))
-        # A nested container with nothing in it counts as absent.
-        claims += [_Claim(node, [count or None for count in node.claimed_rows], 0) for node in nodes[1:]]
-        rows = [_agreed_count(claims, shard, tracks) for shard in range(len(root.batches))]
+            counts.append(node.claimed_rows)
+    is_plain = counts and counts.count(counts[0]) == len(counts) and all(counts[0])
+    rows = counts[0] if is_plain else _weigh_claims(nodes, tracks)
     for node in nodes:
         node.rows, node.live = rows, [range(len(rows))] * len(node.values)
         for column in node.recipe.with_gaps if is_plain else node.recipe.columns:
             node.live[column.index] = column.settle(node)
+
+
+def _weigh_claims(nodes: list[Node], tracks: list[Node]) -> list[int]:
+    """Each shard's row count, where fields are absent, empty or at odds."""
+    root, *below = nodes
+    columns = [(node, column) for node in nodes for column in node.recipe.columns if column.is_counted]
+    claims = [_Claim(column, column.counts(node), int(column.sets_row_count)) for node, column in columns]
+    claims.append(_Claim(root, root.claimed_rows, 2))
+    # A nested container with nothing in it counts as absent.
+    claims += [_Claim(node, [count or None for count in node.claimed_rows], 0) for node in below]
+    return [_agreed_count(claims, shard, tracks) for shard in range(len(root.batches))]
 
 
 def _counted_tracks(node: Node) -> list[Node]:

@@ -18,12 +18,13 @@ from ..containers.container import Container, Flat
 from ..containers.kinds import class_kind, kinds_of
 from ..judging.docket import Tallies
 from ..values import MAX_DEPTH, is_lazy, join_path, show
-from .recipe import Layout, Place, Recipe, layout_of
+from .recipe import Layout, Nested, Place, Recipe, layout_of
 from .rules import Rules
 
 _LACKING: Flat = None, (), None, None  # type: ignore[assignment]
 # A key of another type may equal one of these and yet print otherwise, so its recipe is not cached.
 _PLAIN_KEYS = {str, int}
+_ARRAYS = torch.Tensor, np.ndarray
 # The recipe and the shards of each enclosing container.
 Lineage = tuple[tuple[Recipe, Sequence[Any]], ...]
 
@@ -32,65 +33,90 @@ class Node(Shards):
     """`nested` has a node for each field that is a batch, by the field's index. None points to its parent."""
 
     rules: Rules
+    nested: dict[int, Node]
+    _below: tuple[Node, ...]
     own_concat: Any = None
     # Those of a single batch, even if it was not judged as a whole one.
     own_tallies: Tallies | None = None
 
     def __init__(self, batches: Sequence[Any], rules: Rules, place: Place | None = None, outer: Lineage = ()):
-        self.batches, self.rules, self.outer, self.notes = batches, rules, outer, {}
+        self.batches, self.rules, self.outer = batches, rules, outer
+        self.notes, self.nested, self._below = {}, {}, ()
+        structure, leaves, is_cached = self._flatten(place)
+        if self.kind.joins_itself[place is not None]:
+            self.own_concat = _unless_running(type(self.first).concat)
+        self.values = list(zip(*leaves))
+        recipe = self._find_recipe(structure, place, is_cached, ())
+        if recipe.to_spread or recipe.to_search:
+            self.values = list(zip(*self._spread(leaves, recipe)))
+            recipe = self._find_recipe(structure, place, is_cached, self._reached(recipe))
+        self.recipe, self._has_rules = recipe, bool(recipe.ruled)
+        if recipe.forms:
+            self._open_forms()
+        for part in recipe.nested:
+            inner = self.nested[part.index] = self._open_nested(part)
+            self._below += inner, *inner._below
+            self._has_rules |= inner._has_rules
+
+    def _flatten(self, place: Place | None) -> tuple[Any, Any, bool]:
+        """The structure, each shard's leaves in the order of its keys, and whether a cache may hold it."""
+        batches = self.batches
         self.first = first = batches[0]
         self.kind = kind = class_kind(type(first))
         is_one_class = len(batches) == 1 or countOf(map(type, batches), type(first)) == len(batches)
         if place is None and not (is_one_class and kind.container and not isinstance(first, list)):
             _require_known(batches)
         if not is_one_class:
-            self.first = first = _require_one_type(batches, place)
-            self.kind = kind = class_kind(type(first))
+            self.first = _require_one_type(batches, place)
+            self.kind = kind = class_kind(type(self.first))
         container = kind.container
         assert container is not None
-        flatten = container.flatten_as_it_is if rules.takes_rows else container.flatten
-        flats = map(flatten if is_one_class else lambda b: _LACKING if b is None else flatten(b), batches)
-        try:
-            self.structures, leaves, self.claimed_rows, self.contexts = zip(*flats)
-        except ContractError:
-            _blame_unflattened(flatten, batches, place)
-            raise
-        structure: Any = self.structures[0]
-        if self.structures.count(structure) == len(batches):
-            is_cached = _PLAIN_KEYS.issuperset(map(type, structure[0]))
-        else:
-            _require_one_type(batches, place)
-            structure, leaves, is_cached = self._aligned(container, leaves)
-        if kind.joins_itself[place is not None]:
-            self.own_concat = _unless_running(type(first).concat)
+        flatten = container.flatten_as_it_is if self.rules.takes_rows else container.flatten
+        structures, claimed_rows, contexts = [], [], []
+        leaves: list[Any] = []
+        for batch in batches:
+            try:
+                structure, values, rows, context = _LACKING if batch is None else flatten(batch)
+            except ContractError as error:
+                # A container that refuses a batch knows neither its shard nor its path.
+                error.shard, error.path = len(leaves), join_path(place.path if place else "", error.path)
+                raise
+            structures.append(structure)
+            leaves.append(values)
+            claimed_rows.append(rows)
+            contexts.append(context)
+        self.structures, self.claimed_rows, self.contexts = structures, claimed_rows, contexts
+        if structures.count(structures[0]) == len(batches):
+            return structures[0], leaves, _PLAIN_KEYS.issuperset(map(type, structures[0][0]))
+        _require_one_type(batches, place)
+        return self._aligned(container, leaves)
 
-        self.values = list(zip(*leaves))
-        recipe = self._find_recipe(structure, place, is_cached, ())
-        if recipe.to_spread or recipe.to_search:
-            self.values = list(zip(*self._spread(leaves, recipe)))
-            reached = tuple(
-                index
-                for index, path, short_path in recipe.to_search
-                if any(rules.paths.match_inside(value, path, short_path) for value in self.values[index])
+    def _reached(self, recipe: Recipe) -> tuple[int, ...]:
+        """The shared values that a glob reaches into."""
+        return tuple(
+            index
+            for index, path, short_path in recipe.to_search
+            if any(self.rules.paths.match_inside(value, path, short_path) for value in self.values[index])
+        )
+
+    def _open_forms(self) -> None:
+        self.given = {form.index: self.values[form.index] for form in self.recipe.forms}
+        for form in self.recipe.forms:
+            shards = range(len(self.batches))
+            self.values[form.index] = list(
+                map(form.opened, self.given[form.index], shards, self.claimed_rows)
             )
-            recipe = self._find_recipe(structure, place, is_cached, reached)
-        self.recipe = recipe
-        if recipe.forms:
-            self.given = {form.index: self.values[form.index] for form in recipe.forms}
-            for form in recipe.forms:
-                self.values[form.index] = list(
-                    map(form.opened, self.given[form.index], range(len(batches)), self.claimed_rows)
-                )
-        self.nested: dict[int, Node] = {}
-        for part in recipe.nested:
-            lineage = (*outer, (recipe, batches))
-            if part.place.depth > MAX_DEPTH:
-                above = [(each.place.path, values) for each, values in lineage]
-                raise _too_deep([*above, (part.path, self.values[part.index])])
-            self.nested[part.index] = Node(self.values[part.index], rules, part.place, lineage)
+
+    def _open_nested(self, part: Nested) -> Node:
+        lineage = (*self.outer, (self.recipe, self.batches))
+        if part.place.depth > MAX_DEPTH:
+            above = [(each.place.path, values) for each, values in lineage]
+            raise _too_deep([*above, (part.path, self.values[part.index])])
+        return Node(self.values[part.index], self.rules, part.place, lineage)
 
     def _find_recipe(self, structure: Any, place: Place | None, is_cached: bool, reached: Any) -> Recipe:
-        paths, kinds = self.rules.paths, kinds_of(self.values)
+        self.lengths = []
+        paths, kinds = self.rules.paths, kinds_of(self.values, self.lengths)
         kind: Any = self.kind
         key = place or paths.token, kind, structure, kinds, self.own_concat is None, reached
         recipe: Recipe | None = paths.recipes.get(key) if is_cached else None
@@ -128,7 +154,9 @@ class Node(Shards):
         """Give each row the value that a container holds once for all, where the field is per-row."""
         leaves = list(map(list, leaves))
         for values, structure, rows in zip(leaves, self.structures, self.claimed_rows):
-            markers = {} if rows is None else recipe.container.markers(type(self.first), structure)
+            if rows is None:
+                continue
+            markers = recipe.container.markers(type(self.first), structure)
             for index in recipe.to_spread:
                 if (
                     (marker := markers.get(recipe.keys[index]))
@@ -147,14 +175,10 @@ class Node(Shards):
 
     def nodes(self) -> list[Node]:
         """This node and all below it, parents first."""
-        return (
-            [self, *(node for child in self.nested.values() for node in child.nodes())]
-            if self.nested
-            else [self]
-        )
+        return [self, *self._below]
 
     def has_rules(self) -> bool:
-        return bool(self.recipe.ruled) or any(node.has_rules() for node in self.nested.values())
+        return self._has_rules
 
     def live_columns(self) -> Iterator[tuple[Node, Column]]:
         """The columns below this node that some shard has, each with its node."""
@@ -168,17 +192,6 @@ def _unless_running(method: Any) -> Any:
     """
     code = getattr(inspect.unwrap(method), "__code__", None)
     return None if any(frame.f_code is code for frame, _ in traceback.walk_stack(None)) else method
-
-
-def _blame_unflattened(flatten: Any, batches: Sequence[Any], place: Place | None) -> None:
-    """A container that refuses a batch knows neither its shard nor its path."""
-    for shard, batch in enumerate(batches):
-        try:
-            if batch is not None:
-                flatten(batch)
-        except ContractError as error:
-            error.shard, error.path = shard, join_path(place.path if place else "", error.path)
-            raise error from error.__cause__
 
 
 def _require_one_type(batches: Sequence[Any], place: Place | None) -> Any:
@@ -209,9 +222,9 @@ def _too_deep(lineage: list[tuple[str, Sequence[Any]]]) -> ContractError:
 
 def open_root(batches: Sequence[Any], rules: Rules) -> Node:
     """A lone array is a batch of one nameless field."""
-    first = batches[0]
-    is_bare = type(first) is not dict and (isinstance(first, (torch.Tensor, np.ndarray)) or is_lazy(first))
-    return Node([{"": batch} for batch in batches] if is_bare else batches, rules)
+    if type(first := batches[0]) is not dict and (issubclass(type(first), _ARRAYS) or is_lazy(first)):
+        batches = [{"": batch} for batch in batches]
+    return Node(batches, rules)
 
 
 def _require_known(batches: Sequence[Any]) -> None:

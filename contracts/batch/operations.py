@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from ..base.eager import eager
-from ..base.errors import ContractError, faults_of
+from ..base.errors import ContractError
 from ..base.rows import Indices, Parts, part_sizes, row_indices, whole_number
 from ..base.selections import Picks, Ranges, Selection
 from ..containers.tuples import Unfused
-from ..markers import Padded
 from ..values import show
 from .assemble import take
+from .claims import judge_additions
 from .cuts import padding_rows, sizes_between_groups
 from .node import Node, open_root
 from .rules import FieldMarkers, Rules
@@ -109,21 +109,10 @@ def fuse(parts: Iterable[Batch], *, schema: type | None = None, fields: FieldMar
 def _concat(shards: list[Batch], rules: Rules, judge: Judge = "batch") -> Batch:
     root = open_root(shards, rules)
     result = check_and_join(root, judge=judge)
-    if judge == "batch" and (root.recipe.ruled or root.nested) and root.has_rules():
-        _judge_additions(root, result)
+    if root.has_rules():
+        judge_additions(root, result, is_whole=judge == "batch")
     merged: Batch = result if root.batches is shards else result[""]
     return merged
-
-
-def _judge_additions(root: Node, result: object) -> None:
-    """Padding and fills are values that no shard had."""
-    if any(column.field.fill or isinstance(column.field.marker, Padded) for _, column in root.live_columns()):
-        try:
-            parse_one(result, root.rules)
-        except ContractError as error:
-            for fault in faults_of(error):
-                fault.problem = f"{fault.problem} (in the merged batch, once padded and filled)"
-            raise
 
 
 def _parse_to_take(batch: object, rules: Rules, judge: Judge = "batch") -> Node:

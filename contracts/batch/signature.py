@@ -83,19 +83,23 @@ def require_joinable(shards: Iterable[Any], rules: Rules, *, judge: Judge = "bat
             else signature_of(parse_one(batch, rules, shard, judge="part"))
             for shard, batch in enumerate(shards)
         ]
-        parse(shards, Rules())  # a Signature has its markers already
-        require_whole_batch(shards if judge == "batch" else ())
+        whole = shards if judge == "batch" else ()
+        try:
+            parse(shards, Rules())  # a Signature has its markers already
+        except ContractError as error:
+            require_whole_batch(whole, error)
+        require_whole_batch(whole)
     else:
         parse(shards, rules, judge=judge)
 
 
-def require_whole_batch(signatures: Iterable[Signature]) -> None:
-    """Judge the rules that are about the merged batch."""
+def require_whole_batch(signatures: Iterable[Signature], earlier: ContractError | None = None) -> None:
+    """Judge the rules that are about the merged batch. An `earlier` error is raised with their faults."""
     merged: Tallies = {}
     for shard, signature in enumerate(signatures):
         for key, own in signature._tallies.items():
             merged.setdefault(key, {})[shard] = own[0]
-    judge_merged(merged)
+    judge_merged(merged, earlier)
 
 
 def needs_the_others(signature: Signature) -> bool:

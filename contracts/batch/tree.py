@@ -37,10 +37,14 @@ Judge = Literal["batch", "part", "nothing"]
 def parse(shards: Sequence[Any], rules: Rules, *, judge: Judge = "batch") -> Node:
     """Check each shard, and that all can be joined."""
     root = open_root(shards, rules)
-    tallies = check_each(root, values=judge != "nothing")
-    _compare_all(root)
-    if tallies and judge == "batch":
-        require_whole(root, tallies)
+    if judge == "nothing" or not root.has_rules():
+        check_each(root, values=False)
+        _compare_all(root)
+        return root
+    # All in one block, so that in warn mode no fault hides another.
+    with judging(claims_of(root), device_offsets(root.nodes()), {}, is_whole=judge == "batch"):
+        check_each(root, values=False)
+        _compare_all(root)
     return root
 
 
@@ -120,18 +124,22 @@ def check_each(root: Node, *, annotations: bool = True, values: bool = True) -> 
     Returns what `require_whole` needs, if any rule is about the whole batch.
     """
     nodes = root.nodes()
-    if values and (root.recipe.ruled or (root.nested and root.has_rules())):
+    if values and root.has_rules():
         tallies: Tallies = {}
         with judging(claims_of(root), device_offsets(nodes), tallies):
             check_each(root, annotations=annotations, values=False)
         return tallies
     if root.rules.paths.has_new_keys:
         _warn_of_near_misses(root)
-    if root.nested or root.recipe.checked:
+    checked: list[tuple[Node, Column]] = []
+    for node in nodes:
+        if node.recipe.checked:
+            checked += [(node, column) for column in node.recipe.checked]
+    if checked:
         offsets = device_offsets(nodes)
         with prefetch(offsets) if offsets else contextlib.nullcontext():
             count_rows(root)
-            check_all(_check_column, [(node, column) for node in nodes for column in node.recipe.checked])
+            check_all(_check_column, checked)
     else:
         count_rows(root)
     for node in nodes:

@@ -6,26 +6,18 @@ Most fields are such, and for small shards a Python call for each would cost mor
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import chain
+from operator import methodcaller
 from typing import Any
 
-import numpy as np
-import torch
+from numpy import concatenate
+from torch import cat, strided
 
 from ...triton_kernels import copies
 from ..base.plan import Output, Plan
 from ..base.selections import Selection
 from ..containers.kinds import ARRAY, TENSOR
-from .column import Column, Shards, tensor_len
+from .column import Column, Shards
 from .rows import RowsColumn
-
-
-def _are_dense(tensors: list[torch.Tensor]) -> bool:
-    """torch would join tensors that are sparse, and one that has no data with one that has."""
-    for tensor in tensors:
-        if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_meta:
-            return False
-    return True
 
 
 class Block:
@@ -37,51 +29,59 @@ class Block:
             for column in columns
             if type(column) is RowsColumn and not (column.field.joins_itself or column.field.marker.row_axis)
         ]
-        self.tensors = [column.index for column in plain if column.kind is TENSOR]
-        self.arrays = [column.index for column in plain if column.kind is ARRAY]
-        self.columns: list[Column] = [
-            column for kind in (TENSOR, ARRAY) for column in plain if column.kind is kind
-        ]
+        self.tensors = [column for column in plain if column.kind is TENSOR]
+        self.arrays = [column for column in plain if column.kind is ARRAY]
+        self.columns: list[Column] = [*self.tensors, *self.arrays]
 
     def counts(self, at: Shards) -> list[list[Any]]:
         """The columns' counts, or only the first one's if all agree on some rows in each shard."""
         if not self.columns:
             return []
-        field = at.values.__getitem__
-        counts = list(map(tensor_len, chain(*map(field, self.tensors))))
-        try:
-            counts += map(len, chain(*map(field, self.arrays)))
-        except TypeError:  # an array with no axis
-            counts = []
-        if counts and all(rows := counts[: len(at.batches)]) and counts == rows * len(self.columns):
-            return [rows]
-        return [column.counts(at) for column in self.columns]
+        lengths = at.lengths
+        rows = lengths[self.columns[0].index]
+        for column in self.columns:
+            if lengths[column.index] != rows:
+                break
+        else:
+            if 0 not in rows:
+                return [rows]
+        return list(map(methodcaller("counts", at), self.columns))
 
     def join(self, at: Shards, plan: Plan) -> list[Output]:
         """It needs no `compare` first: torch and NumPy compare shapes and devices, and raise as they like."""
+        outputs: list[Output] = []
         if not self.columns:
-            return []
-        field, rows, largest = at.values.__getitem__, at.rows, 0
-        for index in self.tensors:
-            if (size := field(index)[0].nbytes) > largest:
-                largest = size
-        if all(rows) and largest * sum(rows) < copies.direct_bytes() * rows[0]:
-            joined: list[Any] = list(map(torch.cat, map(field, self.tensors)))
+            return outputs
+        fields, rows = at.values, at.rows
+        most_bytes = 0 if 0 in rows else copies.direct_bytes() * rows[0] / sum(rows)
+        for column in self.tensors:
+            values = fields[column.index]
+            joined = cat(values) if values[0].nbytes < most_bytes else None
+            # torch would join tensors that are sparse, and one that has no data with one that has.
+            if joined is None or joined.layout is not strided or joined.is_nested or joined.is_meta:
+                outputs.append(_joined_by_itself(column, at, plan))
+            else:
+                outputs.append((joined,))
+        for column in self.arrays:
             try:
-                if _are_dense(joined):
-                    return list(zip(chain(joined, map(np.concatenate, map(field, self.arrays)))))
+                output = (concatenate(fields[column.index]),) if most_bytes else None
             except ValueError:  # arrays of unlike shapes, which some columns allow
-                pass
-        for column in self.columns:
-            column.compare(at)
-        return [column.join(at, plan) for column in self.columns]
+                output = None
+            outputs.append(output or _joined_by_itself(column, at, plan))
+        return outputs
 
     def take(self, at: Shards, selection: Selection, plan: Plan) -> list[Output]:
-        values = at.values
-        tensors = [values[index][0] for index in self.tensors]
-        if not _are_dense(tensors):
-            return [column.take(at, selection, plan) for column in self.columns]
+        fields, tensors = at.values, []
+        for column in self.tensors:
+            if (tensor := fields[column.index][0]).layout is not strided or tensor.is_nested:
+                return list(map(methodcaller("take", at, selection, plan), self.columns))
+            tensors.append(tensor)
         outputs = selection.of_tensors(tensors, plan) if tensors else []
-        for index in self.arrays:
-            outputs.append(selection.of_array(values[index][0]))
+        for column in self.arrays:
+            outputs.append(selection.of_array(fields[column.index][0]))
         return outputs
+
+
+def _joined_by_itself(column: Column, at: Shards, plan: Plan) -> Output:
+    column.compare(at)
+    return column.join(at, plan)

@@ -17,7 +17,7 @@ from ...triton_kernels.copies import Ints
 from ..base.errors import ContractError, ErrorKind, Sentence
 from ..base.plan import Output, Plan
 from ..base.selections import Picks, Selection
-from ..containers.kinds import LIST, NOTHING, TENSOR, Kind
+from ..containers.kinds import LIST, NOTHING, TENSOR, Kind, tensor_len
 from ..hints.shapes import ArraySpec
 from ..markers import Fill, Marker
 from ..markers.rows import WideningRows
@@ -25,9 +25,6 @@ from ..markers.value_rules import ValueRule
 from ..values import leading_size, show
 from .filling import fill_like
 from .traits import Outline, Traits, compare_traits
-
-# Tensor's own __len__ is written in Python, and takes ten times as long.
-tensor_len = vars(torch._C.TensorBase)["__len__"]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -61,6 +58,8 @@ class Shards:
     # None where a shard lacks the container, or the field.
     batches: Sequence[Any]
     values: list[Any]
+    # Of each field that has a plain tensor or array in every shard, the lengths of those as they were given.
+    lengths: list[Any]
     rows: Sequence[int]
     # The shards whose values make up the result.
     live: list[Sequence[int]]

@@ -32,8 +32,9 @@ class GroupsColumn(Column):
         return [rule for rule in self.field.rules if isinstance(rule, Groups)]
 
     def ids(self, at: Shards) -> Sequence[Hashable]:
-        ids: Sequence[Hashable] = at.tallies.get((self.path, self.rules()[0]), {}).get(0, ())
-        return ids
+        # Of the rules on the options of a union, only that of the value's own has a tally.
+        tallies = [at.tallies.get((self.path, rule), {}) for rule in self.rules()]
+        return next((tally[0] for tally in tallies if 0 in tally), ())
 
     def labels(self, at: Shards) -> Ints:
         """For each row, the number of its group."""
@@ -68,7 +69,7 @@ class GroupsColumn(Column):
         order = np.argsort(positions, kind="stable")
         repeats = np.empty_like(order)
         repeats[order] = np.arange(len(order)) - np.searchsorted(positions[order], positions[order])
-        if any(rule.adjacent for rule in self.rules()):
+        if any(rule.adjacent and (self.path, rule) in at.tallies for rule in self.rules()):
             self._require_adjacent(at, positions, repeats)
         if not selection.repeats:
             return super().take(at, selection, plan)

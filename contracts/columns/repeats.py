@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -37,29 +37,35 @@ class Repeats(Picks):
         return Repeats(table.host[self.indices], table.total, self.n, table.lengths[self.indices])
 
     def of_array(self, array: np.ndarray[Any, Any]) -> list[Any]:
-        [taken] = super().of_array(array)
-        if array.dtype.names and array.dtype.hasobject:
+        if not array.dtype.hasobject:
+            return super().of_array(array)
+        if array.dtype.names:
+            [taken] = super().of_array(array)
             for name in array.dtype.names:
                 [taken[name]] = self.of_array(array[name])
-        elif array.dtype.kind == "O" and not _are_immutable(cells := np.asarray(array).ravel().tolist()):
-            [positions] = super().of_array(np.arange(array.size).reshape(array.shape))
-            fresh = object_array(self._copied(cells, positions.ravel())).reshape(taken.shape)
-            return [masked_like(taken, fresh) if np.ma.isMaskedArray(taken) else fresh]
-        return [taken]
+            return [taken]
+        if array.dtype.kind != "O" or _are_immutable(cells := np.asarray(array).ravel().tolist()):
+            return super().of_array(array)
+        [positions] = super().of_array(np.arange(array.size).reshape(array.shape))
+        fresh = np.fromiter(self._copied(cells, positions.ravel()), object, positions.size)
+        fresh = fresh.reshape(positions.shape)
+        return [masked_like(super().of_array(array)[0], fresh) if np.ma.isMaskedArray(array) else fresh]
 
     def of_list(self, cells: Sequence[Any]) -> list[Any]:
-        return super().of_list(cells) if _are_immutable(cells) else [self._copied(cells, self.positions()[0])]
+        if _are_immutable(cells):
+            return super().of_list(cells)
+        return [list(self._copied(cells, self.positions()[0]))]
 
-    def _copied(self, cells: Sequence[Any], positions: Ints) -> list[Any]:
-        if set(map(type, cells)) == {dict} and _are_immutable(itertools.chain(*map(dict.values, cells))):
-            return list(map(dict.copy, map(cells.__getitem__, positions.tolist())))
+    def _copied(self, cells: Sequence[Any], positions: Ints) -> Iterator[Any]:
+        if set(map(type, cells)) == {dict} and _are_immutable(chain.from_iterable(map(dict.values, cells))):
+            return map(dict.copy, object_array(cells)[positions].tolist())
         stocks = []
         for cell in cells:
             try:
                 stocks.append(iter(_copies_of_cell(cell, self.n)))
             except (TypeError, RuntimeError, copy.Error) as cause:
                 raise UncopyableError(cell) from cause
-        return list(map(next, map(stocks.__getitem__, positions.tolist())))
+        return map(next, map(stocks.__getitem__, positions.tolist()))
 
 
 def _are_immutable(values: Iterable[Any]) -> bool:
@@ -79,7 +85,7 @@ def _copies(value: Any, n: int, depth: int) -> list[Any]:
     if depth > MAX_DEPTH:
         raise TooDeepError
     if cls is dict or cls is list:
-        copies: list[Any] = list(map(cls.copy, itertools.repeat(value, n)))
+        copies: list[Any] = list(map(cls.copy, repeat(value, n)))
         if not _are_immutable(value.values() if cls is dict else value):
             for key, item in value.items() if cls is dict else enumerate(value):
                 if type(item) not in _IMMUTABLE:

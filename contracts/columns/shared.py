@@ -29,14 +29,17 @@ class SharedColumn(Column):
         return [shard for shard in present if at.rows[shard] or not is_empty_list(values[shard])] or present
 
     def compare(self, at: Shards) -> None:
-        values, live = at.values[self.index], at.live[self.index]
-        if (
+        values = at.values[self.index]
+        if not (
             (self.kind is ATOM and values.count(values[0]) == len(values))
-            or not live
+            or not at.live[self.index]
             or plainly_equal(values)
             or _equal_on_their_device(values)
         ):
-            return
+            self._require_equal(at)
+
+    def _require_equal(self, at: Shards) -> None:
+        values, live = at.values[self.index], at.live[self.index]
         first = next((shard for shard in live if at.rows[shard]), live[0])
         for shard in sorted([*live, *self.lacking(at)]):
             try:

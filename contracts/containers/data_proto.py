@@ -76,21 +76,21 @@ class DataProtoContainer(Container):
 
                 batch = TensorDict({}, batch_size=[rows])
             if batch is not None:
-                batch = _TENSORS.rebuild(
-                    {name: leaves[index] for name, index in tensors}, batch, rows, shared
-                )
+                fields = {}
+                for name, index in tensors:
+                    fields[name] = leaves[index]
+                batch = _TENSORS.rebuild(fields, batch, rows, shared)
             for name, index in columns:
                 if (value := leaves[index]) is not None:
                     arrays[name] = object_array(value) if isinstance(value, list) else value
             for name, index in meta:
                 # A copy, since trainers write to the dicts in meta_info.
                 info[name] = dict(value) if type(value := leaves[index]) is dict else value
-            sections = {"batch": batch, "non_tensor_batch": arrays, "meta_info": info}
-            if len(vars(context)) > len(sections):
-                return type(context)(**sections)
+            if len(vars(context)) > len(_SECTIONS):
+                return type(context)(batch=batch, non_tensor_batch=arrays, meta_info=info)
             # A constructor that adds nothing would only count the rows again.
             result = object.__new__(type(context))
-            vars(result).update(sections)
+            vars(result).update(batch=batch, non_tensor_batch=arrays, meta_info=info)
             return result
 
         return build

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import countOf
 from typing import Any
 
-import numpy as np
 import torch
+from numpy import ndarray
+from torch import Tensor
 
 from ..base.caches import per_class
 from ..hints.records import declares_rules
@@ -50,7 +51,10 @@ _BUILT_IN: dict[type, Kind] = {
     torch.Size: NO_ROWS,
     **dict.fromkeys((bool, int, float, str), ATOM),
 }
-_ARRAYS = {torch.Tensor: TENSOR, np.ndarray: ARRAY}
+_ARRAYS = {Tensor: TENSOR, ndarray: ARRAY}
+# Tensor's own __len__ is written in Python, and takes ten times as long.
+# For a tensor with no axis this one gives 0, or a TypeError under a mode such as `torch.device`.
+tensor_len = vars(torch._C.TensorBase)["__len__"]
 
 
 @per_class
@@ -58,7 +62,7 @@ def class_kind(cls: type) -> Kind:
     if issubclass(cls, (collections.deque, collections.UserList)) and not container_for(cls):
         return Kind(True, is_listable=True)
     container = container_for(cls)
-    has_rows = issubclass(cls, (torch.Tensor, np.ndarray, list, tuple)) and not is_named_tuple(cls)
+    has_rows = issubclass(cls, (Tensor, ndarray, list, tuple)) and not is_named_tuple(cls)
     if container is None:
         return Kind(has_rows)
     joins = tuple(container.defers(cls, "concat", is_nested=is_nested) for is_nested in (False, True))
@@ -79,29 +83,46 @@ def kind_of(value: Any) -> Kind:
         return JAGGED
     if hasattr(cls, "_pass_through"):  # tensordict's UnbatchedTensor
         return NO_ROWS
-    if isinstance(value, (torch.Tensor, np.ndarray)):
+    if isinstance(value, (Tensor, ndarray)):
         return class_kind(cls) if value.ndim else NO_ROWS
     return LAZY if is_lazy(value) else class_kind(cls)
 
 
-def kinds_of(fields: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
+def kinds_of(fields: Sequence[Sequence[Any]], lengths: list[Any]) -> tuple[Any, ...]:
     """For each field, its one kind if its values are of one class and dtype, else a tuple of their kinds.
 
-    An array with no axis that follows one with an axis goes unseen here: it fails the count of rows.
+    `lengths` gains an entry for each: its values' lengths if they are plain tensors or arrays, else None.
+    Asking a tensor anything is the costliest part of a small call, and its length shows that it has an axis.
     """
-    if fields and len(fields[0]) == 1:
-        return tuple([_ARRAYS[type(v)] if type(v) in _ARRAYS and v.ndim else kind_of(v) for (v,) in fields])
     kinds: list[Any] = []
-    kind: Kind | None
+    is_one = bool(fields) and len(fields[0]) == 1
     for values in fields:
-        cls = type(first := values[0])
-        if cls in _ARRAYS and first.ndim:
-            kind, dtype = _ARRAYS[cls], first.dtype
-            for value in values[1:]:
-                if type(value) is not cls or (value.dtype is not dtype and value.dtype != dtype):
-                    kind = None
-                    break
+        first, sizes = values[0], None
+        try:
+            if type(first) is Tensor:
+                kind, sizes = TENSOR, [tensor_len(first)] if is_one else _lengths_if_alike(values, tensor_len)
+            elif type(first) is ndarray:
+                kind, sizes = ARRAY, [len(first)] if is_one else _lengths_if_alike(values, len)
+        except TypeError:  # one with no axis
+            pass
+        if sizes and (sizes[0] or first.ndim):
+            kinds.append(kind)
+        elif is_one:
+            kinds.append(kind_of(first))
+        elif type(first) in _BUILT_IN and countOf(map(type, values), type(first)) == len(values):
+            kinds.append(_BUILT_IN[type(first)])
         else:
-            kind = _BUILT_IN.get(cls) if countOf(map(type, values), cls) == len(values) else None
-        kinds.append(kind or tuple(dict.fromkeys(map(kind_of, values))))
+            kinds.append(tuple(dict.fromkeys(map(kind_of, values))))
+        lengths.append(sizes)
     return tuple(kinds)
+
+
+def _lengths_if_alike(values: Sequence[Any], length: Callable[[Any], int]) -> list[int] | None:
+    """A tensor with no axis that follows one with an axis may pass here, but then fails the count of rows."""
+    cls, dtype = type(values[0]), values[0].dtype
+    lengths = []
+    for value in values:
+        if type(value) is not cls or (value.dtype is not dtype and value.dtype != dtype):
+            return None
+        lengths.append(length(value))
+    return lengths

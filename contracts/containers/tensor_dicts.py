@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..base.caches import per_class
 from ..base.errors import ContractError
@@ -54,17 +55,22 @@ class TensorDictContainer(Container):
     def rebuild(self, fields: Fields, context: Any, rows: int, unrowed: Collection[Any]) -> Any:
         size, device = context.batch_size, context.device
         if len(size) > 1:
-            # A further batch axis may have been padded.
-            tensors = (v for key, v in fields.items() if type(v) is torch.Tensor and key not in unrowed)
-            size = torch.Size((rows, *next(tensors, context).shape[1 : len(size)]))
-        elif size:
+            size = _size_of(fields, context, rows, unrowed)
+        elif size and size[0] != rows:
             size = torch.Size((rows,))
-        if unrowed or countOf(map(type, fields.values()), torch.Tensor) < len(fields):
-            fields = {key: _entry(value, size, key in unrowed, device) for key, value in fields.items()}
-        cls = type(context) if isinstance(context, _plain_class()) else _plain_class()
-        names = context.names if context._has_names() else None
+        if unrowed or countOf(map(type, fields.values()), Tensor) < len(fields):
+            fields = _entries(fields, size, unrowed, device)
+        cls = type(context) if isinstance(context, plain := _plain_class()) else plain
         # The shapes are checked already, and tensordict 0.10 would refuse a column of no rows.
-        return cls._new_unsafe(fields, size, device, names, nested=False)
+        batch = cls._new_unsafe(None, size, device, context.names if context._has_names() else None)
+        batch._tensordict.update(fields)
+        return batch
+
+
+def _size_of(fields: Fields, model: Any, rows: int, unrowed: Collection[Any]) -> torch.Size:
+    """A batch size of several axes, of which a further one may have been padded."""
+    tensors = (value for key, value in fields.items() if type(value) is Tensor and key not in unrowed)
+    return torch.Size((rows, *next(tensors, model).shape[1 : len(model.batch_size)]))
 
 
 def entries_of(batch: Any) -> tuple[Fields, tuple[tuple[str, bool | None], ...]]:
@@ -74,8 +80,13 @@ def entries_of(batch: Any) -> tuple[Fields, tuple[tuple[str, bool | None], ...]]
     """
     if type(fields := getattr(batch, "_tensordict", None)) is not dict:  # a lazy one
         fields = _stacked_entries(batch)
-    if countOf(map(type, fields.values()), torch.Tensor) == len(fields):
-        return fields, ()
+    for value in fields.values():
+        if type(value) is not Tensor:
+            return _unwrapped(fields)
+    return fields, ()
+
+
+def _unwrapped(fields: Fields) -> tuple[Fields, tuple[tuple[str, bool | None], ...]]:
     kinds = {key: kind for key, value in fields.items() if (kind := _non_tensor_kind(type(value)))}
     fields = fields | {
         key: _cells(fields[key]) if kind == "stack" else fields[key].data for key, kind in kinds.items()
@@ -104,7 +115,7 @@ def _stacked_entries(batch: Any) -> Fields:
                 found="a missing key",
                 fix="emit it in every member, or collate the members with Fill(value)",
             )
-        tensors = [show(m[key]) if isinstance(m[key], torch.Tensor) else "no tensor" for m in members]
+        tensors = [show(m[key]) if isinstance(m[key], Tensor) else "no tensor" for m in members]
         if odd := [text for text in tensors if text != tensors[0]]:
             problem = "differs between the members of a lazy stack"
             fix = "collate them, with Padded or Ragged"
@@ -129,6 +140,10 @@ def _cells(stack: Any) -> list[Any]:
     return list(stack.tolist())
 
 
+def _entries(fields: Fields, size: torch.Size, unrowed: Collection[Any], device: Any) -> Fields:
+    return {key: _entry(value, size, key in unrowed, device) for key, value in fields.items()}
+
+
 def _entry(value: Any, size: torch.Size, is_unrowed: bool, device: torch.device | None) -> Any:
     from tensordict import NonTensorData, NonTensorStack, is_tensor_collection
 
@@ -136,7 +151,7 @@ def _entry(value: Any, size: torch.Size, is_unrowed: bool, device: torch.device 
         value = value.copy()
         value.batch_size = size
         return value
-    if isinstance(value, torch.Tensor) and not (is_unrowed and size):
+    if isinstance(value, Tensor) and not (is_unrowed and size):
         return value
     if is_tensor_collection(value) and not is_unrowed:
         return value

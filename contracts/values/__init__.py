@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import reprlib
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..base.caches import per_class
 from ..ragged import layout
 
 MAX_DEPTH = 32
@@ -22,14 +23,13 @@ _BRIEF.maxlevel = 2
 
 def is_lazy(value: Any) -> bool:
     """Whether this is a reference to a tensor that lives elsewhere."""
-    cls = type(value)
-    return (
-        (hasattr(cls, "concat") or hasattr(cls, "select") or hasattr(cls, "to_local"))
-        and not isinstance(value, (torch.Tensor, Mapping))
-        and not hasattr(cls, "_is_tensorclass")
-        and hasattr(value, "shape")
-        and hasattr(value, "dtype")
-    )
+    return _may_be_lazy(type(value)) and hasattr(value, "shape") and hasattr(value, "dtype")
+
+
+@per_class
+def _may_be_lazy(cls: type) -> bool:
+    has_method = hasattr(cls, "concat") or hasattr(cls, "select") or hasattr(cls, "to_local")
+    return has_method and not (issubclass(cls, (torch.Tensor, Mapping)) or hasattr(cls, "_is_tensorclass"))
 
 
 def is_named_tuple(cls: type) -> bool:
@@ -117,7 +117,7 @@ def tensor_view(array: np.ndarray[Any, Any]) -> torch.Tensor:
     return torch.from_numpy(np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=array)))
 
 
-def object_array(cells: list[Any]) -> np.ndarray[Any, Any]:
+def object_array(cells: Sequence[Any]) -> np.ndarray[Any, Any]:
     """One cell a row, where `np.array` would turn cells of equal length into another axis."""
     return np.fromiter(cells, dtype=object, count=len(cells))
 

@@ -7,7 +7,6 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-import itertools
 import re
 import sys
 import types
@@ -23,7 +22,7 @@ from . import MAX_DEPTH, dtype_name, is_lazy, show, show_array
 
 SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic)
 _ATOMS = {type(None), bool, int, float, str}
-_PLAIN = {*_ATOMS, list, tuple, dict}
+_COLLECTIONS = {list, tuple, dict}
 
 
 class Difference(NamedTuple):
@@ -188,24 +187,30 @@ def _attributes(value: object) -> dict[str, Any]:
 
 def plainly_equal(values: Sequence[Any]) -> bool:
     """Whether these are equal numbers, strings or small collections of those. False proves nothing."""
-    classes = set(map(type, values))
-    if torch.Tensor in classes and len(classes) == 1:
-        # Reading a number is cheaper than comparing two tensors.
-        is_number = {(v.ndim, v.dtype, v.is_cpu) for v in values} == {(0, values[0].dtype, True)}
-        return is_number and len(set(map(torch.Tensor.item, values))) == 1
+    if type(values[0]) is torch.Tensor:
+        return _are_one_number(values)
     items = values
-    for _ in range(3):
-        if classes <= _ATOMS:
+    for _ in range(2):
+        inner: list[Any] = []
+        for item in items:
+            if type(item) in _COLLECTIONS:
+                inner += item.values() if type(item) is dict else item
+            elif type(item) not in _ATOMS:
+                return False
+        if _ATOMS.issuperset(map(type, inner)):
             return values.count(values[0]) == len(values)
-        if not classes <= _PLAIN or len(items) > 1000:
+        if len(items := inner) > 1000:
             break
-        if classes != {list}:
-            items = [
-                item.values() if type(item) is dict else item for item in items if type(item) not in _ATOMS
-            ]
-        items = list(itertools.chain.from_iterable(items))
-        classes = set(map(type, items))
     return False
+
+
+def _are_one_number(values: Sequence[Any]) -> bool:
+    """Reading a number is cheaper than comparing two tensors."""
+    dtype = values[0].dtype
+    are_numbers = all(
+        type(v) is torch.Tensor and not v.ndim and v.dtype is dtype and v.is_cpu for v in values
+    )
+    return are_numbers and len(set(map(torch.Tensor.item, values))) == 1
 
 
 def first_difference(left: Any, right: Any) -> Difference | None:

@@ -121,6 +121,9 @@ def need_gradients(tensors: Sequence[Tensor]) -> bool:
 
 def index_select(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
     """torch's, for the dtypes that it leaves out too."""
-    if (dtype := tensor.dtype) in _SIGNED:
-        return tensor.view(_SIGNED[dtype]).index_select(dim, index).view(dtype)
-    return tensor.index_select(dim, index)
+    try:
+        return tensor.index_select(dim, index)
+    except RuntimeError:
+        if (dtype := tensor.dtype) not in _SIGNED:
+            raise
+    return tensor.view(_SIGNED[dtype]).index_select(dim, index).view(dtype)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..backend import CPU
 from .job import Backward, Job, check_axis, resized
 from .memory import GPU_BYTES_PER_TENSOR, HUGE_BYTES, beside, index_select, triton_reaches, upload
 from .runs import Runs, TakeRuns
@@ -103,11 +104,12 @@ def gather_all(tensors: Sequence[Tensor], dim: int, positions: Ints) -> list[Ten
     runs: dict[torch.device, Runs] = {}
     gathered = []
     for tensor in tensors:
-        if (index := indices.get(device := tensor.device)) is None:
+        device = CPU if tensor.is_cpu else tensor.device  # asking a tensor for its device builds an object
+        if (index := indices.get(device)) is None:
             index = indices[device] = upload(positions, device)
         if type(tensor) is not Tensor:
             index = beside(tensor, index)
-        elif not tensor.is_cpu and _has_many_odd_rows(tensor, dim, len(positions)):
+        elif device is not CPU and _has_many_odd_rows(tensor, dim, len(positions)):
             runs[device] = runs.get(device) or Runs.of_one(index)
             gathered.append(TakeRuns(tensor, runs[device], dim).run())
             continue

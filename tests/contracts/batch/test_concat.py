@@ -1,5 +1,6 @@
 """What concat refuses and merges. check_shards must say the same, of shards and of Signatures."""
 
+import contextlib
 import dataclasses
 import enum
 import math
@@ -245,6 +246,17 @@ def test_twice_the_rows(make):
     shards = [{"embeds": make(n), "ids": [f"{n}a", f"{n}b"]} for n in (2, 4)]
     with refused("has 4 rows, but the batch has 2, going by ids(?s:.*)unfuse", "embeds", 1):
         concat(shards, fields={"ids": RowIds()})
+
+
+@pytest.mark.parametrize("make", [tensor, np.array])
+@pytest.mark.parametrize("mode", [contextlib.nullcontext(), torch.device("cpu")], ids=["plain", "in a mode"])
+def test_a_value_with_no_axis_is_shared_unless_another_shard_has_rows(make, mode):
+    rowed, bare = {"x": ones(1), "y": make([1.0])}, {"x": ones(1), "y": make(1.0)}
+    with mode:
+        assert concat([bare])["y"] is concat([bare, bare])["y"] is bare["y"]
+        for shard, shards in enumerate([[bare, rowed], [rowed, bare]]):
+            with refused("has no rows", "y", shard):
+                concat(shards)
 
 
 def test_where_nothing_sets_the_row_count_the_error_lists_each():
