@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import weakref
-from collections.abc import Sequence
+import re
 from typing import Any
 
 from ..base.errors import ContractError, faults_of
@@ -23,9 +22,11 @@ from .counting import count_rows
 from .node import Node, open_root
 from .recipe import Recipe
 
+_WORDS = re.compile(r"\w+")
+
 
 class _Roster:
-    """What a recipe says of its fields' rules, worked out once. It does not keep the recipe alive."""
+    """What a recipe says of its fields' rules, worked out once."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.indices = [(name, part.index) for name, part in recipe.by_name.items()]
@@ -33,19 +34,24 @@ class _Roster:
             (key, recipe.by_name[key].path, recipe.layouts[key], [(claim_class(r), r, r.choice) for r in own])
             for key, own in recipe.ruled
         ]
-        # Every name that the rules use is somewhere in this.
-        self.text = " ".join(
-            repr(rule) for _, own in recipe.ruled for rule in own if not isinstance(rule, Holds)
+        # The words in the rules' bounds and in the names that they give.
+        rules = [rule for _, own in recipe.ruled for rule in own if not isinstance(rule, Holds)]
+        self.words = set(
+            _WORDS.findall(" ".join(v for r in rules for v in vars(r).values() if type(v) is str))
         )
-        both = [recipe.place.paths_of(k, is_positional=recipe.container.is_positional) for k in recipe.keys]
-        self.paths: frozenset[str] = frozenset().union(*both)
-
-
-_ROSTERS: weakref.WeakKeyDictionary[Recipe, _Roster] = weakref.WeakKeyDictionary()
+        # Each rule's class, by its field's path with and without a section. `fields` may have lifted Groups.
+        self.known = {
+            (path, cls)
+            for part in recipe.parts
+            for path in recipe.place.paths_of(part.field.key, is_positional=recipe.container.is_positional)
+            for cls in (Groups, *map(type, (*part.field.rules, *recipe.place.marking.rules)))
+        }
 
 
 def _roster(recipe: Recipe) -> _Roster:
-    return _ROSTERS.get(recipe) or _ROSTERS.setdefault(recipe, _Roster(recipe))
+    # It must die with the recipe, since the test of a rule may hold any data.
+    roster: _Roster = vars(recipe).get("roster") or vars(recipe).setdefault("roster", _Roster(recipe))
+    return roster
 
 
 class ShardFrame(Frame):
@@ -133,34 +139,33 @@ def claims_of(root: Node, path: str = "", outer: Frame | None = None) -> list[Cl
     return claims
 
 
-def has_field_at(root: Node, outer: str, paths: Sequence[str]) -> bool:
-    """Whether one of these paths, with or without its section, is that of a field of a tree at `outer`."""
-    for path in paths:
-        own = path.removeprefix(outer).removeprefix(".")
-        if join_path(outer, own) == path and any(own in _roster(node.recipe).paths for node in root.nodes()):
-            return True
-    return False
+def rules_known(root: Node, outer: str) -> set[tuple[str, type]]:
+    """The path and the class of each rule that a tree at `outer` sees to."""
+    return {
+        (join_path(outer, path), cls) for node in root.nodes() for path, cls in _roster(node.recipe).known
+    }
 
 
 def judge_additions(root: Node, result: object, *, is_whole: bool) -> None:
     """Judge the result of a join, if it has values that no shard had: padding, fills, or what was reduced."""
     fields = [column.field for _, column in root.live_columns()]
-    is_remade = any(field.fill or field.joins_itself or isinstance(field.marker, Padded) for field in fields)
-    reduced = [field for field in fields if isinstance(field.marker, Reduced)]
-    # A rule on a metric must not cost a second pass over the rows, unless their rules name the metric.
-    is_remade = is_remade or any(
-        str(short_key(field.key)) in _roster(node.recipe).text for field in reduced for node in root.nodes()
-    )
+    is_filled = any(field.fill or isinstance(field.marker, Padded) for field in fields)
+    reduced = [f for f in fields if isinstance(f.marker, Reduced) and f.marker.how != "collect"]
+    names = {word for field in reduced for word in _WORDS.findall(str(short_key(field.key)))}
+    is_named = any(names & _roster(node.recipe).words for node in root.nodes())
+    # A rule on a metric must not cost a second pass over the rows.
+    judges_all = is_filled or is_named or any(field.joins_itself for field in fields)
     paths = [field.path for field in reduced if field.rules]
-    if not (is_remade or paths):
+    if not (judges_all or paths):
         return
     try:
         merged = open_root([result], root.rules)
-        claims = [claim for claim in claims_of(merged) if is_remade or overlaps(claim.subject.path, paths)]
+        claims = [claim for claim in claims_of(merged) if judges_all or overlaps(claim.subject.path, paths)]
         with judging(claims, (), {}, is_whole=is_whole):
             count_rows(merged)
     except ContractError as error:
         for fault in faults_of(error):
-            how = "reduced" if overlaps(fault.path, [each.path for each in reduced]) else "padded and filled"
+            is_reduced = overlaps(fault.path, paths) or (is_named and not is_filled)
+            how = "reduced" if is_reduced else "padded and filled" if is_filled else "joined by its class"
             fault.problem, fault.shard = f"{fault.problem} (in the merged batch, once {how})", None
         raise

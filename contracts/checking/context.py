@@ -11,12 +11,13 @@ import torch
 
 from ..base.errors import ContractError, check_all, faults_of
 from ..base.offsets import prefetch
-from ..batch.claims import has_field_at
+from ..batch.claims import rules_known
 from ..batch.node import Node
 from ..hints.scope import Scope
 from ..judging.claim import Claim
 from ..judging.docket import judging
 from ..judging.subjects import Frame
+from ..markers.value_rules import ValueRule
 
 _ITEMS = re.compile(r"(\[\d+\])+$")
 
@@ -30,6 +31,8 @@ class Run:
         self.waiting: list[Callable[[], None]] = []
         # What makes the claims of a value that has rules, with its path, and its tree if it is a batch.
         self.ruled: list[tuple[str, Node | None, Callable[[Run], list[Claim]]]] = []
+        # The paths and the classes of the rules that the trees see to, once that is asked.
+        self.covered: set[tuple[str, type]] | None = None
         self.frames: dict[Scope, Frame] = {}
         # Where checks have failed so far. In warn mode the run goes on, with the rules that read none of it.
         self.unsound: list[str] = []
@@ -55,15 +58,18 @@ class Run:
 
     def claims(self, start: int = 0) -> list[Claim]:
         claims: list[Claim] = []
-        for path, root, make in self.ruled[start:]:
-            if root is not None or not self._is_in_a_tree(path):
-                claims += make(self)
+        self.covered = None
+        for _, _, make in self.ruled[start:]:
+            claims += make(self)
         return claims
 
-    def _is_in_a_tree(self, path: str) -> bool:
+    def is_left_to_a_tree(self, path: str, rule: ValueRule) -> bool:
         """A tree's claims take the place of its fields' own, since it knows more of how they lie."""
-        paths = (path, _ITEMS.sub("", path)) if path.endswith("]") else (path,)
-        return any(root and has_field_at(root, outer, paths) for outer, root, _ in self.ruled)
+        if self.covered is None:
+            self.covered = set().union(*(rules_known(root, outer) for outer, root, _ in self.ruled if root))
+        return bool(self.covered) and (
+            (path, type(rule)) in self.covered or (_ITEMS.sub("", path), type(rule)) in self.covered
+        )
 
     def judge(self, claims: list[Claim], checks: Callable[[], None]) -> None:
         """Run `checks`, with the same wait for the device as the claims have."""

@@ -24,6 +24,7 @@ from ..hints.row_axes import is_by_row, row_axes
 from ..hints.scope import Lengths
 from ..hints.shapes import Axis, Expression
 from ..markers import Offsets, Packed, Ragged, Reduced, RowIds, Shared
+from ..markers.value_rules import ValueRule
 from ..ragged import layout
 from .batches import MarkedCheck, RecordCheck
 from .checks import ANYTHING, ArrayCheck, Check, InstanceCheck, ItemsCheck, TupleCheck, UnionCheck
@@ -65,6 +66,8 @@ class Code:
         self.given = len(known)
         self.surely_bound: set[str] = set()
         self.expressions: list[tuple[str, Expression]] = []
+        # The rules that a tree will judge, for the field whose code is being written.
+        self.left_to_tree: Sequence[ValueRule] = ()
         self._depth = 0
         self._count = 0
 
@@ -116,6 +119,8 @@ class Code:
             self.require(f"{self.constant(check)}.accepts({value})")
         elif isinstance(check, ArrayCheck):
             return self._array(check, value)
+        elif isinstance(check, RuledCheck) and all(rule in self.left_to_tree for rule in check.rules):
+            return self.value(check.inner, value)
         elif isinstance(check, UnionCheck) and len(check.parts) == 2 and len(check.substantial) == 1:
             with self.block(f"if {value} is not None:"):
                 self.value(check.substantial[0], value)
@@ -253,6 +258,7 @@ def quick_fields(check: RecordCheck) -> None:
             value, key = code.temporary(), code.constant(name)
             if declared.resolved.problem:
                 return
+            code.left_to_tree = declared.rules
             code.line(f"{value} = fields.get({key})")
             if not declared.may_be_absent:
                 code.require(f"{key} in fields")

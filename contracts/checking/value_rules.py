@@ -82,7 +82,7 @@ def frame_of(scope: Scope, run: Run) -> Frame:
 
 
 class RuledCheck(Check):
-    """Its claims are judged as the run finishes, unless a tree has covered their path by then."""
+    """Its claims are judged as the run finishes, unless a tree has seen to its rules by then."""
 
     is_plain = False
 
@@ -102,9 +102,11 @@ class RuledCheck(Check):
             at.run.ruled.append((path, None, functools.partial(self._claims, value, path, at.scope)))
 
     def _claims(self, value: Any, path: str, scope: Scope, run: Run) -> list[Claim]:
+        if not (rules := [rule for rule in self.rules if not run.is_left_to_a_tree(path, rule)]):
+            return []
         frame = frame_of(scope, run)
         layout = frame.layouts.get(path.removeprefix(frame.path).lstrip(".")) or self.alone.layouts[""]
-        return [claim for rule in self.rules for claim in _claims(rule, value, path, layout, frame, 0)]
+        return [claim for rule in rules for claim in _claims(rule, value, path, layout, frame, 0)]
 
 
 def _claims(

@@ -57,9 +57,11 @@ class judging:
         if reason := why_unreadable():
             warn_once(f"value rules are skipped {reason}", reason)
             self.claims = []
+        self.ready: list[Claim] = []
         # The block may bind the axis names that these wait for.
-        self.late = [claim for claim in self.claims if not claim.is_ready()]
-        self.ready = [claim for claim in self.claims if claim not in self.late] if self.late else self.claims
+        self.late: list[Claim] = []
+        for claim in self.claims:
+            (self.ready if claim.is_ready() else self.late).append(claim)
         self.fetching = self._launch(self.ready, [*self.offsets])
         self.fetching.__enter__()
 
@@ -126,7 +128,7 @@ class judging:
     def _own_faults(self) -> list[ContractError]:
         """Those that are no fault of another's. A rule that some shard has no tally for loses the others'."""
         failed = [claim for claim in self.claims if claim in self.faults and not _is_of_no_rows(claim)]
-        upset = [claim for claim in self.claims if _reads_any(claim, self.unsound)]
+        upset = {claim for claim in self.claims if _reads_any(claim, self.unsound)}
         for claim in (*failed, *upset):
             self.tallies.pop((claim.subject.path, claim.rule), None)
         faults, self.faults = self.faults, {}  # their tracebacks lead back here, which would be a cycle

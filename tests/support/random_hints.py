@@ -141,6 +141,8 @@ def typed_dict(rng):
     """A TypedDict whose fields may be missing, and may have a rule that some near misses break."""
     hints = {f"f{index}": field(rng) for index in range(rng.randint(1, 4))}
     hints = {name: marked(h, Within(0, 1)) if rng.random() < 0.3 else h for name, h in hints.items()}
+    if rng.random() < 0.3:
+        hints["items"] = listed(marked(scalar(rng), Within(0, 0.5)))
     cls = TypedDict(
         "Batch", {name: hint.annotation for name, hint in hints.items()}, total=rng.random() < 0.7
     )

@@ -37,6 +37,8 @@ from batchpact.contracts import (
     ragged,
     split,
 )
+from batchpact.contracts.batch.rules import Rules
+from batchpact.contracts.batch.tree import parse_one
 
 NAN = math.nan
 
@@ -216,6 +218,19 @@ def test_a_rule_keeps_no_batch_alive(judge):
         assert alive() is None
     finally:
         gc.enable()
+
+
+def test_a_test_that_refers_to_its_owner_does_not_keep_it_alive():
+    class Trainer:
+        def __init__(self):
+            self.rules = Rules(fields={"x": Holds(lambda value, batch: bool(self), "always")})
+
+    trainer = Trainer()
+    parse_one({"x": torch.ones(2)}, trainer.rules)
+    alive = weakref.ref(trainer)
+    del trainer
+    gc.collect()
+    assert alive() is None
 
 
 def test_a_mask_spreads_over_the_axes_that_it_lacks(judge):

@@ -46,6 +46,12 @@ def test_a_rule_that_names_a_reduced_value_is_judged_by_the_merged_one():
         concat(shards(2, 2), fields={"total": Reduced("sum"), "x": Within(low="{total}")})
 
 
+def test_collected_values_are_judged_only_as_each_shard_had_them():
+    concat(
+        shards(1, 2), fields={"total": [Reduced("collect"), Holds(lambda value, batch: value > 0, "it is")]}
+    )
+
+
 def test_a_reduced_value_does_not_have_the_rows_judged_again():
     calls = []
     counted = Holds(lambda value, batch: calls.append(len(value)) is None, "it is counted")

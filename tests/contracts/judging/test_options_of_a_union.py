@@ -105,6 +105,20 @@ def test_a_value_keeps_the_rules_of_its_own_option(case, entry):
         assert (caught.value.path[0], caught.value.kind in ("value", "ids")) == ("x", True)
 
 
+class Scored(TypedDict):
+    score: Annotated[Tensor, UNIT]
+
+
+@pytest.mark.parametrize(
+    ("hint", "wrap", "path"),
+    [(Scored | Tensor, dict, "x.score"), (dict[str, Scored], lambda scored: {"a": scored}, "x.a.score")],
+)
+def test_a_checker_keeps_the_rules_of_a_typed_dict_that_only_it_can_place(hint, wrap, path):
+    check(batch_of(wrap({"score": column(0, 1)})), schema_of(hint))
+    with refused("row 1 is 5", path):
+        check(batch_of(wrap({"score": column(0, 5)})), schema_of(hint))
+
+
 def test_no_rule_is_waived_for_a_value_that_fits_no_option():
     with refused("is 5", "x", 0):
         concat([batch_of(np.array([0, 5]))], schema=schema_of(Annotated[Tensor, UNIT] | list[str]))
