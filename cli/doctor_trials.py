@@ -133,7 +133,7 @@ def _value_rules(device: torch.device) -> list[Tensor]:
                 Task(Kind.CLOSE, subject, mask, mask, high=0.01),
                 Task(Kind.POSITIONS, operand(counts + fault), operand(ones & (ones.cumsum(1) <= 256))),
             ]
-    rows, has_a_one = judge(tasks, device).unbind(1)
+    rows, has_a_one = judge(tasks, device)[:, :2].unbind(1)
     return [rows, has_a_one * (rows == NO_ROW)]
 
 
