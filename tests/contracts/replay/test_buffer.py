@@ -218,6 +218,7 @@ def test_work_does_not_grow_with_the_capacity_or_the_number_of_adds():
         finally:
             tracemalloc.stop()
 
+    allocated(50_000, adds=500)  # the first use of a kernel in a process loads it
     assert allocated(50_000, adds=500) < 2 * allocated(8, adds=1) < 100_000
 
 
