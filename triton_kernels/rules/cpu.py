@@ -16,7 +16,17 @@ from numpy.typing import NDArray
 
 from ..numba_cache import compile_loop
 from . import table as at
-from .lanes import LANES, count_ones, counts_from, keys_within, prefetch, spare_block, sum_of_gaps
+from .lanes import (
+    LANES,
+    count_ones,
+    counts_from,
+    keys_within,
+    lowest_run,
+    prefetch,
+    spare_block,
+    sum_of_gaps,
+    zeros_before,
+)
 from .tasks import NO_ROW, Kind, Side
 
 # All tasks judge one slice of their rows before the next, so that a field which several read comes from
@@ -101,7 +111,7 @@ def _block(address, walk, outer, first, count, spare):
 @_helper
 def _magnitude(width, mantissa):
     """All bits of a float but its sign, which is what its key flips. 0 for an integer."""
-    return (1 << 8 * width - 1) - 1 if mantissa > 0 else 0
+    return ~(-1 << (8 * width - 1)) if mantissa > 0 else 0
 
 
 @_helper
@@ -136,7 +146,7 @@ def _judge_as(kind, task, row, spares):
         return row
     outers, inners = (length, task[at.LINES]) if task[at.ACROSS] else (task[at.LINES], length)
     flip = _magnitude(width, mantissa)
-    one = flip >> mantissa + 1 << mantissa if flip else 1
+    one = (flip >> (mantissa + 1)) << mantissa if flip else 1  # the bits of the number 1
     # The ones of a mask, or the entries that are compared.
     counted, gaps = 0, 0.0
     for outer in range(outers):
@@ -144,7 +154,7 @@ def _judge_as(kind, task, row, spares):
         so_far = first_is_one = last_is_one = 0
         for first in range(0, inners, LANES):
             count = min(LANES, inners - first)
-            kept = live = -1 if count == LANES else (1 << count) - 1
+            kept = live = -1 if count == LANES else ~(-1 << count)
             values = _block(subject, walk, outer, first, count, spares[0])
             prefetch(values + AHEAD, width)
             if kind == _RANGE and not is_empty:
@@ -160,15 +170,15 @@ def _judge_as(kind, task, row, spares):
                     return row
                 counted |= ones
                 so_far += count_ones(ones & ~(ones << 1 | last_is_one))
-                first_is_one, last_is_one = first_is_one if first else ones & 1, ones >> count - 1 & 1
+                first_is_one, last_is_one = first_is_one if first else ones & 1, (ones >> (count - 1)) & 1
             elif not kept:
                 continue
             elif kind == _RANGE:
-                return row + (first + _zeros_before(kept)) // task[at.PER_ROW]
+                return row + (first + zeros_before(kept)) // task[at.PER_ROW]
             elif kind == _POSITIONS:
                 while kept:
-                    run = kept & ~(kept + (kept & -kept))  # the lowest run of ones
-                    if run & ~counts_from(values, width, mantissa, so_far - _zeros_before(kept)):
+                    run = lowest_run(kept)
+                    if run & ~counts_from(values, width, mantissa, so_far - zeros_before(kept)):
                         return row
                     so_far, kept = so_far + count_ones(run), kept ^ run
             else:
@@ -185,12 +195,6 @@ def _judge_as(kind, task, row, spares):
     elif kind == _MASK and task[at.NEEDS_A_ONE]:
         return row
     return row if kind == _CLOSE and not gaps <= counted * _as_float(task[at.LIMIT_BITS]) else NO_ROW
-
-
-@_helper
-def _zeros_before(word):
-    """The index of the lowest bit that is set."""
-    return count_ones(~word & word - 1)
 
 
 @_helper

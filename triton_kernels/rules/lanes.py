@@ -178,6 +178,25 @@ def count_ones(_typing, word):
 
 
 @intrinsic
+def zeros_before(_typing, word):
+    """The index of the lowest bit that is set."""
+    return int64(int64), lambda _context, code, _signature, arguments: code.cttz(
+        *arguments, cgutils.false_bit
+    )
+
+
+@intrinsic
+def lowest_run(_typing, word):
+    """Only the lowest run of ones. The carry may overflow, which numba's own `+` leaves undefined."""
+
+    def build(_context, code, _signature, arguments):
+        [word] = arguments
+        return code.and_(word, code.not_(code.add(word, code.and_(word, code.neg(word)))))
+
+    return int64(int64), build
+
+
+@intrinsic
 def spare_block(_typing):
     """Room for a block of any dtype, until the calling function returns."""
 

@@ -62,13 +62,7 @@ def _row_of(task: Task) -> bytes:
     return (
         _HEAD.pack(NO_ROW, 0, kind, subject.rows, lines, is_across, NO_ROW, *arguments)
         + (subject.entries or _entries(subject))
-        + (
-            _ABSENT
-            if mask is None
-            else _spread(mask)
-            if mask.shape[1] == 1
-            else mask.entries or _entries(mask)
-        )
+        + (_ABSENT if mask is None else _mask_entries(mask))
         + (_ABSENT if other is None else other.entries or _entries(other))
     )
 
@@ -100,11 +94,13 @@ def _entries(operand: Operand) -> bytes:
     return entries
 
 
-def _spread(mask: Operand) -> bytes:
-    """A mask of one token. Unless it is cut into rows, that token stands for all."""
-    entries = list(_OPERAND.unpack(mask.entries or _entries(mask)))
-    if mask.starts is None:
-        entries[TOKEN_STRIDE], entries[LENGTH] = 0, ANY_LENGTH
+def _mask_entries(mask: Operand) -> bytes:
+    """A mask's only token stands for all, unless the mask is cut into rows."""
+    packed = mask.entries or _entries(mask)
+    if mask.shape[1] != 1 or mask.starts is not None:
+        return packed
+    entries = list(_OPERAND.unpack(packed))
+    entries[TOKEN_STRIDE], entries[LENGTH] = 0, ANY_LENGTH
     return _OPERAND.pack(*entries)
 
 

@@ -133,8 +133,8 @@ def test_the_first_of_two_faults_is_found_in_short_rows_and_long_ones(backend, d
 def test_the_cpu_finds_a_fault_on_either_side_of_a_block_s_edge(monkeypatch, dtype):
     monkeypatch.setenv("BATCHPACT_BACKEND", "cpu")
     torch.manual_seed(0)
-    tasks, edges = [], [0, 1, 63, 64, 65, 127, 128]
-    for width, cut, spoilt in itertools.product((128, 129), edges, edges):
+    tasks, edges = [], [0, 1, 62, 63, 64, 65, 127, 128]
+    for width, cut, spoilt in itertools.product((127, 128, 129), edges, edges):
         ones, scattered = torch.arange(width)[None] < cut, torch.rand(1, width) < 0.7
         fault = torch.arange(width) == spoilt
         tasks += [Task(Kind.MASK, Operand((ones ^ fault).to(dtype)), side=side) for side in Side]
