@@ -164,9 +164,10 @@ def read_offsets(tensor: Tensor, *, path: str = "") -> OffsetTable:
 
 
 def _require_readable(tensor: Tensor, path: str) -> None:
-    if not isinstance(tensor, Tensor) or tensor.is_nested or tensor.dtype not in INTEGER_DTYPES:
-        dense = isinstance(tensor, Tensor) and not tensor.is_nested
-        found = tensor.dtype if dense else type(tensor).__name__
+    is_dense = isinstance(tensor, Tensor) and not tensor.is_nested and tensor.layout is torch.strided
+    if not (is_dense and tensor.dtype in INTEGER_DTYPES):
+        is_sparse = isinstance(tensor, Tensor) and not (is_dense or tensor.is_nested)
+        found = tensor.dtype if is_dense else tensor.layout if is_sparse else type(tensor).__name__
         raise ContractError(
             "offsets and lengths are integers",
             "offsets",

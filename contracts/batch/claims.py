@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from ..base.errors import ContractError, faults_of
+from ..columns.column import Field
 from ..containers.container import short_key
+from ..hints.records import fields_of
 from ..hints.scope import Array, Scope
 from ..judging import claim_class
 from ..judging.claim import Claim
@@ -20,45 +24,56 @@ from ..ragged import layout
 from ..values import join_path
 from .counting import count_rows
 from .node import Node, open_root
-from .recipe import Recipe
 
 _WORDS = re.compile(r"\w+")
 
 
 class _Roster:
-    """What a recipe says of its fields' rules, worked out once."""
+    """What a node's recipe says of its fields' rules, worked out once."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, node: Node) -> None:
+        recipe = node.recipe
         self.indices = [(name, part.index) for name, part in recipe.by_name.items()]
         self.ruled = [
             (key, recipe.by_name[key].path, recipe.layouts[key], [(claim_class(r), r, r.choice) for r in own])
             for key, own in recipe.ruled
         ]
-        # The words in the rules' bounds and in the names that they give.
-        rules = [rule for _, own in recipe.ruled for rule in own if not isinstance(rule, Holds)]
-        self.words = set(
-            _WORDS.findall(" ".join(v for r in rules for v in vars(r).values() if type(v) is str))
-        )
-        # Each rule's class, by its field's path with and without a section. `fields` may have lifted Groups.
-        self.known = {
-            (path, cls)
-            for part in recipe.parts
-            for path in recipe.place.paths_of(part.field.key, is_positional=recipe.container.is_positional)
-            for cls in (Groups, *map(type, (*part.field.rules, *recipe.place.marking.rules)))
-        }
+        self.words = {word for _, own in recipe.ruled for rule in own for word in _words(rule)}
+        self.known = set(_known_rules(node))
 
 
-def _roster(recipe: Recipe) -> _Roster:
+def _known_rules(node: Node) -> Iterator[tuple[str, ValueRule | type]]:
+    """By each field's path with and without a section: its rules, and the classes of rules that give way."""
+    place, container, given = node.recipe.place, node.recipe.container, node.rules.paths.marking
+    enclosing = [each for each in (*(above.place for above, _ in node.outer), place) if each.depth]
+    replaced = [cls for each in enclosing for cls in given(each.path, each.short_path).replaced()]
+    # The class's own rules are the tree's, unless a schema has taken their place.
+    of_class = fields_of(container.schema(type(node.first)) or dict)
+    for field in (part.field for part in node.recipe.parts):
+        paths = place.paths_of(field.key, is_positional=container.is_positional)
+        own = of_class[name].rules if (name := short_key(field.key)) in of_class else ()
+        classes = *replaced, *given(*paths).replaced(), *map(type, own)
+        yield from itertools.product(paths, (*field.rules, *place.marking.rules, *classes))
+
+
+def _roster(node: Node) -> _Roster:
     # It must die with the recipe, since the test of a rule may hold any data.
-    roster: _Roster = vars(recipe).get("roster") or vars(recipe).setdefault("roster", _Roster(recipe))
+    notes = vars(node.recipe)
+    roster: _Roster = notes.get("roster") or notes.setdefault("roster", _Roster(node))
     return roster
+
+
+def _words(rule: ValueRule) -> set[str]:
+    """Those in its bounds and in the names that it gives."""
+    texts = [] if isinstance(rule, Holds) else [each for each in vars(rule).values() if type(each) is str]
+    return set(_WORDS.findall(" ".join(texts)))
 
 
 class ShardFrame(Frame):
     """One shard of one node. `path` goes before the paths of its fields."""
 
     def __init__(self, node: Node, shard: int, path: str, parent: Frame | None) -> None:
-        self.node, self.index, self.roster = node, shard, _roster(node.recipe)
+        self.node, self.index, self.roster = node, shard, _roster(node)
         fields = node.values
         if node.recipe.forms:
             fields = [node.given.get(index) or each for index, each in enumerate(fields)]
@@ -86,7 +101,8 @@ class ShardFrame(Frame):
             if not (isinstance(frame, ShardFrame) and frame.inherits(rule)):
                 break
             values.insert(0, frame.batch)
-        own, fitting = rule.choice.own, rule.choice.fitting(values)
+        has_row_axis = claim.subject.has_rows and not claim.subject.layout.is_packed
+        own, fitting = rule.choice.own, rule.choice.fitting(values, has_row_axis)
         if not (fitting & own and fitting <= rule.choice.ruled):
             return False
         if not fitting <= own:
@@ -126,7 +142,7 @@ class ShardFrame(Frame):
                 if layout.is_jagged(value := self.values[column.field.key]):
                     dtype, shape = layout.stored_values(value).dtype, layout.inspect_shape(value)
                     scope.match(Array(spec, dtype, shape, column.path))
-                elif getattr(value, "shape", None) is not None and not getattr(value, "is_nested", False):
+                elif layout.shape_of(value) is not None:
                     scope.match(Array(spec, value.dtype, value.shape, column.path))
             scope.solve()
         return scope
@@ -139,11 +155,9 @@ def claims_of(root: Node, path: str = "", outer: Frame | None = None) -> list[Cl
     return claims
 
 
-def rules_known(root: Node, outer: str) -> set[tuple[str, type]]:
-    """The path and the class of each rule that a tree at `outer` sees to."""
-    return {
-        (join_path(outer, path), cls) for node in root.nodes() for path, cls in _roster(node.recipe).known
-    }
+def rules_known(root: Node, outer: str) -> set[tuple[str, ValueRule | type]]:
+    """By path, each rule that a tree at `outer` sees to, and each class of rules that it has replaced."""
+    return {(join_path(outer, path), rule) for node in root.nodes() for path, rule in _roster(node).known}
 
 
 def judge_additions(root: Node, result: object, *, is_whole: bool) -> None:
@@ -151,8 +165,8 @@ def judge_additions(root: Node, result: object, *, is_whole: bool) -> None:
     fields = [column.field for _, column in root.live_columns()]
     is_filled = any(field.fill or isinstance(field.marker, Padded) for field in fields)
     reduced = [f for f in fields if isinstance(f.marker, Reduced) and f.marker.how != "collect"]
-    names = {word for field in reduced for word in _WORDS.findall(str(short_key(field.key)))}
-    is_named = any(names & _roster(node.recipe).words for node in root.nodes())
+    names = _names(reduced)
+    is_named = any(names & _roster(node).words for node in root.nodes())
     # A rule on a metric must not cost a second pass over the rows.
     judges_all = is_filled or is_named or any(field.joins_itself for field in fields)
     paths = [field.path for field in reduced if field.rules]
@@ -161,7 +175,7 @@ def judge_additions(root: Node, result: object, *, is_whole: bool) -> None:
     try:
         merged = open_root([result], root.rules)
         claims = [claim for claim in claims_of(merged) if judges_all or overlaps(claim.subject.path, paths)]
-        with judging(claims, (), {}, is_whole=is_whole):
+        with judging(_apart_from_collected(claims, fields), (), {}, is_whole=is_whole):
             count_rows(merged)
     except ContractError as error:
         for fault in faults_of(error):
@@ -169,3 +183,16 @@ def judge_additions(root: Node, result: object, *, is_whole: bool) -> None:
             how = "reduced" if is_reduced else "padded and filled" if is_filled else "joined by its class"
             fault.problem, fault.shard = f"{fault.problem} (in the merged batch, once {how})", None
         raise
+
+
+def _apart_from_collected(claims: list[Claim], fields: list[Field]) -> list[Claim]:
+    """A rule speaks of one shard's value, and not of the list of them all that "collect" makes."""
+    collected = [f for f in fields if isinstance(f.marker, Reduced) and f.marker.how == "collect"]
+    if not collected:
+        return claims
+    paths, names = [field.path for field in collected], _names(collected)
+    return [c for c in claims if not (overlaps(c.subject.path, paths) or names & _words(c.rule))]
+
+
+def _names(fields: list[Field]) -> set[str]:
+    return {word for field in fields for word in _WORDS.findall(str(short_key(field.key)))}

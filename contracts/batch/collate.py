@@ -21,6 +21,7 @@ from ..containers.container import Flat
 from ..containers.mappings import MappingContainer
 from ..hints.records import Declared, fields_of
 from ..markers import Fill, Holds, Offsets, Packed, Padded, Ragged, Rows
+from ..markers.value_rules import ValueRule
 from ..ragged import layout
 from ..values import MAX_DEPTH, is_named_tuple, join_path, leading_size, record_names, show
 from ..values.copying import attributes
@@ -127,8 +128,12 @@ def _with_own_rules(classes: Iterable[type], rules: Rules) -> Rules:
                     problem = f"the Holds rule of {cls.__name__} is a test of one row, and not of a batch"
                     fix = "check the rows, and collate their fields as dicts"
                     raise ContractError(problem, "declaration", path=name, fix=fix)
-                own[name] = Marking(rules=(*known, *added))
+                own[name] = Marking(rules=(*known, *map(_said_of_rows, added)))
     return rules.with_markings(own) if own else rules
+
+
+def _said_of_rows(rule: ValueRule) -> ValueRule:
+    return rule.with_choice(rule.choice._replace(is_of_rows=True)) if rule.choice else rule
 
 
 def _unwrapped(cell: Any) -> Any:

@@ -15,7 +15,7 @@ from .node import Node
 
 
 def _grouped(root: Node) -> list[tuple[Node, GroupsColumn]]:
-    columns = root.live_columns() if root.tallies else ()
+    columns = root.live_columns() if root.tallies and root.rows[0] else ()
     return [(at, c) for at, c in columns if isinstance(c, GroupsColumn) and len(c.ids(at)) == root.rows[0]]
 
 

@@ -44,7 +44,7 @@ def repeat(
     root = parse_one(batch, rules, judge="part")
     forming = _set_aside_forming_groups(root, root.own_tallies) if root.own_tallies else {}
     rows = root.rows[0]
-    positions = np.arange(rows)[None].repeat(n, axis=int(interleave)).ravel()
+    positions = np.arange(rows)[None].repeat(n, axis=1 if interleave else 0).ravel()
     try:
         [result] = take(root, Repeats(positions, rows, n))
     except UncopyableError as error:

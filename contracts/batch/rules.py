@@ -62,10 +62,13 @@ class Marking(NamedTuple):
     def over(self, weaker: Marking) -> Marking:
         is_overruled = self.needs_rows() and not (weaker.role and weaker.role.per_row)
         role = self.role or (None if is_overruled else weaker.role)
-        # A rule replaces those of its own sort, and a bare Rows() lifts Groups.
-        replaced = {type(rule) for rule in self.rules} - {Holds} | ({Groups} if self.role == _ROWS else set())
+        replaced = self.replaced()
         kept = [rule for rule in weaker.rules if type(rule) not in replaced and rule not in self.rules]
         return Marking(role, self.fill or weaker.fill, (*self.rules, *kept))
+
+    def replaced(self) -> set[type]:
+        """The classes of weaker rules that give way: those of its own rules, and Groups to a bare Rows()."""
+        return {type(rule) for rule in self.rules} - {Holds} | ({Groups} if self.role == _ROWS else set())
 
     def needs_rows(self) -> bool:
         """A fill and Groups both say that the field is per-row."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -31,8 +32,8 @@ class Run:
         self.waiting: list[Callable[[], None]] = []
         # What makes the claims of a value that has rules, with its path, and its tree if it is a batch.
         self.ruled: list[tuple[str, Node | None, Callable[[Run], list[Claim]]]] = []
-        # The paths and the classes of the rules that the trees see to, once that is asked.
-        self.covered: set[tuple[str, type]] | None = None
+        # The `rules_known` of all trees, once that is asked.
+        self.covered: set[tuple[str, ValueRule | type]] | None = None
         self.frames: dict[Scope, Frame] = {}
         # Where checks have failed so far. In warn mode the run goes on, with the rules that read none of it.
         self.unsound: list[str] = []
@@ -67,8 +68,8 @@ class Run:
         """A tree's claims take the place of its fields' own, since it knows more of how they lie."""
         if self.covered is None:
             self.covered = set().union(*(rules_known(root, outer) for outer, root, _ in self.ruled if root))
-        return bool(self.covered) and (
-            (path, type(rule)) in self.covered or (_ITEMS.sub("", path), type(rule)) in self.covered
+        return bool(self.covered) and not self.covered.isdisjoint(
+            itertools.product((path, _ITEMS.sub("", path)), (rule, type(rule)))
         )
 
     def judge(self, claims: list[Claim], checks: Callable[[], None]) -> None:

@@ -56,7 +56,7 @@ class Block:
         most_bytes = 0 if 0 in rows else copies.direct_bytes() * rows[0] / sum(rows)
         for column in self.tensors:
             values = fields[column.index]
-            joined = cat(values) if values[0].nbytes < most_bytes else None
+            joined = cat(values) if most_bytes and values[0].nbytes < most_bytes else None
             # torch would join tensors that are sparse, and one that has no data with one that has.
             if joined is None or joined.layout is not strided or joined.is_nested or joined.is_meta:
                 outputs.append(_joined_by_itself(column, at, plan))

@@ -22,6 +22,7 @@ from ..hints.shapes import ArraySpec
 from ..markers import Fill, Marker
 from ..markers.rows import WideningRows
 from ..markers.value_rules import ValueRule
+from ..ragged import layout
 from ..values import leading_size, show
 from .filling import fill_like
 from .traits import Outline, Traits, compare_traits
@@ -146,7 +147,7 @@ class Column:
     def array(self, at: Shards, shard: int) -> tuple[Any, Sequence[Any]] | None:
         """The dtype and shape that an annotation is held against, or None if the value has none."""
         value = at.values[self.index][shard]
-        if (shape := getattr(value, "shape", None)) is None:
+        if (shape := layout.shape_of(value)) is None:
             return None
         axis = self.field.marker.row_axis % (len(shape) or 1)
         return value.dtype, (*shape[1 : axis + 1], shape[0], *shape[axis + 1 :]) if axis else shape

@@ -77,7 +77,7 @@ def class_kind(cls: type) -> Kind:
 def kind_of(value: Any) -> Kind:
     if kind := _BUILT_IN.get(cls := type(value)):
         return kind
-    if cls in _ARRAYS:
+    if cls is ndarray or (cls is Tensor and not value.is_nested):
         return _ARRAYS[cls] if value.ndim else NO_ROWS
     if layout.is_jagged(value):
         return JAGGED
@@ -103,7 +103,7 @@ def kinds_of(fields: Sequence[Sequence[Any]], lengths: list[Any]) -> tuple[Any, 
                 kind, sizes = TENSOR, [tensor_len(first)] if is_one else _lengths_if_alike(values, tensor_len)
             elif type(first) is ndarray:
                 kind, sizes = ARRAY, [len(first)] if is_one else _lengths_if_alike(values, len)
-        except TypeError:  # one with no axis
+        except (TypeError, RuntimeError):  # one with no axis, or a nested one
             pass
         if sizes and (sizes[0] or first.ndim):
             kinds.append(kind)

@@ -132,11 +132,15 @@ def _with_choices(hint: Any, rules: list[ValueRule]) -> list[ValueRule]:
     if not (partial := {rule: own for rule, own in owners.items() if len(own) < len(branches)}):
         return rules
     try:
-        options = tuple(tuple(Option.of(each, _items(each)) for each in hints) for hints, _ in branches)
+        options = tuple(tuple(map(_option, hints)) for hints, _ in branches)
     except ValueError:  # whoever checks such an annotation reports it
         return rules
     ruled = frozenset().union(*partial.values())
     return [r.with_choice(Choice(options, partial[r], ruled)) if r in partial else r for r in owners]
+
+
+def _option(hint: Any) -> Option:
+    return Option.of(hint, tuple(map(_option, _items(hint))))
 
 
 def _branches(

@@ -150,7 +150,8 @@ def _keeps_another_option(claim: Claim, failed: list[Claim]) -> bool:
     if not claim.options:
         return False
     own, fitting = claim.options
-    broken = {n for each in failed if each.subject is claim.subject for n in (each.options or [()])[0]}
+    rivals = [each.options[0] for each in failed if each.subject is claim.subject and each.options]
+    broken = frozenset().union(*rivals)
     return not (broken >= fitting and max(fitting) in own)
 
 

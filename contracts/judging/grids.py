@@ -112,7 +112,7 @@ def _read(subject: Subject, axis: int | None, as_one_row: bool, is_unordered: bo
     as_one_row = as_one_row or not tensor.ndim
     if as_one_row:
         tensor = tensor.unsqueeze(0)
-    elif declared.row_axis:
+    elif declared.row_axis and -tensor.ndim <= declared.row_axis < tensor.ndim:  # an empty list has one axis
         tensor, axis = tensor.movedim(declared.row_axis, 0), -1 if axis is None else axis
     if tensor.ndim == 1:
         return Grid(tensor.unsqueeze(1), None, not as_one_row)

@@ -136,6 +136,12 @@ def read_holes(offsets: Tensor, lengths: Tensor, path: str) -> tuple[OffsetTable
     return table, int((starts.view(np.uint64) + counts.view(np.uint64)).max(initial=0))
 
 
+def shape_of(value: Any) -> Any:
+    """None for a value that has no shape. A nested tensor of the strided layout would raise if asked."""
+    is_strided_nested = isinstance(value, Tensor) and value.is_nested and not is_jagged(value)
+    return None if is_strided_nested else getattr(value, "shape", None)
+
+
 def is_dense(value: object) -> bool:
     return (
         isinstance(value, Tensor)

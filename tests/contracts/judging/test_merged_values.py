@@ -10,6 +10,7 @@ from batchpact.contracts import (
     Finite,
     Holds,
     Mask,
+    Padded,
     Reduced,
     Within,
     check_moved,
@@ -50,6 +51,16 @@ def test_collected_values_are_judged_only_as_each_shard_had_them():
     concat(
         shards(1, 2), fields={"total": [Reduced("collect"), Holds(lambda value, batch: value > 0, "it is")]}
     )
+
+
+@pytest.mark.parametrize("reason", [{"y": Padded(1)}, {"y": Within(high="{n}"), "n": Reduced("sum")}])
+def test_collected_values_are_left_out_where_the_rest_is_judged_again(reason):
+    collected = [Reduced("collect"), Holds(lambda value, batch: value > 0, "it is positive")]
+    given = [shard | {"y": torch.ones(1, 1), "n": 1} for shard in shards(2, 3)]
+    assert concat(given, fields={"total": collected, "x": Within(high="{total}"), **reason})["total"] == [
+        2,
+        3,
+    ]
 
 
 def test_a_reduced_value_does_not_have_the_rows_judged_again():

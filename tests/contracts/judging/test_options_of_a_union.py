@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from jaxtyping import Float, Int
+from numpy.typing import NDArray
 from rollouts import refused
 from torch import Tensor
 
@@ -20,9 +21,12 @@ from batchpact.contracts import (
     Groups,
     Holds,
     Mask,
+    Rows,
+    Schema,
     Within,
     check,
     check_shards,
+    checked,
     collate,
     concat,
     split,
@@ -53,6 +57,14 @@ def column(*numbers):
     return torch.tensor(numbers)
 
 
+class Scores(TypedDict):
+    score: Tensor
+
+
+class Counts(TypedDict):
+    count: Tensor
+
+
 # A hint, values that keep it, and values that break it.
 CASES = {
     "class": (Annotated[Tensor, UNIT] | np.ndarray, [column(0, 1), np.array([0, 5])], [column(0, 5)]),
@@ -66,8 +78,28 @@ CASES = {
         [column(5.0, 5.0), column([5.0], [5.0])],
         [torch.full((2, 2), 5.0)],
     ),
+    "any number of axes": (
+        Annotated[Float[Tensor, "b t"], UNIT] | Float[Tensor, "b ... 3"],
+        [torch.full((2, 3), 5.0), torch.full((2, 1, 3), 5.0)],
+        [torch.full((2, 2), 5.0)],
+    ),
+    "one name twice": (
+        Annotated[Float[Tensor, "b t"], UNIT] | Float[Tensor, "b b"] | Float[Tensor, "b #4"],
+        [torch.full((2, width), 5.0) for width in (1, 2, 4)],
+        [torch.full((2, 3), 5.0)],
+    ),
     "items": (Annotated[list[float], UNIT] | list[str], [["a", "b"], [0, 0.5]], [[0, 5.0]]),
     "literal": (Annotated[float, UNIT] | Literal["auto"], ["auto", 1], [5]),
+    "literal number": (Annotated[int, UNIT] | Literal[-100], [-100, 1], [99]),
+    "literal items": (Annotated[list[int], UNIT] | list[Literal[-100]], [[-100, -100]], [[99, 0]]),
+    "numpy dtype": (
+        Annotated[NDArray[np.floating], UNIT] | NDArray[np.int64],
+        [np.array([0, 5]), np.array([0.0, 1.0])],
+        [np.array([0.0, 5.0]), np.array([0, 5], np.float32)],
+    ),
+    "items of items": (Annotated[list[list[float]], UNIT] | list[list[str]], [[["a"], []]], [[[5.0], []]]),
+    "tuple length": (Annotated[tuple[float, float], UNIT] | tuple[float], [(0.0, 1.0)], [(0.0, 5.0)]),
+    "keys": (Annotated[Scores, UNIT] | Counts, [{"count": column(0, 5)}], [{"score": column(0, 5)}]),
     "either range": (Annotated[float, UNIT] | Annotated[float, Within(5, 6)], [0.5, 5.5], [3.0]),
     "shared rule": (
         Annotated[Annotated[Tensor, UNIT] | np.ndarray, Finite()],
@@ -119,9 +151,59 @@ def test_a_checker_keeps_the_rules_of_a_typed_dict_that_only_it_can_place(hint, 
         check(batch_of(wrap({"score": column(0, 5)})), schema_of(hint))
 
 
-def test_no_rule_is_waived_for_a_value_that_fits_no_option():
+class Grouped(TypedDict):
+    uid: Annotated[list[str], Groups(2)]
+
+
+@pytest.mark.parametrize(
+    ("hint", "value", "path"),
+    [
+        (Grouped | Tensor, {"uid": ["a", "b"]}, "x.uid"),
+        (Annotated[dict[str, Scored], Within(-9, 9)], {"a": {"score": column(0, 5)}}, "x.a.score"),
+    ],
+)
+def test_only_fields_replaces_the_rules_of_such_a_typed_dict(hint, value, path):
+    with refused("must", path):
+        check(batch_of(value), schema_of(hint))
+    check(batch_of(value), schema_of(hint), fields={path: Rows() if path == "x.uid" else Within(0, 5)})
+
+
+def test_a_schema_takes_the_place_of_a_class_s_own_rules():
+    @dataclasses.dataclass
+    class Batch:
+        uid: Annotated[list[str], Groups(2)]
+
+    class Micro(TypedDict):
+        uid: Annotated[list[str], Rows()]
+
+    @checked
+    def step(batch: Annotated[Batch, Schema(Micro)]): ...
+
+    step(Batch(["a", "b"]))
+
+
+FLOATS_OR_INTS = Annotated[Float[Tensor, " b"], UNIT] | Int[Tensor, " b"]
+
+
+@pytest.mark.parametrize(
+    ("hint", "value"),
+    [
+        (Annotated[Tensor, UNIT] | list[str], np.array([0, 5])),
+        (FLOATS_OR_INTS, column([0.0], [5.0])),
+        (Annotated[list[float], UNIT] | list[str], [5.0, None]),
+    ],
+)
+def test_no_rule_is_waived_for_a_value_that_fits_no_option(hint, value):
     with refused("is 5", "x", 0):
-        concat([batch_of(np.array([0, 5]))], schema=schema_of(Annotated[Tensor, UNIT] | list[str]))
+        concat([batch_of(value)], schema=schema_of(hint))
+
+
+@pytest.mark.parametrize(
+    ("hint", "value"),
+    [(FLOATS_OR_INTS, column([0], [5])), (Annotated[list[float], UNIT] | list[str], ["a", None])],
+)
+def test_a_value_that_fits_no_option_goes_by_the_nearest(hint, value):
+    concat([batch_of(value)], schema=schema_of(hint))
 
 
 def test_split_keeps_the_groups_of_the_value_s_own_option():
@@ -141,6 +223,21 @@ def test_collate_goes_by_the_rows_values():
     assert collate([row("a")]) == {"x": ["a"]}
     with refused("is 5", "x", 0):
         collate([row(5.0)])
+
+
+@pytest.mark.parametrize(
+    ("hint", "healthy", "faulty"),
+    [
+        (FLOATS_OR_INTS, column(5), column(5.0)),
+        (Annotated[Float[Tensor, " t"], UNIT] | Float[Tensor, "t v"], column([5.0]), column(5.0)),
+        (Annotated[float, UNIT] | list[float], [5.0], 5.0),
+    ],
+)
+def test_the_options_of_a_row_s_class_describe_one_row(hint, healthy, faulty):
+    row = dataclasses.make_dataclass("Row", [("x", hint)])
+    collate([row(healthy)])
+    with refused("is 5", "x", 0):
+        collate([row(faulty)])
 
 
 def test_the_options_go_with_a_rule_to_another_process():
