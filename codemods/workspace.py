@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -179,11 +180,11 @@ class Workspace:
         risks = list(dict.fromkeys(risks))
         return finding._replace(advice=fix.advice or finding.advice, edits=edits, risks=risks, fixable=True)
 
-    def _search(self, folder: Folder, home: Module, word: str, risks: list[str]) -> Iterator[Module]:
-        """The project's other files in which the word stands."""
-        spellings = {word.encode(), word.encode("latin-1", "replace")}
+    def _search(self, folder: Folder, home: Module, words: str, risks: list[str]) -> Iterator[Module]:
+        """The project's other files in which these whole words stand."""
+        spellings = {words.encode(), words.encode("latin-1", "replace")}
         for name, data in self._files_around(folder):
-            if name == os.fspath(home.path) or not any(each in data for each in spellings):
+            if name == os.fspath(home.path) or not any(_stand_in(each, data) for each in spellings):
                 continue
             if module := self._kept(name, data):
                 yield module
@@ -212,6 +213,16 @@ class Workspace:
                         files[os.fspath(path)] = self.contents(path)
             self._listed[home.path] = sorted(files.items(), key=lambda file: (len(file[1]), file[0]))
         return self._listed[home.path]
+
+
+def _stand_in(words: bytes, data: bytes) -> bool:
+    """Whether the words are there, however they are spaced, and not just as part of longer ones."""
+    if words.rpartition(b" ")[2] not in data:
+        return False
+    first, *rest = map(re.escape, words.split(b" "))
+    # A pattern that begins with a literal is found much faster, so this one looks back after its first word.
+    pattern = rb"[\s\\]+".join([rb"%s(?<!\w%s)" % (first, first), *rest]) + rb"(?!\w)"
+    return bool(re.search(pattern, data))
 
 
 def _without_overlaps(findings: list[Finding]) -> list[Finding]:

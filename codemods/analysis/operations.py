@@ -216,6 +216,12 @@ def _made_of(node: ast.Call, column: Column) -> Value:
     return column._replace(form="stack" if name == "NonTensorStack" else "other")
 
 
+def is_a_summary(value: Value) -> bool:
+    """Whether it is one figure for all rows, such as `mean(scores)`."""
+    origin = value.origin if isinstance(value, Unknown) else None
+    return isinstance(origin, ast.Call) and callee(origin) in _SUMMARIES
+
+
 def _holds_objects(node: ast.Call) -> bool:
     dtype = argument(node, None, "dtype")
     return dtype is not None and text(dtype).rpartition(".")[2] in ("object", "object_", "'O'")

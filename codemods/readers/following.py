@@ -13,7 +13,7 @@ from . import verdicts
 from .verdicts import Objection
 
 Search = Callable[[str], Iterable[Module]]
-"""Gives the project's other files in which a word stands."""
+"""Gives the project's other files in which a word, or `class Name`, stands."""
 
 _Visit = Callable[[Scope, ast.expr], None]
 _MAX_CALLERS = 3

@@ -32,7 +32,7 @@ class Readers(Following):
 
     def _class(self, name: str) -> None:
         """A class can tell too, unless it does nothing but hold its fields."""
-        tops = (scope for scope in self._scopes(name) if scope.outer is None)
+        tops = (scope for scope in self._scopes(f"class {name}") if scope.outer is None)
         found = [(scope, scope.module.classes[name]) for scope in tops if name in scope.module.classes]
         was_missing = self._change.before == "missing"
         if not found and was_missing and name == self._change.maker and name not in vocabulary.MERGED:

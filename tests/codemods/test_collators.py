@@ -78,6 +78,29 @@ LOOKALIKES = {
                     columns[key].append(value)
             return columns
     """,
+    "a row that is left out of every column": """
+        def load(rows, prompt_key, answer_key):
+            prompts, answers, batch = [], [], {}
+            for row in rows:
+                if prompt_key not in row or answer_key not in row:
+                    continue
+                prompts.append(row[prompt_key])
+                answers.append(row[answer_key])
+            batch[prompt_key] = prompts
+            batch[answer_key] = answers
+            return batch
+    """,
+    "values that are averaged where they can be": """
+        def merge(results, names):
+            merged = {}
+            for name in names:
+                seen = [each[name] for each in results if name in each]
+                try:
+                    merged[name] = np.mean(seen)
+                except TypeError:
+                    merged[name] = seen
+            return merged
+    """,
     "steps that give no log-prob": """
         def sample(latents, steps):
             states, log_probs = [], []

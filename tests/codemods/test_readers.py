@@ -247,6 +247,12 @@ def test_a_possible_reader_that_cannot_be_parsed_makes_the_fix_unsafe(project):
     assert project.check(FAULTY)[0].risks == ["old.py may read the batch, but can't be parsed"]
 
 
+@pytest.mark.parametrize("line", ["print images_seen, all_images", "print Conditions", "class ConditionsOf"])
+def test_a_file_that_only_has_like_words_is_not_read(project, line):
+    project.write("old.py", line + "\n")
+    assert project.check(COLLAPSING)[0].risks == []
+
+
 def test_the_readers_of_an_imported_key_cannot_all_be_found(project):
     (finding,) = project.check(FAULTY.replace('["images"]', "[IMAGES]"))
     assert "not spelled out" in finding.risks[0]
@@ -270,6 +276,7 @@ def test_a_fix_is_unsafe_if_the_callers_cannot_be_told(project, name, other):
         ("class Conditions:\n    def __init__(self, **given): self.plain = not given", "unsafe"),
         ("class Base:\n    def __init__(self, **given): pass\nclass Conditions(Base): pass", "unsafe"),
         ("class Conditions(Conditions): pass", "safe"),
+        ("class \\\n\tConditions(BaseModel): pass", "unsafe"),
         ("class Conditions:\n    def has(self): return self.images is None", None),
     ],
 )

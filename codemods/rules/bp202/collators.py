@@ -9,8 +9,10 @@ from typing import NamedTuple
 from ...analysis import vocabulary
 from ...analysis.batches import Field, fields, is_checked
 from ...analysis.flow import flow_of
+from ...analysis.operations import is_a_summary
 from ...analysis.scope import Scope
 from ...analysis.state import KeyedRead
+from ...analysis.syntax import Loop
 from ...analysis.values import (
     ALL_KEYS,
     ANY_KEY,
@@ -111,15 +113,16 @@ def short_columns(scope: Scope) -> Iterator[ShortColumn]:
     whole = [each for field in listed if isinstance(each := main(field.value), Column) and not each.gaps]
     for field in listed:
         column = main(field.value)
-        if not isinstance(column, Column):
+        if not isinstance(column, Column) or any(map(is_a_summary, leaves(field.value))):
             continue
         for gap in [each for each in column.gaps if _is_a_loop_over_keys(each)] or column.gaps:
             found, test = ShortColumn(field, column, gap), gap.test
             if not (isinstance(test, Row) and tests_own_field(test, column.cell)):
                 continue
-            is_short = (
-                _of_any_key(found, test) if found.takes_any_key else _beside_a_whole_one(found, test, whole)
-            )
+            if found.takes_any_key:
+                is_short = _of_any_key(found, test)
+            else:
+                is_short = _beside_a_whole_one(scope, found, test, whole)
             if is_short and not is_checked(scope, test.rows, test.fields | {ALL_KEYS}):
                 yield found
                 break
@@ -137,7 +140,7 @@ def _of_any_key(found: ShortColumn, row: Row) -> bool:
     return row.part != "computed" or not all(map(_is_a_loop_over_keys, found.column.gaps))
 
 
-def _beside_a_whole_one(found: ShortColumn, test: Row, whole: list[Column]) -> bool:
+def _beside_a_whole_one(scope: Scope, found: ShortColumn, test: Row, whole: list[Column]) -> bool:
     """`if "mask" in row: masks.append(row["mask"])`, where another column has an entry for every row."""
     field, column = found.field, found.column
     if test.keys or test.part == "computed" or not test.fields or field.key in vocabulary.ID_LISTS:
@@ -145,6 +148,15 @@ def _beside_a_whole_one(found: ShortColumn, test: Row, whole: list[Column]) -> b
     if field.is_named(vocabulary.MEDIA) and (column.flat or not column.can_hold_none):
         return False  # joined by patch or by image
     by_row = column.form not in ("joined", "other") and not column.flat
-    if by_row and test.fields == {field.key} == {ANY_KEY} and len(field.names) != 1:
+    if by_row and test.fields == {field.key} == {ANY_KEY} and _has_many_keys(scope, field):
         return True  # the other keys of the same loop are its siblings
     return any(each.rows & column.rows for each in whole)
+
+
+def _has_many_keys(scope: Scope, field: Field) -> bool:
+    """True for `batch[key]` in a loop that sets `key`, but not for `batch[self.prompt_key]`."""
+    keys = (store.key for store in field.stores if isinstance(store.key, ast.expr))
+    names = (each for key in keys for each in ast.walk(key) if isinstance(each, ast.Name))
+    setters = (binding.node for name in names for binding in scope.bindings(name.id, name))
+    around = (each for node in setters for each in (node, *scope.ancestors(node)))
+    return len(field.names) != 1 and any(isinstance(each, Loop | ast.comprehension) for each in around)
