@@ -10,39 +10,26 @@ import argparse
 import contextlib
 import csv
 import sys
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from batchpact.codemods.source import SourceError
 from batchpact.codemods.workspace import Workspace
 
 LABELS = Path(__file__).with_name("rule_labels.csv")
-TUNED = {
-    "verl": ("verl",),
-    "TRL": ("trl",),
-    "UniRL": ("unirl",),
-    "13 more trainers": (
-        *("agentlightning", "atroposlib", "axolotl", "llamafactory", "lmms_engine", "oumi", "rlinf"),
-        *("tinker_cookbook", "torchtune", "tunix", "veomni", "verifiers", "xtuner"),
-    ),
-}
-
+OWN_ROWS = {"verl": "verl", "trl": "TRL", "unirl": "UniRL"}
 
 Place = tuple[str, int, str]
 
 
-def findings(folder: Path, packages: Iterable[str]) -> tuple[int, set[Place]]:
-    """The number of files that could be read, and the path, line and code of each finding."""
-    files, found = 0, set()
-    for package in packages:
-        workspace = Workspace([folder / package])
-        for path in workspace.files:
-            with contextlib.suppress(SourceError):
-                name = path.relative_to(folder).as_posix()
-                found |= {(name, each.line, each.code) for each in workspace.check(path)}
-                files += 1
-    return files, found
+def findings(folder: Path) -> dict[str, set[Place]]:
+    """For each file that could be read, the path, line and code of each default finding."""
+    workspace, found = Workspace([folder]), {}
+    for path in workspace.files:
+        with contextlib.suppress(SourceError):
+            name = path.relative_to(folder).as_posix()
+            found[name] = {(name, each.line, each.code) for each in workspace.check(path)}
+    return found
 
 
 def main() -> int:
@@ -53,22 +40,22 @@ def main() -> int:
     tuned, held_out = args.tuned.resolve(), args.held_out.resolve()
     with LABELS.open(newline="") as file:
         labels = {(row["path"], int(row["line"]), row["code"]): row["label"] for row in csv.DictReader(file)}
-    tuned_on = {name for names in TUNED.values() for name in names}
-    first_run = {place for place in labels if place[0].partition("/")[0] not in tuned_on}
-    needed = {tuned / name for name in tuned_on} | {held_out / path for path, *_ in first_run}
-    if absent := sorted(path for path in needed if not path.exists()):
-        parser.error(f"{absent[0]} is not installed")
+    absent = (path for path, *_ in labels if not ((tuned / path).exists() or (held_out / path).exists()))
+    if path := next(absent, None):
+        parser.error(f"{path} is not installed")
 
-    rows = {group: findings(tuned, names) for group, names in TUNED.items()}
-    files, today = findings(held_out, ["."])
-    rows |= {"20 held-out trainers, first run": (files, first_run), "The same, today": (files, today)}
+    rows: dict[str, list[set[Place]]] = defaultdict(list, {group: [] for group in OWN_ROWS.values()})
+    for name, found in findings(tuned).items():
+        rows[OWN_ROWS.get(name.partition("/")[0], "33 more trainers")].append(found)
+    rows["38 held-out trainers"] = list(findings(held_out).values())
     print("| Code | Files | Findings | Worth changing | Merely true | False |")
     print("|---|---|---|---|---|---|")
-    for group, (files, found) in rows.items():
+    for group, files in rows.items():
+        found = set().union(*files)
         counts = Counter(map(labels.get, found))
-        cells = (group, files, len(found), counts["worth"], counts["true"], counts["false"])
+        cells = (group, len(files), len(found), counts["worth"], counts["true"], counts["false"])
         print("|", " | ".join(map(str, cells)), "|")
-    unlabelled = {place for _, found in rows.values() for place in found} - labels.keys()
+    unlabelled = {place for files in rows.values() for found in files for place in found} - labels.keys()
     for place in sorted(unlabelled):
         print("no label for", *place, file=sys.stderr)
     return int(bool(unlabelled))
