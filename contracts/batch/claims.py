@@ -57,9 +57,8 @@ def _known_rules(node: Node) -> Iterator[tuple[str, ValueRule | type]]:
 
 
 def _roster(node: Node) -> _Roster:
-    # It must die with the recipe, since the test of a rule may hold any data.
-    notes = vars(node.recipe)
-    roster: _Roster = notes.get("roster") or notes.setdefault("roster", _Roster(node))
+    if not isinstance(roster := node.recipe.roster, _Roster):
+        roster = node.recipe.roster = _Roster(node)
     return roster
 
 

@@ -71,6 +71,8 @@ class Recipe:
     """
 
     is_cached = False
+    # What claims.py works out from its value rules. It must die with the recipe: a rule may hold any data.
+    roster: object = None
 
     def __init__(
         self,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
@@ -11,9 +10,8 @@ import numpy as np
 from typing_extensions import is_typeddict
 
 from ..ragged import layout
-from ..values import dtype_name
 from .resolve import is_union
-from .shapes import ArraySpec, Axis, is_array_annotation
+from .shapes import ArraySpec, Axis, DtypeNames, is_among, is_array_annotation
 
 _LIBRARIES = {"builtins", "collections", "numbers", "numpy", "torch"}
 # How well a value fits: not at all, by its class, by its dtype or its items too, or in all that is looked at.
@@ -24,7 +22,7 @@ class Option(NamedTuple):
     """One type in a union. A class of the user's goes by its name, so that no cache keeps it alive."""
 
     classes: tuple[type | str, ...]
-    dtypes: Sequence[str | re.Pattern[str]] | None = None
+    dtypes: DtypeNames = None
     # Those of an array, or one for a tuple's length.
     axes: tuple[Axis, ...] | None = None
     variadic_at: int | None = None
@@ -58,10 +56,8 @@ class Option(NamedTuple):
             return _NOT
         if self.literals and _literal(value) not in self.literals:
             return _NOT
-        if self.dtypes is not None:
-            name = dtype_name(getattr(value, "dtype", None))
-            if not any(each == name if isinstance(each, str) else each.match(name) for each in self.dtypes):
-                return _BY_CLASS
+        if self.dtypes is not None and not is_among(getattr(value, "dtype", None), self.dtypes):
+            return _BY_CLASS
         if not all(key in value for key in self.keys):
             return _BY_CLASS
         if self.items and (fit := _fit_of_cells(self.items, value)) < _FULLY:
@@ -132,12 +128,12 @@ def _allows(axes: list[Axis], variadic_at: int | None, shape: list[Any]) -> bool
     )
 
 
-def _numpy_dtypes(hint: Any) -> list[str] | None:
+def _numpy_dtypes(hint: Any) -> DtypeNames:
     """The names that `np.dtype[scalar]` allows, where the scalar may be as wide as `np.floating`."""
     scalars = [option for scalar in get_args(hint) for option in _members(scalar)]
     if not (scalars and all(isinstance(each, type) and issubclass(each, np.generic) for each in scalars)):
         return None
-    return [each.__name__ for each in set(np.sctypeDict.values()) if issubclass(each, tuple(scalars))]
+    return tuple(each.__name__ for each in set(np.sctypeDict.values()) if issubclass(each, tuple(scalars)))
 
 
 def _members(hint: Any) -> list[Any]:

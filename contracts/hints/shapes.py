@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import functools
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -14,6 +15,8 @@ import torch
 from ..values import dtype_name
 
 _TORCH_DTYPES = frozenset(value for value in vars(torch).values() if isinstance(value, torch.dtype))
+# Names, or patterns for them. None allows any.
+DtypeNames = tuple[str | re.Pattern[str], ...] | None
 
 
 class Expression:
@@ -83,10 +86,8 @@ class ArraySpec:
 
     def __init__(self, annotation: Any) -> None:
         self.array_type: Any = annotation.array_type
-        self.dtypes = annotation.dtypes if isinstance(annotation.dtypes, (tuple, list)) else None
-        self.torch_dtypes = frozenset(
-            dtype for dtype in _TORCH_DTYPES if self._allows_name(dtype_name(dtype))
-        )
+        self.dtypes = tuple(annotation.dtypes) if isinstance(annotation.dtypes, (tuple, list)) else None
+        self.torch_dtypes = _torch_dtypes(self.dtypes)
         type_name = getattr(self.array_type, "__name__", "Any")
         self.dtype_text = annotation.dtype.__name__
         self.text = f"{self.dtype_text}[{type_name}, {annotation.dim_str.strip()!r}]"
@@ -97,21 +98,27 @@ class ArraySpec:
         self.plain_names = frozenset(axis.value for axis in self.axes if axis.kind == "named")
         self.names = self.plain_names.union(*(expression.names for expression in self.expressions))
 
-    def _allows_name(self, name: str) -> bool:
-        return self.dtypes is None or any(
-            allowed.match(name) if isinstance(allowed, re.Pattern) else allowed == name
-            for allowed in self.dtypes
-        )
-
     def allows_dtype(self, dtype: Any) -> bool:
         if isinstance(dtype, torch.dtype):
             return dtype in self.torch_dtypes
-        return self._allows_name(dtype_name(dtype))
+        return is_among(dtype, self.dtypes)
 
     def allows_type(self, value: Any) -> bool:
         if self.array_type is Any:
             return hasattr(value, "shape") and hasattr(value, "dtype")
         return isinstance(value, self.array_type)
+
+
+def is_among(dtype: Any, names: DtypeNames) -> bool:
+    if names is None:
+        return True
+    name = dtype_name(dtype)
+    return any(each.match(name) if isinstance(each, re.Pattern) else each == name for each in names)
+
+
+@functools.lru_cache(maxsize=64)
+def _torch_dtypes(names: DtypeNames) -> frozenset[torch.dtype]:
+    return frozenset(dtype for dtype in _TORCH_DTYPES if is_among(dtype, names))
 
 
 def is_array_annotation(hint: Any) -> bool:
