@@ -13,6 +13,7 @@ from ..containers.openrlhf import ExperienceContainer
 from ..containers.tuples import NamedTupleContainer
 from ..hints.records import fields_of
 from ..hints.row_axes import USUAL_NAMES
+from ..ragged import layout
 from ..values import record_names
 
 _WITHOUT_CONVENTIONS = (DataclassContainer, MappingContainer, NamedTupleContainer)
@@ -78,4 +79,4 @@ def _may_be_sample(cls: type, seen: tuple[type, ...]) -> bool:
 
 
 def _axes(value: Any) -> int:
-    return len(getattr(value, "shape", None) or ())
+    return len(layout.shape_of(value) or ())

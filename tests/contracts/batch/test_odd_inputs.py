@@ -1,6 +1,7 @@
 """Odd inputs get the right result or a ContractError, and never torch's or NumPy's own error."""
 
 import contextlib
+import dataclasses
 from typing import Annotated
 
 import pytest
@@ -9,7 +10,18 @@ from jaxtyping import Float, Int
 from rollouts import refused
 from torch import Tensor
 
-from batchpact.contracts import Close, Finite, Groups, Offsets, Rows, check_shards, concat, repeat, split
+from batchpact.contracts import (
+    Close,
+    Finite,
+    Groups,
+    Offsets,
+    Rows,
+    check,
+    check_shards,
+    concat,
+    repeat,
+    split,
+)
 
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
@@ -21,6 +33,15 @@ def test_a_strided_nested_tensor_is_refused(hint, mode):
     shard = {"x": torch.nested.nested_tensor([torch.ones(2), torch.ones(3)])}
     with mode, refused("strided", "x", 0):
         check_shards([shard, shard], fields={"x": hint})
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_check_counts_a_strided_nested_tensor_s_rows_in_a_class_that_may_be_one_sample():
+    cls = dataclasses.make_dataclass("Item", [("x", Tensor), ("texts", list[str]), ("step", int)])
+    nested = torch.nested.nested_tensor([torch.ones(2), torch.ones(3)])
+    check(cls(nested, ["a", "b"], 1))
+    with refused("x has 2, texts has 1", "x"):
+        check(cls(nested, ["a"], 1))
 
 
 def test_sparse_offsets_are_refused():
