@@ -164,10 +164,14 @@ def read_offsets(tensor: Tensor, *, path: str = "") -> OffsetTable:
 
 
 def _require_readable(tensor: Tensor, path: str) -> None:
-    is_dense = isinstance(tensor, Tensor) and not tensor.is_nested and tensor.layout is torch.strided
-    if not (is_dense and tensor.dtype in INTEGER_DTYPES):
-        is_sparse = isinstance(tensor, Tensor) and not (is_dense or tensor.is_nested)
-        found = tensor.dtype if is_dense else tensor.layout if is_sparse else type(tensor).__name__
+    found: object = None
+    if not isinstance(tensor, Tensor) or tensor.is_nested:
+        found = type(tensor).__name__
+    elif tensor.layout is not torch.strided:
+        found = tensor.layout
+    elif tensor.dtype not in INTEGER_DTYPES:
+        found = tensor.dtype
+    if found is not None:
         raise ContractError(
             "offsets and lengths are integers",
             "offsets",
