@@ -46,8 +46,8 @@ def main() -> int:
 
     rows: dict[str, list[set[Place]]] = defaultdict(list, {group: [] for group in OWN_ROWS.values()})
     for name, found in findings(tuned).items():
-        rows[OWN_ROWS.get(name.partition("/")[0], "33 more trainers")].append(found)
-    rows["38 held-out trainers"] = list(findings(held_out).values())
+        rows[OWN_ROWS.get(name.partition("/")[0], "The other tuned code")].append(found)
+    rows["The held-out trainers, today"] = list(findings(held_out).values())
     print("| Code | Files | Findings | Worth changing | Merely true | False |")
     print("|---|---|---|---|---|---|")
     for group, files in rows.items():
