@@ -13,7 +13,7 @@ import torch
 from ..base.errors import ContractError
 from ..columns.column import Field
 from ..columns.filling import fill_like
-from ..hints.records import Declared, fields_of
+from ..hints.records import Declared
 from ..markers import Fill, Packed, Padded, Ragged
 from ..ragged import layout
 from ..values import dtype_name, object_array, show
@@ -136,7 +136,7 @@ def fill_absent(node: Node, batch: dict[Any, Any]) -> None:
     """Fill the arrays that no row has, as far as their annotations and their siblings tell their shapes."""
     place = node.recipe.place
     declared: Mapping[Any, Declared] = node.rules.paths.annotate(
-        fields_of(place.schema() or dict), {key: place.paths_of(key) for key in node.recipe.keys}
+        place.nesting.fields(node.recipe.keys), {key: place.paths_of(key) for key in node.recipe.keys}
     )
     for part in node.recipe.parts:
         key, field = part.field.key, part.field

@@ -159,8 +159,11 @@ def rules_known(root: Node, outer: str) -> set[tuple[str, ValueRule | type]]:
     return {(join_path(outer, path), rule) for node in root.nodes() for path, rule in _roster(node).known}
 
 
-def judge_additions(root: Node, result: object, *, is_whole: bool) -> None:
-    """Judge the result of a join, if it has values that no shard had: padding, fills, or what was reduced."""
+def judge_additions(root: Node, result: object, *, is_whole: bool, runs_tests: bool = True) -> None:
+    """Judge the result of a join, if it has values that no shard had: padding, fills, or what was reduced.
+
+    Without `runs_tests`, Holds is left out, since the result is no batch that the user would ever see.
+    """
     fields = [column.field for _, column in root.live_columns()]
     is_filled = any(field.fill or isinstance(field.marker, Padded) for field in fields)
     reduced = [f for f in fields if isinstance(f.marker, Reduced) and f.marker.how != "collect"]
@@ -174,6 +177,7 @@ def judge_additions(root: Node, result: object, *, is_whole: bool) -> None:
     try:
         merged = open_root([result], root.rules)
         claims = [claim for claim in claims_of(merged) if judges_all or overlaps(claim.subject.path, paths)]
+        claims = [claim for claim in claims if runs_tests or not isinstance(claim.rule, Holds)]
         with judging(_apart_from_collected(claims, fields), (), {}, is_whole=is_whole):
             count_rows(merged)
     except ContractError as error:

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from typing_extensions import is_typeddict
 
-from ..base.caches import weakly
 from ..base.eager import eager
 from ..base.errors import ContractError, faults_of
 from ..columns.column import absence_error
@@ -19,6 +18,7 @@ from ..columns.filling import fill_cells
 from ..containers import add_container
 from ..containers.container import Flat
 from ..containers.mappings import MappingContainer
+from ..hints.nesting import Nesting
 from ..hints.records import Declared, fields_of
 from ..markers import Fill, Holds, Offsets, Packed, Padded, Ragged, Rows
 from ..markers.value_rules import ValueRule
@@ -68,7 +68,7 @@ def collate(
 
 def collate_mappings(rows: Sequence[Mapping[Any, Any]], rules: Rules) -> tuple[dict[Any, Any], Node]:
     """The batch, whose value rules are not judged yet, and the tree of its rows."""
-    lifted, lone_rows = _lift_rows(rows, rules.paths, Place(schema=rules.paths.schema))
+    lifted, lone_rows = _lift_rows(rows, rules.paths, Place(nesting=Nesting(rules.paths.schema)))
     root = Node(lifted, rules)
     root.lone_rows = lone_rows
     if rules.paths.has_new_keys:
@@ -164,8 +164,8 @@ def _lift_rows(rows: Sequence[Any], paths: Paths, place: Place) -> tuple[list[An
         raise ContractError(
             f"is a cycle, or nests more than {MAX_DEPTH} levels deep", "container", path=place.path
         )
-    schema = place.schema()
-    declared, keys = fields_of(schema) if schema else {}, _ordered_keys(rows)
+    schema, keys = place.nesting.schema(), _ordered_keys(rows)
+    declared = place.nesting.fields(keys)
     # A field that is declared with a fill is there even if no row of this batch has it.
     named = [path.rpartition(".") for path in paths.markings if path not in paths.globs]
     unseen = [name for name, field in declared.items() if not field.resolved.is_lost]
@@ -218,8 +218,7 @@ def _lift_cells(
         if role is None or (not is_plain and role.reaches_into_mappings()) or is_named_inside:
             if not (fill or (role and not role.per_row)):
                 _require_present(cells, path, (None, _MISSING))
-            schema = weakly(declared.record if declared else None)
-            inside = Place(path, path, place.depth + 1, Marking(role, fill), schema)
+            inside = Place(path, path, place.depth + 1, Marking(role, fill), place.nesting.of_field(declared))
             return _lift_rows([cell if isinstance(cell, Mapping) else {} for cell in cells], paths, inside)[0]
     if role is not None and not role.per_row:
         return given

@@ -105,7 +105,7 @@ def _equal_tensors(x: Any, y: Any) -> bool | torch.Tensor:
 
 
 def _require_equal_rows(left: Node, ours: Any, right: Node, theirs: Any) -> None:
-    hasher = Hasher()
+    hasher = Hasher(floats_by_value=True)
     x, y = ours.hashed(left, 0, hasher), theirs.hashed(right, 0, hasher)
     if x is None or y is None:
         raise ours.error(

@@ -38,7 +38,8 @@ class FieldHashes(NamedTuple):
     forms: tuple[str, ...]
     hashes: Hashes
     is_id: bool = False
-    is_group: bool = False
+    # A fresh number, unlike a fresh string, does not tell which group it repeats.
+    is_numbered_group: bool = False
     # For ids that may be the fresh ones of repeats: the hashes of those they would stem from, nearest first.
     stems: tuple[Hashes, ...] = ()
 
@@ -105,6 +106,7 @@ class _Queued(NamedTuple):
 
     column: Column
     shards: list[list[Hashed]]
+    is_numbered_group: bool
 
 
 _QueuedTracks = dict[str, tuple[Sequence[int], dict[str, _Queued]]]
@@ -169,7 +171,7 @@ def _named_columns(node: Node, track: str, parent: str) -> Iterator[tuple[str, s
 def _queue_field(node: Node, column: Any, hasher: Hasher) -> _Queued | None:
     if column.lacking(node):
         column.compare(node)  # it fills the gaps, or says which shard lacks the field
-    shards = []
+    shards, is_named = [], True
     for shard in node.live[column.index]:
         try:
             hashed = column.hashed(node, shard, hasher)
@@ -178,9 +180,21 @@ def _queue_field(node: Node, column: Any, hasher: Hasher) -> _Queued | None:
             raise
         if hashed is None:
             return None
-        stems = _stems(column.ids(node, shard)) if isinstance(column, RowIdsColumn) else []
-        shards.append([hashed, *(hasher.rows(ids, column.path) for ids in stems)])
-    return _Queued(column, shards)
+        names = _names(node, column, shard)
+        is_named &= names is not None
+        shards.append([hashed, *(hasher.rows(ids, column.path) for ids in _stems(names or ()))])
+    return _Queued(column, shards, isinstance(column, GroupsColumn) and not is_named)
+
+
+def _names(node: Node, column: Column, shard: int) -> Sequence[str] | None:
+    """The ids of rows or of groups, if they are strings."""
+    if isinstance(column, RowIdsColumn):
+        return column.ids(node, shard)
+    value = node.values[column.index][shard]
+    if not isinstance(column, GroupsColumn) or not isinstance(value, (list, tuple, np.ndarray)):
+        return None
+    ids = value.tolist() if isinstance(value, np.ndarray) else value
+    return ids if all(isinstance(each, str) for each in ids) else None
 
 
 def _stems(ids: Sequence[str]) -> list[list[str]]:
@@ -199,8 +213,8 @@ def _finished(queued: _QueuedTracks) -> Fingerprint:
     tracks = {}
     for track, (sizes, fields) in queued.items():
         tracks[track] = Track(tuple(sizes), {})
-        for name, (column, shards) in fields.items():
-            roles = isinstance(column, RowIdsColumn), isinstance(column, GroupsColumn)
+        for name, (column, shards, is_numbered_group) in fields.items():
+            roles = isinstance(column, RowIdsColumn), is_numbered_group
             parts = [
                 FieldHashes(column.path, (own.form,), own.hashes(), *roles, tuple(s.hashes() for s in stems))
                 for own, *stems in shards

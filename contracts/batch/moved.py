@@ -130,7 +130,7 @@ def _under_old_ids(old: FieldHashes, new: FieldHashes) -> Hashes:
     return hashes
 
 
-def _under_old_groups(pairs: dict[str, _Pair], groups: list[str]) -> dict[str, _Pair]:
+def _under_old_groups(pairs: dict[str, _Pair], groups: list[str], may_drop: bool) -> dict[str, _Pair]:
     """The group fields, with each fresh id replaced by that of an old group which has all its rows.
 
     A fresh number does not tell which group it repeats, so the other fields must.
@@ -143,15 +143,18 @@ def _under_old_groups(pairs: dict[str, _Pair], groups: list[str]) -> dict[str, _
     old_rest, new_rest = (np.broadcast_to(*both).tolist() for both in zip(rest, map(len, label), strict=True))
     old_labels, new_labels = label.old.tolist(), label.new.tolist()
     holders: dict[int, set[int]] = collections.defaultdict(set)
-    for row, group in zip(old_rest, old_labels, strict=True):
+    sizes: collections.Counter[int] = collections.Counter()
+    for row, group in set(zip(old_rest, old_labels, strict=True)):
         holders[row].add(group)
+        sizes[group] += 1
     members: dict[int, set[int]] = collections.defaultdict(set)
     for row in fresh:
         members[new_labels[row]].add(new_rest[row])
     old_row, sources = dict(zip(old_labels, itertools.count())), {}
     for group, rows in members.items():
         fewest, *others = sorted(map(holders.__getitem__, rows), key=len)
-        if (source := next((old for old in fewest if all(old in each for each in others)), None)) is not None:
+        whole = (old for old in fewest if may_drop or sizes[old] == len(rows))
+        if (source := next((old for old in whole if all(old in each for each in others)), None)) is not None:
             sources[group] = old_row[source]
     traced = [row for row in fresh if new_labels[row] in sources]
     origins = [sources[new_labels[row]] for row in traced]
@@ -172,8 +175,10 @@ class _Move:
     def check(self) -> None:
         old, new = self.old.fields, self.new.fields
         pairs = {name: _Pair(old[name].hashes, _under_old_ids(old[name], new[name])) for name in self.names}
-        if groups := [name for name in self.names if old[name].is_group or new[name].is_group]:
-            pairs |= _under_old_groups(pairs, groups)
+        if groups := [
+            name for name in self.names if old[name].is_numbered_group or new[name].is_numbered_group
+        ]:
+            pairs |= _under_old_groups(pairs, groups, self.may_drop)
         self._check(pairs)
         if not self.may_repeat and any(pairs[name].new is not new[name].hashes for name in self.names):
             # Nothing was repeated, so no id had a reason to change.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 _SHORTEST, _LONG = 4, 12  # the letters that a name needs to be allowed one slip, and two
 
@@ -39,6 +39,23 @@ def near_misses(
                 misses.append((pattern, path))
                 break
     return misses
+
+
+def dead_ends(
+    patterns: Iterable[str], keys: Sequence[tuple[str, str]], with_cells: Iterable[tuple[str, str]]
+) -> Iterator[tuple[str, str, str]]:
+    """Each pattern that names data which is there, but no field, with the reason and the fix."""
+    present = {name for key in keys for name in key}
+    sections = {path.removesuffix(f".{short_path}") for path, short_path in keys if path != short_path}
+    closed = {name for key in with_cells for name in key}
+    for pattern in (p for p in patterns if p not in present):
+        if pattern in sections:
+            yield pattern, "since it is a section, and no field", f"write '{pattern}.*'"
+        elif (parent := next(filter(closed.__contains__, _up(pattern)), None)) and not any(
+            map(glob_regex(pattern).fullmatch, present)
+        ):
+            fix = "make it a field of its own, or test the cells with Holds"
+            yield pattern, f"since the cells of {parent!r} are not opened", fix
 
 
 def _up(path: str) -> Iterator[str]:

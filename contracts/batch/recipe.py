@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import types
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..base.caches import weakly
 from ..base.errors import ContractError
 from ..columns import column_for
 from ..columns.block import Block
@@ -16,6 +14,7 @@ from ..columns.column import Column, Field
 from ..columns.forms import Listed, Transposed
 from ..containers.container import Container, short_key
 from ..containers.kinds import ATOM, NO_ROWS, NOTHING, Kind
+from ..hints.nesting import UNKNOWN, Nesting
 from ..hints.records import Declared, declares_batch, declares_rules, fields_of
 from ..hints.row_axes import is_by_row, row_axes
 from ..judging.subjects import Layout as ValueLayout
@@ -34,7 +33,7 @@ class Place:
     short_path: str = ""
     depth: int = 0
     marking: Marking = UNMARKED
-    schema: Callable[[], type | None] = types.NoneType
+    nesting: Nesting = UNKNOWN
     # Whether an enclosing class's own concat will join it.
     joins_itself: bool = False
 
@@ -92,13 +91,14 @@ class Recipe:
         self.to_spread: list[int] = []
         self.to_search: list[tuple[int, str, str]] = []
 
-        schema = place.schema()
-        declared: dict[str, Declared] = {}
-        for source in (container.schema(cls), None if container.is_positional else schema):
-            declared.update(fields_of(source) if source else {})
+        schema, own_class = place.nesting.schema(), container.schema(cls)
         both_paths = {
             short_key(k): place.paths_of(k, is_positional=container.is_positional) for k in self.keys
         }
+        declared = dict(fields_of(own_class)) if own_class else {}
+        # What has a class of its own is none of a union's TypedDicts.
+        if not container.is_positional and (schema or not own_class):
+            declared.update(place.nesting.fields(both_paths))
         declared = paths.annotate(declared, {} if container.is_positional else both_paths)
         paths.has_new_keys = bool(paths.markings)
         markings = resolve_markings(layout, declared, paths, place, container, (schema or cls).__name__)
@@ -169,7 +169,8 @@ class Recipe:
     def layouts(self) -> dict[Any, ValueLayout]:
         absent = {name: ValueLayout(fill=fill) for name, fill in self.fills.items()}
         return absent | {
-            name: ValueLayout(p.field.marker, p.field.fill, p.field.spec) for name, p in self.by_name.items()
+            name: ValueLayout(p.field.marker, p.field.fill, p.field.spec, p.field.holds_sequences)
+            for name, p in self.by_name.items()
         }
 
     def _column(
@@ -180,11 +181,13 @@ class Recipe:
         path, short_path = self.place.paths_of(key, is_positional=self.container.is_positional)
         has_rows = marking.needs_rows() or kinds == (NOTHING,) or any(kind.has_rows for kind in kinds)
         is_list = declared.is_list if declared and (declared.is_list or declared.holds_arrays) else None
-        spec, record = (declared.spec, declared.record) if declared else (None, None)
+        spec, sequences = (declared.spec, declared.holds_sequences) if declared else (None, False)
         marker = role or (
             Rows() if has_rows else Shared() if {*kinds} <= {NOTHING, ATOM, NO_ROWS} else Undeclared()
         )
-        field = Field(index, key, path, kind, kinds, marker, fill, spec, is_list, self.joins_itself, rules)
+        field = Field(
+            index, key, path, kind, kinds, marker, fill, spec, is_list, self.joins_itself, rules, sequences
+        )
         if (
             role
             and not isinstance(role, (Rows, Padded, Packed, Ragged))
@@ -192,14 +195,14 @@ class Recipe:
         ):
             problem = f"Groups needs an id for each row, and so cannot go with {role!r}"
             raise ContractError(problem, "declaration", path=path)
-        schema = self.place.schema if self.container.is_positional else weakly(record)
+        outer = self.place.nesting
+        nesting = outer.of_item(key) if self.container.is_positional else outer.of_field(declared)
         for kind in filter(lambda kind: kind.container, kinds):
-            if not self._opens(kind, role, declared, schema()):
+            if not self._opens(kind, role, declared, nesting.schema()):
                 if not (isinstance(role, Shared) or (role is None and not kind.has_rows)):
                     continue
-                is_ruled = (
-                    (rules and not kind.has_rows) or kind.has_rules or declares_rules(schema() or object)
-                )
+                has_own_rules = kind.has_rules or any(map(declares_rules, nesting.classes()))
+                is_ruled = has_own_rules or (rules and not kind.has_rows)
                 if not (reached or is_ruled or paths.name_inside(path, short_path)):
                     self.to_search += [(index, path, short_path)] * paths.may_match_inside(path, short_path)
                     continue
@@ -207,7 +210,7 @@ class Recipe:
                     Shared(), None, rules
                 )  # only the parts that `fields` names stop being shared
             return Nested(
-                field, Place(path, short_path, self.place.depth + 1, marking, schema, self.joins_itself)
+                field, Place(path, short_path, self.place.depth + 1, marking, nesting, self.joins_itself)
             )
         return column_for(field)
 
@@ -280,7 +283,10 @@ def layouts_of(declared: Mapping[str, Declared]) -> dict[Any, ValueLayout]:
     markings = _completed(
         {name: Marking.of(d.markers, name) for name, d in declared.items()}, declared, Place()
     )
-    return {name: ValueLayout(role, fill, declared[name].spec) for name, (role, fill, _) in markings.items()}
+    return {
+        name: ValueLayout(role, fill, declared[name].spec, declared[name].holds_sequences)
+        for name, (role, fill, _) in markings.items()
+    }
 
 
 def _completed(

@@ -20,7 +20,7 @@ from ..markers import Fill, Groups, Holds, Marker, Padded, Rows
 from ..markers.padded import PaddedAcross
 from ..markers.value_rules import ValueRule
 from ..values import MAX_DEPTH, join_path, show
-from .near_misses import glob_regex, near_misses
+from .near_misses import dead_ends, glob_regex, near_misses
 
 CACHE = BoundedCache()
 """Parsed declarations, and the recipes compiled under them."""
@@ -141,13 +141,22 @@ class Paths:
                 result[name].rules = declared[name].rules if name in declared else ()
         return result
 
-    def warn_of_near_misses(self, keys: Iterable[tuple[str, str]], optional: Iterable[str] = ()) -> None:
+    def warn_of_near_misses(
+        self,
+        keys: Iterable[tuple[str, str]],
+        optional: Iterable[str] = (),
+        with_cells: Iterable[tuple[str, str]] = (),
+    ) -> None:
         """`keys` has both paths of each field of a batch, and `optional` those that a schema has."""
         self.has_new_keys = False
-        patterns = tuple(self.markings)
-        for pattern, path in near_misses(patterns, tuple(keys), frozenset(optional)):
-            problem = f"{pattern}: this path in `fields` matches nothing, but the batch has {path!r}"
-            warn_once(f"{problem}\n  fix:      correct the path, or declare both", (patterns, pattern, path))
+        patterns, keys = tuple(self.markings), tuple(keys)
+        misses = [
+            (pattern, f"but the batch has {path!r}", "correct the path, or declare both")
+            for pattern, path in near_misses(patterns, keys, frozenset(optional))
+        ]
+        for pattern, reason, fix in (*misses, *dead_ends(patterns, keys, with_cells)):
+            problem = f"{pattern}: this path in `fields` matches nothing, {reason}"
+            warn_once(f"{problem}\n  fix:      {fix}", (patterns, pattern, reason))
 
     def name_inside(self, path: str, short_path: str) -> bool:
         """Whether a path or glob starts with this one and a dot."""

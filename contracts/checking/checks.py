@@ -216,16 +216,23 @@ class UnionCheck(Check):
             candidates = [option for option in candidates if option.fits(value)]
         if not candidates:
             raise self.mismatch(value, path)
+        closest = None
         for option in candidates[:-1]:
-            if self._passes(option, value, path, at):
+            if (fault := self._fault(option, value, path, at)) is None:
                 return
-        candidates[-1].check(value, path, at)
+            closest = _closer(closest, fault)
+        try:
+            candidates[-1].check(value, path, at)
+        except ContractError as error:
+            if _closer(closest, error) is error:
+                raise
+            raise _closer(closest, error) from None
 
     def problem(self, value: Any) -> str:
         return f"{show(value)} fits none of its types"
 
     @staticmethod
-    def _passes(option: Check, value: Any, path: str, at: Context) -> bool:
+    def _fault(option: Check, value: Any, path: str, at: Context) -> ContractError | None:
         """Try an option. If it fails, the names that it bound are free again."""
         run = at.run
         run.flush()
@@ -237,13 +244,20 @@ class UnionCheck(Check):
             if not at.in_tree and len(run.ruled) > claimed:
                 run.judge([claim for claim in run.claims(claimed) if claim.is_ready()], run.flush)
             at.scope.evaluate_ready(after=len(saved[run.scopes.index(at.scope)][2]))
-        except ContractError:
+        except ContractError as error:
             run.scopes, run.offsets, run.waiting = run.scopes[: len(saved)], [], []
             run.ruled = run.ruled[:claimed]
             for scope, bound, expressions in saved:
                 scope.bound, scope.expressions = bound, expressions
-            return False
-        return True
+            return error.with_traceback(None)  # its frames would keep the caller's values in a cycle
+        return None
+
+
+def _closer(earlier: ContractError | None, later: ContractError) -> ContractError:
+    """The fault of the option that was more likely meant: a broken rule, rather than another's keys."""
+    if earlier is None or later.kind == "value" or earlier.kind == "absent":
+        return later
+    return earlier if earlier.kind == "value" or later.kind == "absent" else later
 
 
 class ItemsCheck(Check):

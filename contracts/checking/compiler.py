@@ -46,7 +46,7 @@ from .checks import (
 from .quick import quick_fields, quick_record
 from .samples import has_rows, sample_test
 from .schema import Schema
-from .value_rules import Declarations, RuledCheck
+from .value_rules import Declarations, RuledCheck, RuledItemsCheck
 
 IS_CHECKED = "__batchpact_checked__"
 _STRINGS: dict[Any, str] = {np.str_: "U", np.bytes_: "S"}
@@ -123,7 +123,10 @@ class Compiler:
             return MappingCheck(text, (origin,), [self.hint(arguments[0]), self.hint(arguments[1])])
         has_items = issubclass(origin, collections.abc.Collection) or origin is collections.abc.Iterable
         if has_items and (len(arguments) == 1 or origin is tuple):
-            return ItemsCheck(text, (origin,), [self.hint(arguments[0])])
+            whole = ItemsCheck(text, (origin,), [self.hint(arguments[0])])
+            if whole.is_plain or not (declared := Declared(Resolved(hint))).item_rules:
+                return whole
+            return RuledItemsCheck(whole, declared.item_rules, declared)
         return None
 
     def _annotated(self, inner: Any, metadata: list[Any]) -> Check:

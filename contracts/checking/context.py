@@ -34,6 +34,8 @@ class Run:
         self.ruled: list[tuple[str, Node | None, Callable[[Run], list[Claim]]]] = []
         # The `rules_known` of all trees, once that is asked.
         self.covered: set[tuple[str, ValueRule | type]] | None = None
+        # The rules on a list's items that are judged on the whole list, with its path.
+        self.lifted: set[tuple[str, ValueRule]] = set()
         self.frames: dict[Scope, Frame] = {}
         # Where checks have failed so far. In warn mode the run goes on, with the rules that read none of it.
         self.unsound: list[str] = []
@@ -59,7 +61,7 @@ class Run:
 
     def claims(self, start: int = 0) -> list[Claim]:
         claims: list[Claim] = []
-        self.covered = None
+        self.covered, self.lifted = None, set()
         for _, _, make in self.ruled[start:]:
             claims += make(self)
         return claims
@@ -71,6 +73,9 @@ class Run:
         return bool(self.covered) and not self.covered.isdisjoint(
             itertools.product((path, _ITEMS.sub("", path)), (rule, type(rule)))
         )
+
+    def is_left_to_a_list(self, path: str, rule: ValueRule) -> bool:
+        return any((path[:end], rule) in self.lifted for end, char in enumerate(path) if char == "[")
 
     def judge(self, claims: list[Claim], checks: Callable[[], None]) -> None:
         """Run `checks`, with the same wait for the device as the claims have."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
+from ..base.errors import ContractError
 from ..base.modes import warn_of_skipped_rules
 from ..batch.recipe import layouts_of
 from ..containers import container_for
@@ -16,6 +18,7 @@ from ..hints.records import Declared, fields_of
 from ..hints.scope import Scope
 from ..judging import claim_class
 from ..judging.claim import Claim
+from ..judging.numbers import are_numbers, cells_of
 from ..judging.subjects import Frame, Layout, Subject, is_absent
 from ..markers import Holds
 from ..markers.value_rules import ValueRule
@@ -102,11 +105,52 @@ class RuledCheck(Check):
             at.run.ruled.append((path, None, functools.partial(self._claims, value, path, at.scope)))
 
     def _claims(self, value: Any, path: str, scope: Scope, run: Run) -> list[Claim]:
-        if not (rules := [rule for rule in self.rules if not run.is_left_to_a_tree(path, rule)]):
+        if not (rules := self._rules_to_judge(value, path, scope, run)):
             return []
         frame = frame_of(scope, run)
         layout = frame.layouts.get(path.removeprefix(frame.path).lstrip(".")) or self.alone.layouts[""]
         return [claim for rule in rules for claim in _claims(rule, value, path, layout, frame, 0)]
+
+    def _rules_to_judge(self, value: Any, path: str, scope: Scope, run: Run) -> list[ValueRule]:
+        rules = [rule for rule in self.rules if not run.is_left_to_a_tree(path, rule)]
+        return [rule for rule in rules if not run.is_left_to_a_list(path, rule)] if run.lifted else rules
+
+
+class RuledItemsCheck(RuledCheck):
+    """A list whose items have rules. Each item is judged by itself, unless only the whole list makes sense.
+
+    That is so for numbers, which have no order by themselves, and where a rule names another list.
+    """
+
+    def check(self, value: Any, path: str, at: Context) -> None:
+        place = len(at.run.ruled)
+        super().check(value, path, at)
+        # The list must speak before its items do.
+        if len(at.run.ruled) > place:
+            at.run.ruled.insert(place, at.run.ruled.pop())
+
+    def _rules_to_judge(self, value: Any, path: str, scope: Scope, run: Run) -> list[ValueRule]:
+        rules, frame = super()._rules_to_judge(value, path, scope, run), frame_of(scope, run)
+        if cells_of(value) is None:
+            return []
+        rules = [rule for rule in rules if _holds_numbers(value) or _names_a_list(rule, frame)]
+        run.lifted.update((path, rule) for rule in rules)
+        return rules
+
+
+def _holds_numbers(value: Any, depth: int = 0) -> bool:
+    cells = cells_of(value)
+    if cells is None or depth > MAX_DEPTH:
+        return value is None
+    return are_numbers(cells) or all(_holds_numbers(cell, depth + 1) for cell in cells)
+
+
+def _names_a_list(rule: ValueRule, frame: Frame) -> bool:
+    for name in filter(None, (getattr(rule, key, None) for key in ("where", "within", "of", "to"))):
+        with contextlib.suppress(ContractError):  # the claim will report a name that is missing
+            if (cells := cells_of(frame.find(name, "", rule).value)) and not are_numbers(cells):
+                return True
+    return False
 
 
 def _claims(

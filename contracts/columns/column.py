@@ -46,6 +46,8 @@ class Field:
     # Whether a class's own concat will join it.
     joins_itself: bool = False
     rules: tuple[ValueRule, ...] = ()
+    # Whether it is annotated as a list with a sequence for each row.
+    holds_sequences: bool = False
 
 
 class Leniency(Protocol):
@@ -171,9 +173,13 @@ class Column:
             values = at.values[self.index] = list(at.values[self.index])
             for shard in lacking:
                 values[shard] = self.filled(at, shard, self.field.fill)
-            at.live[self.index] = sorted([*live, *lacking])
+            at.live[self.index], at.notes[self, "filled"] = sorted([*live, *lacking]), True
             for shard in lacking:
                 self.check(at, shard)
+
+    def gains_values(self, at: Shards) -> bool:
+        """Whether the join has values that no shard has. `compare` must have run."""
+        return (self, "filled") in at.notes
 
     def lacking(self, at: Shards) -> list[int]:
         """The shards that have rows but not this field, which another has."""

@@ -41,6 +41,10 @@ class PaddedColumn(RowsColumn):
         marker = self.field.marker
         return {"marker": repr(marker), **traits_of(at.values[self.index][shard], free_axes=(marker.dim,))}
 
+    def gains_values(self, at: Shards) -> bool:
+        widths = {value.shape[self.field.marker.dim] for value in self.live_values(at) if not is_lazy(value)}
+        return len(widths) > 1 or super().gains_values(at)
+
     def filled(self, at: Shards, shard: int, fill: Fill) -> Any:
         # Any narrower, and the row would be part fill and part padding, by the order of the shards.
         axis = slice(self.field.marker.dim, None)

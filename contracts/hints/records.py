@@ -47,7 +47,7 @@ class Declared:
         self, resolved: Resolved, *, may_be_missing: bool = False, defaults_to_none: bool = False
     ) -> None:
         metadata: list[Any] = []
-        options = list(_options(resolved.hint, metadata))
+        options = list(union_options(resolved.hint, metadata))
         markers = [item for item in metadata if isinstance(item, Marker)]
         schemas = [item for item in metadata if isinstance(item, SchemaHint)]
         on_items = [found for found in _marked_items(resolved.hint) if found[1] not in markers]
@@ -59,7 +59,8 @@ class Declared:
         ]
         on_items = [found for found in on_items if found not in lifted]
         own = [marker for marker in markers if isinstance(marker, ValueRule)]
-        self.rules = (*_with_choices(resolved.hint, own), *(rule for _, rule in lifted))
+        self.item_rules = tuple(r.sparing_none() if _spares_none(resolved.hint, r) else r for _, r in lifted)
+        self.rules = (*_with_choices(resolved.hint, own), *self.item_rules)
         markers = [marker for marker in markers if not isinstance(marker, ValueRule)]
         if not markers and any(isinstance(rule, Groups) for rule in self.rules):
             markers = [Rows()]
@@ -88,9 +89,12 @@ class Declared:
         only = options[0] if len(options) == 1 else None
         self.spec = specs[0] if specs and only else None
         # The shapes that the field, or each value of a mapping, may have, and those of a list's items.
-        values = [value for o in options if _is_mapping(o) for value in _options(get_args(o)[1], [])]
+        values = [value for o in options if is_mapping(o) for value in union_options(get_args(o)[1], [])]
         self.array_specs = _shaped([*options, *values])
-        self.item_specs = _shaped([item for option in options for item in _items(option)])
+        self.item_specs = _shaped([item for option in options for item in item_options(option)])
+        cells = [item for option in options for item in item_options(option) if item is not type(None)]
+        # Whether a list has a sequence for each row. Its values cannot tell where all of them are None.
+        self.holds_sequences = bool(cells) and all(_is_array(cell) or item_options(cell) for cell in cells)
         self.record = next((schema.cls for schema in schemas), None) or as_record(only)
         self.array_hint = only if _is_array(only) else None
         self.is_list = (get_origin(only) or only) in (list, collections.abc.Sequence)
@@ -108,19 +112,20 @@ class Declared:
         return self.record is not None and declares_batch(self.record, seen)
 
 
-def _options(hint: Any, metadata: list[Any]) -> Iterator[Any]:
+def union_options(hint: Any, metadata: list[Any]) -> Iterator[Any]:
+    """The types that a hint allows, without `Annotated`. What stood beside them is added to `metadata`."""
     if get_origin(hint) is Annotated:
         metadata += get_args(hint)[1:]
-        yield from _options(get_args(hint)[0], metadata)
+        yield from union_options(get_args(hint)[0], metadata)
     elif is_union(hint):
         for option in get_args(hint):
-            yield from _options(option, metadata)
+            yield from union_options(option, metadata)
     elif isinstance(hint, typing.NewType):
-        yield from _options(hint.__supertype__, metadata)
+        yield from union_options(hint.__supertype__, metadata)
     else:
-        if _is_mapping(hint):
+        if is_mapping(hint):
             # A marker on a mapping reaches its values, so one on the values may as well be on the mapping.
-            list(_options(get_args(hint)[1], inner := []))  # type: ignore[var-annotated]
+            list(union_options(get_args(hint)[1], inner := []))  # type: ignore[var-annotated]
             metadata += [item for item in inner if isinstance(item, Marker)]
         yield hint
 
@@ -139,8 +144,17 @@ def _with_choices(hint: Any, rules: list[ValueRule]) -> list[ValueRule]:
     return [r.with_choice(Choice(options, partial[r], ruled)) if r in partial else r for r in owners]
 
 
+def _spares_none(hint: Any, rule: ValueRule, *, is_item: bool = False) -> bool:
+    """Whether an item of a list may be None, where the rule does not stand."""
+    if get_origin(hint) is Annotated:
+        return rule not in get_args(hint)[1:] and _spares_none(get_args(hint)[0], rule, is_item=is_item)
+    if hint is type(None):
+        return is_item
+    return any(_spares_none(part, rule, is_item=is_item or not is_union(hint)) for part in get_args(hint))
+
+
 def _option(hint: Any) -> Option:
-    return Option.of(hint, tuple(map(_option, _items(hint))))
+    return Option.of(hint, tuple(map(_option, item_options(hint))))
 
 
 def _branches(
@@ -154,16 +168,16 @@ def _branches(
             yield from _branches(option, outer, metadata)
     elif isinstance(hint, typing.NewType):
         yield from _branches(hint.__supertype__, outer, metadata)
-    elif _is_mapping(hint):
+    elif is_mapping(hint):
         yield from _branches(get_args(hint)[1], (*outer, hint), metadata)
     elif hint is not type(None):
         yield (*outer, hint), [item for item in metadata if isinstance(item, Marker)]
 
 
-def _items(hint: Any) -> list[Any]:
+def item_options(hint: Any) -> list[Any]:
     """The types that the items of a list may have."""
     is_list = get_origin(hint) in (list, tuple, collections.abc.Sequence)
-    return [o for item in get_args(hint) if is_list and item is not ... for o in _options(item, [])]
+    return [o for item in get_args(hint) if is_list and item is not ... for o in union_options(item, [])]
 
 
 def _shaped(hints: list[Any]) -> list[ArraySpec]:
@@ -173,20 +187,20 @@ def _shaped(hints: list[Any]) -> list[ArraySpec]:
         return []
 
 
-def _is_mapping(hint: Any) -> bool:
+def is_mapping(hint: Any) -> bool:
     origin = get_origin(hint)
     return isinstance(origin, type) and issubclass(origin, Mapping) and len(get_args(hint)) == 2
 
 
 def _marked_items(hint: Any) -> Iterator[tuple[Steps, Marker]]:
     """The markers below the top of a hint. The steps are empty where the hint leaves the way open."""
-    options = [option for option in _options(hint, []) if option is not type(None)]
+    options = [option for option in union_options(hint, []) if option is not type(None)]
     for option in options:
         origin, arguments = get_origin(option), get_args(option)
         is_fixed = origin is tuple and not any(a is ... or unpacked(a) for a in arguments)
         for index, item in enumerate(() if origin is collections.abc.Callable else arguments):
             metadata: list[Any] = []
-            kinds = [kind for kind in _options(item, metadata) if kind is not type(None)]
+            kinds = [kind for kind in union_options(item, metadata) if kind is not type(None)]
             is_sure = len(options) == len(kinds) == 1 and (is_fixed or not unpacked(arguments[-1]))
             step = index if is_fixed else None
             yield from (((step,) * is_sure, m) for m in metadata if isinstance(m, Marker))
@@ -273,12 +287,25 @@ def declares_batch(cls: type, seen: tuple[type, ...] = ()) -> bool:
     return cls not in seen and any(field.is_contract((*seen, cls)) for field in fields_of(cls).values())
 
 
-def declares_rules(cls: type, seen: tuple[type, ...] = ()) -> bool:
+def declares_rules(cls: type) -> bool:
     """Whether a class's annotations hold a value rule, directly or in a class that they name."""
-    return cls not in seen and any(
-        field.rules or (field.record and declares_rules(field.record, (*seen, cls)))
-        for field in fields_of(cls).values()
-    )
+    for each in (classes := [cls]):
+        for field in fields_of(each).values():
+            if field.rules:
+                return True
+            classes += [named for named in _records_in(field.resolved.hint) if named not in classes]
+    return False
+
+
+def _records_in(hint: Any) -> Iterator[type]:
+    metadata: list[Any] = []
+    for option in union_options(hint, metadata):
+        if record := as_record(option):
+            yield record
+        elif get_origin(option) not in (collections.abc.Callable, type):
+            for argument in get_args(option):
+                yield from _records_in(argument)
+    yield from (item.cls for item in metadata if isinstance(item, SchemaHint) and item.cls)
 
 
 def fields_of(cls: type, local_names: Mapping[str, Any] | None = None) -> dict[str, Declared]:

@@ -13,7 +13,7 @@ from ...triton_kernels.rules import Kind, Side, Task, reference
 from ..base.errors import ContractError, ErrorKind
 from ..values import show
 from .grids import Grid, read
-from .numbers import farthest
+from .numbers import farthest, without_none
 from .subjects import Frame, Subject
 
 
@@ -60,6 +60,13 @@ class Claim:
 
     def find(self, name: str | None) -> Subject | None:
         return None if name is None else self.frame.find(name, self.subject.path, self.rule)
+
+    def spare_none(self, number: float) -> None:
+        """Read None as this number, which keeps the rule, if the rule says nothing of None."""
+        if self.rule.spares_none:
+            old = self.subject
+            value = without_none(old.value, number)
+            self.subject = Subject(value, old.path, old.layout, old.has_rows, old.cutter)
 
     def read(
         self,

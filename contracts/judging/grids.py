@@ -104,6 +104,8 @@ def _read(subject: Subject, axis: int | None, as_one_row: bool, is_unordered: bo
     if declared.token_axis is not None:
         axis = declared.token_axis
     cells = cells_of(value)
+    if cells and declared.holds_sequences and not as_one_row and all(cell is None for cell in cells):
+        cells = [()] * len(cells)
     if cells is not None and not as_one_row and not are_numbers(cells):
         rows = [None if cell is None else as_tensor(cell, may_flatten=is_unordered) for cell in cells]
         if any(row is not None and row.ndim for row in rows):

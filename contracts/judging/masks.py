@@ -19,6 +19,7 @@ class MaskClaim(Claim):
         side, needs_a_one = self.rule.side, self.rule.nonempty == "row"
         # Only a batch or a marker can say that each entry is a row, which would leave no room for a 0.
         is_one_row = needs_a_one and self.frame.kind != "batch" and self.subject.layout.role is None
+        self.spare_none(0)
         self.read(self.find(self.rule.within), is_sequence=side is not None, flat_is_one_row=is_one_row)
         self.ask(side=_SIDES[side], needs_a_one=needs_a_one)
 

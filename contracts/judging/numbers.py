@@ -42,6 +42,15 @@ def are_numbers(cells: Sequence[Any]) -> bool:
     return all(issubclass(cls, _NUMBERS) or cls is type(None) for cls in set(map(type, cells)))
 
 
+def without_none(value: Any, number: float, depth: int = 0) -> Any:
+    """The same lists, with this number for each None among numbers."""
+    if (cells := cells_of(value)) is None or depth > MAX_DEPTH:
+        return value
+    if are_numbers(cells):
+        return [number if cell is None else cell for cell in cells]
+    return [without_none(cell, number, depth + 1) for cell in cells]
+
+
 def as_tensor(value: Any, *, may_flatten: bool = False, depth: int = 0) -> Tensor:
     """A view where there can be one. None among numbers is NaN.
 

@@ -26,6 +26,7 @@ class _RangeClaim(Claim):
     high: float = sys.float_info.max
 
     def prepare(self) -> None:
+        self.spare_none(min(max(0, self.low), self.high))
         self.read(self.find(self.rule.where))
         low, high = bounds_in(self.grid.dtype, self.low, self.high)
         self.ask(low, high)

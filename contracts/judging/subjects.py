@@ -17,9 +17,13 @@ class Layout:
     """What is declared of how a value lies, and what follows from that. It is worked out once."""
 
     def __init__(
-        self, role: Marker | None = None, fill: Fill | None = None, spec: ArraySpec | None = None
+        self,
+        role: Marker | None = None,
+        fill: Fill | None = None,
+        spec: ArraySpec | None = None,
+        holds_sequences: bool = False,
     ) -> None:
-        self.role, self.spec = role, spec
+        self.role, self.spec, self.holds_sequences = role, spec, holds_sequences
         self.per_row = role is None or role.per_row
         self.is_packed = isinstance(role, Packed)
         self.row_axis = role.row_axis if role else 0

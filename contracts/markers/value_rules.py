@@ -25,13 +25,25 @@ class ValueRule(Marker):
         """Which options of a union have this rule, if not all do. It is no part of the rule's identity."""
         return vars(self).get("_choice")
 
+    @property
+    def spares_none(self) -> bool:
+        """Whether it stood on a list's numbers alone, as in `list[Annotated[float, rule] | None]`."""
+        return bool(vars(self).get("_spares_none"))
+
     def with_choice(self, choice: Any) -> ValueRule:
+        return self._with(_choice=choice)
+
+    def sparing_none(self) -> ValueRule:
+        return self._with(_spares_none=True)
+
+    def _with(self, **notes: Any) -> ValueRule:
         rule = object.__new__(type(self))
-        vars(rule).update(vars(self), _choice=choice)
+        vars(rule).update(vars(self), **notes)
         return rule
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return object.__new__, (type(self),), self._arguments() | {"_choice": self.choice}
+        notes = {"_choice": self.choice, "_spares_none": self.spares_none}
+        return object.__new__, (type(self),), self._arguments() | notes
 
     def __repr__(self) -> str:
         given = [f"{name}={value!r}" for name, value in self._arguments().items() if value is not None]

@@ -15,6 +15,7 @@ from ..base.errors import ContractError, call_theirs
 from ..base.plan import Output, Plan, then
 from ..base.selections import Picks, Ranges
 from ..batch.assemble import join, rebuilt, take
+from ..batch.claims import judge_additions
 from ..batch.node import Node, open_root
 from ..batch.rules import Rules
 from ..batch.tree import check_each, parse_one, require_local
@@ -42,8 +43,10 @@ def _parse(shards: Sequence[Any], rules: Rules, *, from_buffer: bool) -> Node:
     root = open_root(shards, rules)
     columns = [(node, column) for node in root.nodes() for column in node.recipe.columns]
     kept = [(node, column) for node, column in columns if not _is_reduced(column)]
-    # A schema may require the Reduced fields that a buffer's own batches lack.
-    check_each(root, annotations=not from_buffer or len(kept) == len(columns), values=False)
+    # A schema may require the Reduced fields that a buffer's own batches lack. And version 0.1 saved rows
+    # without holding them to a TypedDict in a union or a collection.
+    may_differ = len(kept) < len(columns) or any(at.recipe.place.nesting.is_indirect for at in root.nodes())
+    check_each(root, annotations=not (from_buffer and may_differ), values=False)
     for node, column in kept:
         # A checkpoint opens even if it holds an object that must now be declared.
         if not (from_buffer and isinstance(column, UndeclaredColumn)):
@@ -300,6 +303,9 @@ def _checked(
         return Addition(storage, start, 0, [])
     if not from_buffer and root.has_rules():
         parse_one(batch, rules, judge="part" if is_row else "batch")
+        # A sample with old and new rows is padded and filled as this join is.
+        if any(column.gains_values(at) for at, column in root.live_columns()):
+            judge_additions(root, join(root), is_whole=False, runs_tests=False)
     if rows > capacity:
         problem, fix = "the batch has more rows than the buffer has slots", "add a part of it"
         raise ContractError(problem, "rows", expected=f"at most {capacity}", found=rows, fix=fix)

@@ -32,7 +32,9 @@ class Hasher:
     A row has the same hash in a dense, padded, packed or jagged array, and as a cell of its own.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, floats_by_value: bool = False) -> None:
+        """With `floats_by_value`, all NaNs hash alike, and so do 0.0 and -0.0. That takes a copy."""
+        self._as_tensor = _with_one_nan if floats_by_value else _as_tensor
         self._jobs: list[Runs] = []
         self._sums: list[Hashes] = []
         self._small_cells: dict[tuple[torch.dtype, torch.device], list[Tensor]] = {}
@@ -48,7 +50,7 @@ class Hasher:
             masked = self._cells.hashes(value[rows].tolist(), path)
             return Hashed(hashed.form, lambda: _replaced(hashed.hashes(), rows, masked()))
         if isinstance(value, Tensor) or (is_numeric(value) and value.ndim > 1 and not by_value):
-            tensor = _as_tensor(value)
+            tensor = self._as_tensor(value)
             form = f"rows of {show_array(tensor.dtype, tensor.shape[1:])}"
             return Hashed(form, self._salted(Runs.dense(tensor), tensor.dtype, tensor.shape[1:], 0))
         return Hashed("cells", self._cells.hashes(value, path))
@@ -56,8 +58,8 @@ class Hasher:
     def padded(self, value: Any, dim: int, padding: Any, side: Side, path: str) -> Hashed:
         """`rows`, without the padding on one side of axis `dim`."""
         if isinstance(value, Tensor) or (is_numeric(value) and not padding.ndim):
-            tensor = _as_tensor(value)
-            padding = _as_tensor(padding).reshape(())
+            tensor = self._as_tensor(value)
+            padding = self._as_tensor(padding).reshape(())
             return self._varying(Runs.dense(tensor, dim, padding, side), tensor, tensor.shape[1:], dim - 1)
         is_padding = np.ma.filled((value == padding) | ((value != value) & (padding != padding)), False)
         is_kept: Any = ~np.moveaxis(is_padding, dim, 1).all(tuple(range(2, value.ndim)))
@@ -68,7 +70,7 @@ class Hasher:
     def packed(self, values: Any, offsets: Ints, dim: int, path: str) -> Hashed:
         """Rows laid end to end on axis `dim`."""
         if isinstance(values, Tensor) or is_numeric(values):
-            tensor = _as_tensor(values)
+            tensor = self._as_tensor(values)
             return self._varying(Runs.packed(tensor, offsets, dim), tensor, tensor.shape, dim)
         return self._pieces([values[a:b] for a, b in itertools.pairwise(offsets.tolist())], path)
 
@@ -97,7 +99,7 @@ class Hasher:
         return lambda: np.bitwise_xor(sums(), salt)
 
     def _array_cell(self, array: Any) -> Callable[[], int]:
-        tensor = _as_tensor(array)
+        tensor = self._as_tensor(array)
         salt, key = _salt(tensor.dtype, tensor.shape, 0), (tensor.dtype, tensor.device)
         if tensor.nbytes >= _LARGE_CELL_BYTES:
             sums = self._queued(Runs.dense(tensor[None]))
@@ -117,6 +119,12 @@ def _as_tensor(array: Any) -> Tensor:
     if isinstance(array, Tensor):
         return array.dequantize() if array.is_quantized else array
     return tensor_view(array)
+
+
+def _with_one_nan(array: Any) -> Tensor:
+    if not (tensor := _as_tensor(array)).is_floating_point() or tensor.itemsize < 2:
+        return tensor
+    return (tensor.detach() + 0.0).masked_fill_(tensor.isnan(), torch.nan)  # -0.0 + 0.0 is 0.0
 
 
 def _replaced(hashes: Hashes, rows: Any, others: Hashes) -> Hashes:

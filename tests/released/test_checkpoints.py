@@ -10,6 +10,8 @@ from released_batches import (
     CASES,
     OLD_DEFAULTS,
     STORED_ROWS,
+    ByStage,
+    by_stage,
     contents,
     every_row,
     go_on,
@@ -86,3 +88,10 @@ def test_a_state_saved_under_an_old_default_opens_and_goes_on(name):
     assert again.sample(4)[0]["x"].tolist() == [0, 1, 2, 3]
     row = again.sample(1)[0]
     assert contents(row) == contents(make(row["x"].item()))
+
+
+def test_a_state_opens_although_the_release_passed_over_a_typed_dict_in_its_schema():
+    buffer, again = PrioritizedBuffer(4, schema=ByStage), PrioritizedBuffer(4, schema=ByStage)
+    buffer.load_state_dict(torch.load(SAMPLES / "unread_typed_dict.pt", weights_only=True))
+    again.load_state_dict(buffer.state_dict())
+    assert contents(again.sample(3)[0]) == contents(by_stage([0, 1, 2]))

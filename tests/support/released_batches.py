@@ -576,3 +576,23 @@ def filled_with(make):
     for row in range(3):
         buffer.add(make(row))
     return buffer
+
+
+class Steps(TypedDict):
+    """Release 0.1.0 passed over all of this where the class was a mapping's value."""
+
+    tokens: Annotated[Int[Tensor, "b t"], Padded(1)]
+    names: Annotated[list[str], RowIds()]
+    seconds: Annotated[float, Reduced("max")]
+    # The rows that were saved break this annotation.
+    reward: Int[Tensor, " b"]
+
+
+class ByStage(TypedDict):
+    stages: dict[str, Steps]
+
+
+def by_stage(numbers):
+    tokens = torch.tensor(numbers)[:, None].repeat(1, 2)
+    steps = {"tokens": tokens, "names": [*map(str, numbers)], "seconds": 1.5, "reward": tokens[:, 0] / 2}
+    return {"stages": {"text": steps}}

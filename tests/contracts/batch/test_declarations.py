@@ -314,3 +314,9 @@ def test_an_annotation_in_fields_survives_pickle_and_keeps_no_class_alive():
     del cls
     gc.collect()
     assert reference() is None
+
+
+@pytest.mark.parametrize("path", ["extra.score", "extra.*"])
+def test_a_path_into_the_cells_of_a_list_is_warned_of(path):
+    with pytest.warns(ContractWarning, match="the cells of 'extra' are not opened"):
+        select({"extra": [{"score": 1.0}]}, [0], fields={path: Shared()})

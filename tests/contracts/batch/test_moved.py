@@ -1,6 +1,7 @@
 """`check_moved` passes whatever only moves rows, and names the field or the rows where more happened."""
 
 import collections
+import contextlib
 import pickle
 import random
 
@@ -258,8 +259,14 @@ def test_no_value_rule_is_judged():
     check_moved(batch, split(batch, 3), fields=fields)
 
 
-@pytest.mark.parametrize("ids", [[*"aabbcc"], torch.arange(6) // 2])
-def test_a_repeated_group_is_traced_through_its_fresh_id(ids):
+@pytest.mark.parametrize(
+    ("ids", "mixed"),
+    [
+        ([*"aabbcc"], "came apart from x, in row 6\n"),
+        (torch.arange(6) // 2, "no row had before, in rows 6, 7"),
+    ],
+)
+def test_a_repeated_group_is_traced_through_its_fresh_id(ids, mixed):
     fields = {"uid": Groups(2)}
     batch = {"uid": ids, "x": torch.tensor([1, 2, 1, 3, 4, 5])}
     after = select(batch, [0, 1, 2, 3, 4, 5, 2, 3], fields=fields)
@@ -270,7 +277,7 @@ def test_a_repeated_group_is_traced_through_its_fresh_id(ids):
     with refused("no row had before, in rows 2, 3", "uid"):
         check_moved(batch, select(after, [0, 1, 6, 7, 4, 5]), fields=fields)
     after["x"][6] = 4  # the fresh group now mixes two old ones
-    with refused("no row had before, in rows 6, 7", "uid"):
+    with refused(mixed, "uid"):
         check_moved(batch, after, may_repeat=True, fields=fields)
 
 
@@ -333,3 +340,20 @@ def test_a_planted_fault_is_caught_at_its_row_and_no_healthy_move_is_refused():
         assert found == first_faulty_row(before, after, **options), (before, after, options)
         verdicts[found is None] += 1
     assert min(verdicts[True], verdicts[False]) > 50
+
+
+@pytest.mark.parametrize(
+    ("ids", "fresh", "rewards", "is_sound"),
+    [
+        ("aabb", ["a", "a", "b", "b", "a#1", "a#1"], [1, 2, 3, 4, 1, 2], True),
+        ("aabb", ["a", "a", "b", "b", "b#1", "b#1"], [1, 2, 3, 4, 1, 2], False),
+        ("aabb", "pqrs", [1, 2, 3, 4], False),
+        ([0, 0, 1, 1], [0, 0, 1, 1, 2, 2], [1, 2, 3, 4, 1, 2], True),
+        ([0, 0, 1, 1], [5, 6, 7, 8], [1, 2, 3, 4], False),
+    ],
+)
+@pytest.mark.parametrize("make", [list, lambda ids: np.array(list(ids))], ids=["list", "array"])
+def test_a_fresh_group_id_is_that_of_a_repeat_of_its_own_group(ids, fresh, rewards, is_sound, make):
+    before, after = {"uid": make(ids), "r": [1, 2, 3, 4]}, {"uid": make(fresh), "r": rewards}
+    with contextlib.nullcontext() if is_sound else pytest.raises(ContractError):
+        check_moved(before, after, fields={"uid": Groups(2)}, may_repeat=True)

@@ -244,3 +244,15 @@ def test_each_track_is_matched_by_its_own_ids():
     second = {"parts": {"text": {"uid": [*"ba"], "x": [2, 1]}, "audio": {"rate": [1, 2, 3]}}}
     parts = {"text": {"uid": [*"ab"], "x": [1, 2]}, "image": {"size": [5]}, "audio": {"rate": [1, 2, 3]}}
     assert union(first, second, fields=fields) == {"parts": parts}
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    "form", [lambda x: x, lambda x: ragged.pack(list(x), dim=1)], ids=["dense", "jagged"]
+)
+def test_floats_are_compared_by_value_and_not_by_their_bits(dtype, form):
+    values = torch.tensor([[torch.nan, 0.0], [1, 2]], dtype=dtype)
+    flipped = values.copysign(torch.tensor([[-1], [1]], dtype=dtype))
+    assert union({"r": form(values)}, {"r": form(flipped), "x": [1, 2]})["x"] == [1, 2]
+    with pytest.raises(ContractError, match="in 1 of 2 rows, first in row 1"):
+        union({"r": form(values)}, {"r": form(flipped * 2)})

@@ -16,7 +16,9 @@ from verl.protocol import DataProtoFuture
 from verl.utils import tensordict_utils
 
 from batchpact.contracts import (
+    ContractWarning,
     Fill,
+    Finite,
     Ragged,
     Reduced,
     RowIds,
@@ -299,3 +301,8 @@ def test_the_column_names_of_a_queue_handle_are_no_rows(columns):
     assert (merges(shards), len(merges(shards))) == (KVBatchMeta.concat(shards), 3)
     with refused("two rows", "keys"):
         select(whole, [0, 0])
+
+
+def test_a_path_that_names_a_whole_section_is_warned_of():
+    with pytest.warns(ContractWarning, match=r"write 'batch\.\*'"):
+        check(DataProto.from_dict({"x": torch.ones(2)}), fields={"batch": Finite()})

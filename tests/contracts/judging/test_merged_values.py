@@ -7,6 +7,7 @@ import torch
 from rollouts import refused
 
 from batchpact.contracts import (
+    Fill,
     Finite,
     Holds,
     Mask,
@@ -18,6 +19,7 @@ from batchpact.contracts import (
     fingerprint,
     fuse,
 )
+from batchpact.contracts.replay import PrioritizedBuffer
 
 
 def shards(*values):
@@ -73,3 +75,29 @@ def test_a_reduced_value_does_not_have_the_rows_judged_again():
 def test_rows_that_break_a_rule_may_move():
     batch, fields = {"x": torch.tensor([1.0, math.nan])}, {"x": Finite()}
     check_moved(fingerprint(batch, fields=fields), {"x": batch["x"].flip(0)}, fields=fields)
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["in order", "reversed"])
+@pytest.mark.parametrize(
+    ("markers", "values", "words"),
+    [
+        ([Within(0.5, 2), Fill(0.0)], [torch.ones(1), None], "is 0.0"),
+        ([Within(0, 49), Padded(1, -100)], [torch.ones(1, 1), torch.ones(1, 2)], "is -100"),
+    ],
+)
+def test_a_buffer_refuses_rows_whose_fill_or_padding_would_break_a_rule(markers, values, words, step):
+    first, second = [{"x": torch.ones(1), "y": value} for value in values][::step]
+    buffer = PrioritizedBuffer(4, fields={"y": markers})
+    buffer.add(first)
+    buffer.add(first)
+    with refused(f"{words}.*once padded and filled", "y"):
+        buffer.add(second)
+    assert len(buffer) == 2
+
+
+def test_a_buffer_runs_no_test_on_a_join_of_its_own():
+    is_centred = Holds(lambda value, batch: value.sum() == 0, "sums to 0")
+    buffer = PrioritizedBuffer(4, fields={"advantage": is_centred, "y": Padded(1)})
+    for width in (1, 2):
+        buffer.add({"advantage": torch.tensor([1, -1]), "y": torch.ones(2, width)})
+    assert len(buffer) == 4

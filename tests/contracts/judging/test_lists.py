@@ -1,0 +1,97 @@
+"""Rules on the items of lists, and None in lists."""
+
+import math
+from typing import Annotated, TypedDict
+
+import pytest
+import torch
+from rollouts import refused
+from torch import Tensor, tensor
+
+from batchpact.contracts import (
+    Close,
+    Finite,
+    Mask,
+    Positions,
+    Within,
+    check,
+    checked,
+    concat,
+    describe,
+    split,
+)
+from batchpact.contracts.replay import PrioritizedBuffer
+
+
+def schema_of(**hints):
+    return TypedDict("Batch", hints)
+
+
+@pytest.mark.parametrize(
+    ("rule", "healthy", "broken", "words"),
+    [
+        (Mask("right"), [1, 1, 0], [1, 0, 0, 1, 0], "position 3 is 1, after a 0"),
+        (Mask(nonempty="batch"), [1, 1, 0], [0, 0], "is all 0"),
+        (Positions(), [0, 1, 2], [0, 0, 0], "position 1 is 0, but must be 1"),
+    ],
+)
+def test_a_rule_on_a_parameters_numbers_is_one_on_their_list(rule, healthy, broken, words):
+    @checked
+    def use(flat: list[Annotated[int, rule]], nested: list[list[Annotated[int, rule]]]): ...
+
+    use(healthy, [healthy, healthy[:1]])
+    with refused(words, "flat"):
+        use(broken, [healthy])
+    with refused(words, "nested"):
+        use(healthy, [broken])
+
+
+def test_a_rule_on_a_parameters_arrays_goes_row_by_row_with_the_list_that_it_names():
+    @checked
+    def use(old: list[Tensor], new: list[Annotated[Tensor, Close("old", atol=0.1)]]): ...
+
+    rows = [tensor([-1.0, -2, -3]), tensor([-4.0, -5])]
+    use(rows, rows)
+    with refused("row 1, position 0", "new"):
+        use(rows, [rows[0], rows[1] - 1])
+
+
+def test_arrays_that_share_one_mask_are_judged_one_by_one():
+    @checked
+    def use(valid: Tensor, rewards: list[Annotated[Tensor, Finite(where="valid")]]): ...
+
+    rewards = [tensor([1.0, math.nan, 1]), tensor([1.0, 1, 1])]
+    use(tensor([1, 0, 1]), rewards)
+    with refused("row 1 is nan", "rewards[0]"):
+        use(tensor([1, 1, 1]), rewards)
+
+
+@pytest.mark.parametrize(("row", "cell"), [(list[float], [-1.0]), (Tensor, tensor([-1.0]))])
+def test_none_is_an_empty_row_even_where_no_sequence_stands_beside_it(row, cell):
+    schema = schema_of(tool=Annotated[list[row | None], Finite()])
+    parts = split({"tool": [cell, None]}, 2, schema=schema)
+    assert concat(parts, schema=schema)["tool"][1] is None
+    buffer = PrioritizedBuffer(4, schema=schema)
+    buffer.add_row({"tool": cell})
+    buffer.add_row({"tool": None})
+    assert len(buffer) == 2
+
+
+def test_an_empty_row_still_has_no_1():
+    schema = schema_of(mask=Annotated[list[list[int] | None], Mask(nonempty="row")])
+    with refused("row 0 has no 1", "mask"):
+        describe({"mask": [None]}, schema=schema)
+
+
+@pytest.mark.parametrize("rule", [Within(1, 2), Finite(), Mask()], ids=repr)
+@pytest.mark.parametrize("call", [check, lambda batch, schema: describe(batch, schema=schema)])
+def test_a_rule_on_the_numbers_alone_says_nothing_of_none(rule, call):
+    number = Annotated[float, rule] | None
+    sparing = schema_of(x=Tensor, r=list[number], lp=list[list[number]])
+    batch = {"x": torch.ones(2), "r": [1.0, None], "lp": [[None, 1.0], [None]]}
+    call(batch, sparing)
+    with refused("row 1 is nan", "r"):
+        call(batch | {"r": [None, math.nan]}, sparing)
+    for hint in (Annotated[list[float | None], rule], list[Annotated[float | None, rule]]):
+        with refused("row 1 is (None|nan)", "r"):
+            call(batch, schema_of(x=Tensor, r=hint))
