@@ -9,6 +9,7 @@ from pathlib import Path
 from ..codemods.baseline import Baseline
 from ..codemods.findings import Finding
 from ..codemods.project.settings import ConfigError
+from ..codemods.workspace import Workspace
 from . import linting
 from .reports import FORMATS, counted, fix_hint, shown
 
@@ -42,7 +43,7 @@ def _check(args: argparse.Namespace) -> int:
         reports = []
         for stored, baseline in baselines.items():
             own = {path: each for path, each in checked.items() if workspace.baseline_path(path) == stored}
-            reports.append(_update(baseline, own))
+            reports.append(_update(baseline, own, workspace))
         return session.finish(" ".join(reports), found=False)
     new = [finding for path, each in checked.items() for finding in workspace.unexcused(path, each)]
     sys.stdout.write(FORMATS[args.format](new, session.problems))
@@ -52,10 +53,10 @@ def _check(args: argparse.Namespace) -> int:
     return session.finish(summary + fix_hint(new), found=bool(new))
 
 
-def _update(baseline: Baseline, checked: dict[Path, list[Finding]]) -> str:
+def _update(baseline: Baseline, checked: dict[Path, list[Finding]], workspace: Workspace) -> str:
     findings = [finding for each in checked.values() for finding in each]
     try:
-        baseline.update(checked, findings)
+        baseline.update({path: workspace.skipped_codes(path) for path in checked}, findings)
     except OSError as error:
         raise ConfigError(f"{shown(baseline.path)} can't be written: {error.strerror}") from None
     return f"Wrote {counted(len(findings), 'finding')} to {shown(baseline.path)}."

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from .files import write_atomically
@@ -21,12 +22,18 @@ _STORED_AS = {"BP203": "BP202"}
 _Key = tuple[str, ...]
 
 
+def _unformatted(key: _Key) -> _Key:
+    """Without what a formatter or a comment changes in the source text."""
+    return *key[:-1], re.sub(r"""[\s(),:'"]|#[^'"]*$""", "", key[-1])
+
+
 class Baseline:
     """Paths are kept relative to the baseline file, so it works from any folder and in any checkout."""
 
     def __init__(self, path: Path, *, must_exist: bool = True) -> None:
         self.path = Path(os.path.abspath(path))
         self.counts: Counter[_Key] = self._load(path) if must_exist or os.path.lexists(path) else Counter()
+        self._unformatted = Counter(map(_unformatted, self.counts.elements()))
 
     @staticmethod
     def _load(path: Path) -> Counter[_Key]:
@@ -68,17 +75,20 @@ class Baseline:
         used: Counter[_Key] = Counter()
 
         def excused(keys: list[_Key]) -> bool:
-            free = [key for key in keys if used[key] < self.counts[key]][:1]
+            free = [key for key in map(_unformatted, keys) if used[key] < self._unformatted[key]][:1]
             used.update(free)
             return bool(free)
 
         inexact = [finding for finding in findings if not excused([self._key(finding)])]
         return [finding for finding in inexact if not excused(self._other_keys(finding))]
 
-    def update(self, checked: Collection[Path], findings: Iterable[Finding]) -> None:
-        """Replace the entries of the files checked, and keep those of other files that still exist."""
-        replaced = set(map(self._relative, checked))
-        kept = (key for key in self.counts.elements() if key[0] not in replaced)
+    def update(self, skipped: Mapping[Path, Collection[str]], findings: Iterable[Finding]) -> None:
+        """Replace the entries of the files checked, and keep those of other files that still exist.
+
+        `skipped` has each file that was checked, with the rules that this run left out. Their entries stay.
+        """
+        codes = {self._relative(path): own for path, own in skipped.items()}
+        kept = (key for key in self.counts.elements() if key[0] not in codes or key[1] in codes[key[0]])
         keys = [key for key in kept if os.path.exists(self.path.parent / key[0])] + list(
             map(self._key, findings)
         )

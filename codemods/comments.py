@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from .analysis.scope import Module, Scope
 from .analysis.syntax import Function
@@ -25,7 +25,9 @@ class Suppressions:
 
     def silence(self, codes: tuple[str, ...], hazard: Hazard) -> bool:
         """Whether a comment on one of the hazard's lines names one of these codes."""
-        lines = {line for node in (hazard.node, *hazard.also) for line in _own_lines(node)}
+        lines = {
+            line for node in (hazard.node, *hazard.also) for line in _own_lines(node, self._module.lines)
+        }
         found = {(line, code) for line in lines for code in codes if silences(self._comment(line), code)}
         self._used |= found
         return bool(found)
@@ -45,12 +47,16 @@ class Suppressions:
         return self._module.comments.get(line, "") if may_silence else ""
 
 
-def _own_lines(node: ast.expr | ast.stmt) -> range:
-    """For a compound statement, only its header."""
+def _own_lines(node: ast.expr | ast.stmt, lines: Sequence[str]) -> range:
+    """For a compound statement, only its header. Also those of the parentheses that a formatter adds."""
     parts = (getattr(node, name, None) for name in ("test", "iter", "subject"))
     header = next(filter(None, parts), None) if isinstance(node, ast.stmt) else None
     first = getattr(node, "lineno", 0)
     last = first if isinstance(node, ast.Try | ast.With) else getattr(header or node, "end_lineno", first)
+    if last < len(lines) and lines[last].lstrip().startswith(")"):
+        opening = getattr(header or node, "lineno", first) - 1
+        if opening and re.search(r"\(\s*(#.*)?$", lines[opening - 1]):
+            first, last = min(first, opening), last + 1
     return range(first, last + 1)
 
 

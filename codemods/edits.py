@@ -106,6 +106,4 @@ def builtins_used(edits: Iterable[Edit | DropUse]) -> list[str]:
     """Those that the new code calls, of the few that fixes rely on."""
     parts = (getattr(edit, field, "") for edit in edits for field in ("code", "add", "items"))
     code = " ".join(part if isinstance(part, str) else " ".join(part) for part in parts)
-    return re.findall(
-        r"(?<![\w.])(dict|any|enumerate|getattr|iter|len|list|map|max|min|next|tuple)[(.]", code
-    )
+    return re.findall(r"(?<![\w.])(dict|any|getattr|len|list|map|max|min)[(.]", code)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import os
 import re
@@ -56,7 +57,9 @@ class Workspace:
         self.problems: list[tuple[Path, str]] = []
         self.excluded: list[Path] = []
         found = [file for path in paths for file in self._expand(Path(os.path.abspath(path)))]
-        self.files = list({os.path.realpath(file): file for file in reversed(found)}.values())[::-1]
+        # Of the names that a file has, the first that is no link: a patch cannot be applied through one.
+        names = {os.path.realpath(file): file for file in sorted(found, key=os.path.islink)[::-1]}
+        self.files = list(dict.fromkeys(names[os.path.realpath(file)] for file in found))
 
     def _expand(self, path: Path) -> Iterator[Path]:
         if not os.path.isdir(path):
@@ -117,11 +120,15 @@ class Workspace:
     def _opened(self, path: Path) -> contextlib.AbstractContextManager[Module]:
         return contextlib.closing(Module(path, self.contents(path)))
 
+    def skipped_codes(self, path: Path) -> set[str]:
+        """The rules that the settings choose for a file, and that the command's options leave out."""
+        folder = self._top.folder(path.parent)
+        return _chosen_by(folder) - folder.ignored_codes(path) - self._codes(folder, path)
+
     def _codes(self, folder: Folder, path: Path) -> set[str]:
-        settings = folder.settings
-        chosen = expand_codes(settings.select) or {code for code, rule in RULES.items() if rule.default}
-        chosen = (chosen | expand_codes(settings.extend_select)) - expand_codes(settings.ignore)
-        return ((self._select or chosen) | self._extend) - self._ignore - folder.ignored_codes(path)
+        return (
+            ((self._select or _chosen_by(folder)) | self._extend) - self._ignore - folder.ignored_codes(path)
+        )
 
     def _findings(self, module: Module) -> list[Finding]:
         folder = self._top.folder(module.path.parent)
@@ -154,7 +161,7 @@ class Workspace:
         finding = Finding(
             *(module.path, line, start + 1, end + 1),
             *(code, hazard.message, hazard.advice, scope.qualified_name, module.lines[line - 1]),
-            spellings=[" ".join(piece.split()) for piece in pieces],
+            spellings=[*(" ".join(piece.split()) for piece in pieces), _on_one_line(hazard.node)],
         )
         return self._judged(folder, scope, finding, hazard.fix) if hazard.fix else finding
 
@@ -213,6 +220,19 @@ class Workspace:
                         files[os.fspath(path)] = self.contents(path)
             self._listed[home.path] = sorted(files.items(), key=lambda file: (len(file[1]), file[0]))
         return self._listed[home.path]
+
+
+def _on_one_line(node: ast.AST) -> str:
+    """An expression or a statement's header, as it stood before a formatter wrapped it."""
+    return (
+        f"if {ast.unparse(node.test)}:" if isinstance(node, ast.If) else ast.unparse(node).partition("\n")[0]
+    )
+
+
+def _chosen_by(folder: Folder) -> set[str]:
+    settings = folder.settings
+    chosen = expand_codes(settings.select) or {code for code, rule in RULES.items() if rule.default}
+    return (chosen | expand_codes(settings.extend_select)) - expand_codes(settings.ignore)
 
 
 def _stand_in(words: bytes, data: bytes) -> bool:

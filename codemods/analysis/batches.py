@@ -8,7 +8,20 @@ from typing import NamedTuple
 from . import vocabulary
 from .flow import flow_of
 from .scope import Scope
-from .values import ANY_KEY, Aggregate, Mapping, Row, Rows, Store, Unknown, Value, columns, leaves
+from .values import (
+    ANY_KEY,
+    Aggregate,
+    Column,
+    Mapping,
+    Row,
+    Rows,
+    Store,
+    Unknown,
+    Value,
+    columns,
+    leaves,
+    main,
+)
 
 
 class Field(NamedTuple):
@@ -80,7 +93,8 @@ def _fields(value: Value, makers: tuple[str, ...], seen: set[int], *, declared: 
 
 def _is_data(batch: Mapping) -> bool:
     """A mapping that is handed on is data, unless its keys or class say otherwise. Its name breaks a tie."""
-    if not vocabulary.SETTINGS_KEYS.isdisjoint(batch.fields):
+    settings = (batch.fields[key] for key in vocabulary.SETTINGS_KEYS if key in batch.fields)
+    if not all(isinstance(main(value), Column) for value in settings):
         return False
     if batch.maker:
         return not vocabulary.is_not_data(batch.maker)
@@ -90,4 +104,4 @@ def _is_data(batch: Mapping) -> bool:
 def is_checked(scope: Scope, rows: Rows, fields: frozenset[str]) -> bool:
     """Whether the function asserts something of these fields of these rows, or raises on a test of them."""
     tests = (test for test in flow_of(scope).checks if isinstance(test, Row | Aggregate))
-    return any(test.rows & rows and test.fields & fields for test in tests)
+    return any(test.rows & rows and test.fields & fields and test.asks != "contents" for test in tests)

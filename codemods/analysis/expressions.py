@@ -14,6 +14,7 @@ from .tables import updated
 from .values import (
     ANY_KEY,
     Absent,
+    Aggregate,
     Column,
     Count,
     Fork,
@@ -148,6 +149,8 @@ class Expressions(State):
             return operations.compared(node, self.value(node.left), self.value(node.comparators[0]))
         holder = self.value(receiver(node.comparators[0], "keys") or node.comparators[0])
         name, key = self.key(node.left)
+        if isinstance(key, Count) and isinstance(some := truth(key, node), Aggregate):
+            return some._replace(present=None)  # `len(images) in (0, len(rows))`
         if isinstance(holder, Unknown):
             self.optional.add((holder.origin, name))
             return key._replace(present=None) if isinstance(key, Row) and not key.keys else Unknown(node)

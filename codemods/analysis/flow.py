@@ -13,13 +13,13 @@ from functools import cached_property
 from itertools import product
 
 from .calls import Calls
+from .operations import across
 from .scope import Scope
 from .state import Variables
-from .syntax import Loop, callee, is_none, item_read, names, text
+from .syntax import Loop, callee, is_empty, is_none, item_read, names, positional, text
 from .tables import differing, updated
 from .values import (
     Absent,
-    Aggregate,
     Choice,
     Column,
     Fork,
@@ -97,7 +97,7 @@ class Flow(Calls):
         target, source = node.targets[0], node.value
         if isinstance(source, ast.BinOp) and isinstance(source.op, ast.Add) and self._loops:
             start = source.left.values[0] if isinstance(source.left, ast.BoolOp) else source.left
-            if type(start) is type(target) and text(start) == text(target) and self._is_a_list(source.left):
+            if _is_same_place(start, target) and self._is_a_list(source.left):
                 self.grow(target, source.right, node, many=True)
                 return
         pairs = [(target, source)]
@@ -116,7 +116,8 @@ class Flow(Calls):
             self.assign(place, values[0], source, node)
 
     def _is_a_list(self, node: ast.expr) -> bool:
-        return isinstance(node, ast.BoolOp) or any(
+        has_default = isinstance(node, ast.BoolOp) or any(map(is_empty, positional(node)))
+        return has_default or any(
             isinstance(each, Absent) or (isinstance(each, Column) and each.form == "list")
             for each in leaves(self.value(node))
         )
@@ -242,7 +243,7 @@ class Flow(Calls):
                 self._tries[-1] += partly_done
             reads = [each for each in self.strict_reads[earlier:] if not each.first]
             if reads and caught & _LOOKUP_ERRORS:
-                fork.test = Aggregate(reads[0].rows, "every", reads[0].fields, True)
+                fork.test = across(reads[0].rows, "every", reads[0]._replace(present=True, asks="none"))
 
         def handle(rest: list[list[ast.stmt]]) -> None:
             while partly_done:
@@ -302,6 +303,14 @@ class Flow(Calls):
     _AsyncFor = _While = _For
 
 
+def _is_same_place(read: ast.expr, target: ast.expr) -> bool:
+    """`columns.get(key, [])` reads what `columns[key]` assigns to."""
+    first, second = (item_read(each) or [each] for each in (read, target))
+    return list(map(type, first)) == list(map(type, second)) and list(map(text, first)) == list(
+        map(text, second)
+    )
+
+
 def _joined(fork: Fork, yes: Variables, no: Variables, known: Sides) -> Variables:
     """A variable that only one side has set is taken to be used only after that side."""
     names = (name for name in differing(yes, no) if name in no)
@@ -314,7 +323,7 @@ def _after_loop(value: Value, before: Value, over: Column, *, inner: bool) -> Va
         return value
     if isinstance(value, Row) and isinstance(before, Unknown) and isinstance(before.origin, ast.Constant):
         starts_false = before.origin.value in (False, 0) and value.present
-        return Aggregate(over.rows, "some" if starts_false else "every", value.fields, True)
+        return across(over.rows, "some" if starts_false else "every", value._replace(present=True))
     grown = [each for each in leaves(value) if isinstance(each, Column) and each.growing]
     if (
         not grown
@@ -323,7 +332,7 @@ def _after_loop(value: Value, before: Value, over: Column, *, inner: bool) -> Va
         and not test.first
     ):
         # The first row that passes the test opens a column for all.
-        some = Aggregate(test.rows, "some", test.fields, test.present, alone=False)
+        some = across(test.rows, "some", test)._replace(alone=False)
         return value._replace(fork=Fork(value.fork.node, some)) if isinstance(main(value), Column) else value
     if not grown:
         old = as_mapping(main(before))

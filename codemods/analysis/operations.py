@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from typing import Literal
 
-from .syntax import argument, callee, integer, is_none, text
+from .syntax import argument, callee, integer, is_empty, is_none, text
 from .values import (
     ALL_KEYS,
     Absent,
     Aggregate,
+    Asks,
     Choice,
     Column,
     Count,
+    Fork,
     Mapping,
     Row,
+    Rows,
     Unknown,
     Value,
     changed,
@@ -70,7 +74,8 @@ def element(sequence: Value, *, first: bool = False) -> Value:
 def truth(value: Value, node: ast.expr) -> Value:
     """The value as a test."""
     if isinstance(value, Count):
-        return truth(value.of, node)
+        counted = value.of._replace(asks="length") if isinstance(value.of, Row) else value.of
+        return truth(counted, node)
     if isinstance(value, Choice):
         return _same_as_fork(value) or truth(main(value), node)
     if isinstance(value, Mapping) and value.fields and not value.base:
@@ -78,10 +83,17 @@ def truth(value: Value, node: ast.expr) -> Value:
     if isinstance(value, Column):
         tests = [gap.test for gap in value.gaps if isinstance(gap.test, Row)]
         tests = [test for test in tests if test.fields and tests_own_field(test, value.cell)]
-        return Aggregate(value.rows, "some", tests[-1].fields, True) if tests else Unknown(node)
+        return across(value.rows, "some", tests[-1]._replace(present=True)) if tests else Unknown(node)
     if isinstance(value, Row) and value.first:
-        return Aggregate(value.rows, "first", value.fields, value.present, node)
+        return across(value.rows, "first", value, node)
     return value
+
+
+def across(
+    rows: Rows, how: Literal["some", "every", "first"], test: Row, node: ast.expr | None = None
+) -> Aggregate:
+    """A test of one row, asked of several."""
+    return Aggregate(rows, how, test.fields, test.present, node, asks=test.asks)
 
 
 def _same_as_fork(value: Choice) -> Value | None:
@@ -101,7 +113,9 @@ def compared(node: ast.Compare, left: Value, right: Value) -> Value:
         test: Value = Unknown(node) if isinstance(left, Column) else left
         if isinstance(test, Choice) and isinstance(main(test), Column):
             test = _same_as_fork(test) or Unknown(node)
-        return _as_test(main(test), operator in (ast.IsNot, ast.NotEq), node)
+        return _as_test(main(test), operator in (ast.IsNot, ast.NotEq), node, "none")
+    if is_empty(other) and isinstance(left, Row) and operator in (ast.Eq, ast.NotEq):
+        return _as_test(left, operator is ast.NotEq, node, "length")
     if isinstance(left, Count):
         bound = (operator, integer(other))
         if bound in ((ast.Gt, 0), (ast.NotEq, 0), (ast.GtE, 1), (ast.Eq, 0)):
@@ -114,9 +128,11 @@ def compared(node: ast.Compare, left: Value, right: Value) -> Value:
     return test._replace(present=None, keys=None) if isinstance(test, Row) else test
 
 
-def _as_test(value: Value, holds: bool, node: ast.expr) -> Value:
+def _as_test(value: Value, holds: bool, node: ast.expr, asks: Asks | None = None) -> Value:
     if not isinstance(value, Row | Aggregate):
         return Unknown(node)
+    if asks and isinstance(value, Row):
+        value = value._replace(asks=asks)
     return truth(value if holds else negated(value), node)
 
 
@@ -126,19 +142,28 @@ def contained(node: ast.expr, key: str, holder: Value, *, holds: bool = True) ->
     if isinstance(holder, Mapping) and key not in holder.fields and holder.base:
         holder = holder.base
     if isinstance(holder, Row):
-        return truth(Row(holder.rows, holder.first, frozenset([key]), present=holds), node)
+        return truth(Row(holder.rows, holder.first, frozenset([key]), present=holds, asks="none"), node)
+    if isinstance(holder, Column) and isinstance(node, ast.Compare) and is_none(node.left):
+        cell = element(holder)
+        if isinstance(cell, Row):  # `None in images`
+            return across(holder.rows, "every", cell._replace(present=not holds, asks="none"), node)
     return Unknown(node)
 
 
 def all_of(tests: Sequence[Value], node: ast.expr) -> Value:
     """Tests that are joined by `and` or `or`."""
-    if across := next((each for each in tests if isinstance(each, Aggregate)), None):
-        return across._replace(alone=False)
+    if aggregate := next((each for each in tests if isinstance(each, Aggregate)), None):
+        return aggregate._replace(alone=False)
     rows = [each for each in tests if isinstance(each, Row)]
     if not rows:
         return Unknown(node)
     about_presence = [each for each in rows if each.present is not None] or rows
-    return about_presence[0]._replace(fields=frozenset().union(*(each.fields for each in about_presence)))
+    first, fields = about_presence[0], frozenset().union(*(each.fields for each in about_presence))
+    if len(about_presence) < len(rows):
+        return first._replace(fields=fields, asks="contents")
+    # After `x is not None and`, the last test decides.
+    asked: list[Asks] = [each.asks for each in rows if each.asks != "none"] or ["none"]
+    return first._replace(fields=fields, asks=asked[0] if len(asked) == 1 else "other")
 
 
 def combined(values: Sequence[Value], node: ast.AST) -> Value:
@@ -156,7 +181,7 @@ def combined(values: Sequence[Value], node: ast.AST) -> Value:
         return Unknown(node)
     chosen = min(rows, key=lambda row: row.first)
     fields = frozenset().union(*(row.fields for row in rows))
-    return chosen._replace(fields=fields, part="computed", present=True)
+    return chosen._replace(fields=fields, part="computed", present=True, asks="other")
 
 
 def called(node: ast.Call, given: Sequence[Value], count: int) -> Value:
@@ -170,6 +195,8 @@ def called(node: ast.Call, given: Sequence[Value], count: int) -> Value:
         return Count(subject, node.args[0])
     if name in ("any", "all") and count:
         return _aggregate(node, subject)
+    if (name, count) in (("sum", 1), ("filter", 2)) and (kept := _passing(node, main(given[count - 1]))):
+        return Count(kept, node) if name == "sum" else kept
     if name == "bool":
         return truth(subject, node)
     if name == "next" and node.args and callee(node.args[0]) == "iter":
@@ -191,6 +218,14 @@ def called(node: ast.Call, given: Sequence[Value], count: int) -> Value:
     return result
 
 
+def _passing(node: ast.Call, column: Value) -> Column | None:
+    """The entries that `filter(None, images)` keeps, or that `sum(x is not None for x in images)` counts."""
+    if not (isinstance(column, Column) and isinstance(cell := main(column.cell), Row)):
+        return None
+    is_a_test = is_none(node.args[0]) if callee(node) == "filter" else cell.asks == "none" and cell.present
+    return column._replace(gaps=(*column.gaps, Fork(node, cell)), source=None) if is_a_test else None
+
+
 def _aggregate(node: ast.Call, tests: Value) -> Value:
     """`all(x is None ...)` asks the same as `any(x is not None ...)`, with the opposite answer."""
     cell = element(tests)
@@ -198,7 +233,7 @@ def _aggregate(node: ast.Call, tests: Value) -> Value:
     if not isinstance(cell, Row) or (isinstance(listed, Column) and isinstance(listed.cell, Aggregate)):
         return Unknown(node)
     some = (callee(node) == "any") == (cell.present is not False)
-    return Aggregate(rows_of(tests), "some" if some else "every", cell.fields, cell.present, node)
+    return across(rows_of(tests), "some" if some else "every", cell, node)
 
 
 def _made_of(node: ast.Call, column: Column) -> Value:

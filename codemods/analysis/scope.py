@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -236,6 +237,14 @@ class Scope(Outline):
         annotation = getattr(binding and binding.node, "annotation", None)
         return text(annotation) if annotation else ""
 
+    def may_be_an_iterator(self, node: ast.expr) -> bool:
+        """Whether one loop may use this variable up: nothing else reads it, or shows it to be a list."""
+        if not isinstance(node, ast.Name) or len(self.reads(node.id)) > 1:
+            return False
+        if annotation := self.annotation(node):
+            return bool(re.match(r"\W*(\w+\.)*(Iterable|Iterator|Generator)\b", annotation))
+        return not isinstance(self.resolve(node), ast.List | ast.ListComp | ast.Tuple)
+
 
 class Module(Source):
     def __init__(self, path: Path, data: bytes) -> None:
@@ -270,6 +279,10 @@ class Module(Source):
             for target, value in pairs
             if isinstance(target, ast.Name) and all(map(string, getattr(value, "elts", None) or [value]))
         }
+
+    def string(self, node: ast.AST | None) -> str | None:
+        """The string that an expression is, or that the top level has given to this name."""
+        return string(self.constants.get(node.id) if isinstance(node, ast.Name) else node)
 
     def fields_of(self, name: str) -> list[str]:
         """The annotated fields of a class of this file that inherits none, in order."""

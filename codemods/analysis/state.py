@@ -167,6 +167,8 @@ class State:
         name, key = self.key(read[1]) if read else ("", cell)
         own = main(cell)
         if name == ANY_KEY and isinstance(key, Row) and not key.first:
+            if isinstance(added, ast.Tuple):
+                return  # an index, whose entries say which row they are of
             if key.keys and isinstance(own, Row) and ANY_KEY in own.fields:
                 # Only the keys that this row has get an entry.
                 column = column._replace(

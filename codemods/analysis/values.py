@@ -19,6 +19,9 @@ from .tables import Table, differing, updated
 Rows = frozenset[Hashable]
 """Names the sequences that a value goes through. Two values are about the same rows if these overlap."""
 
+Asks = Literal["truth", "none", "length", "contents", "other"]
+"""What a test asks of a row's value: `x`, `x is None`, `len(x)`, `x is None or x.mode == ...`, or else."""
+
 ANY_KEY = "*"
 """Stands for every key that is a variable."""
 ALL_KEYS = "**"
@@ -62,6 +65,7 @@ class Row(NamedTuple):
     """As a test: True if it says that the row has the fields, False if that it lacks them, else None."""
     keys: ast.expr | None = None
     """For the row's keys, or one of them, the expression that lists them."""
+    asks: Asks = "truth"
 
 
 class Column(NamedTuple):
@@ -107,6 +111,7 @@ class Aggregate(NamedTuple):
     present: bool | None
     node: ast.expr | None = None
     alone: bool = True
+    asks: Asks = "truth"
 
 
 class Store(NamedTuple):

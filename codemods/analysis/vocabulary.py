@@ -30,7 +30,7 @@ SENDING = _set("print info debug warning post patch send urlopen dump add_scalar
 """A mapping that is given to a function with one of these in its name is shown or sent, not trained on."""
 
 SETTINGS_KEYS = frozenset(("model", "stream", "max_tokens", "top_p", "env_vars", "pip", "working_dir"))
-"""A mapping with such a key is a request body or a worker's environment."""
+"""A mapping with such a key is a request body or a worker's environment, unless the key has a column."""
 
 TRAINING = _set("train fit learn put push scatter concat")
 """A mapping that is given to a function with one of these in its name goes on as data."""
@@ -43,7 +43,7 @@ BATCH = _set("batch shard proto conditions")
 ID_LISTS = ("ids", "uid", "uids", "uuids", "sample_ids", "row_ids", "request_ids", "prompts", "input_ids")
 """A batch has one of these for each row, so they give its length."""
 
-MEDIA = _set("pixel image img video audio clip frame patch grid media modal multimodal mm vision visual")
+MEDIA = _set("pixel image img video audio clips frame patch grid media modal multimodal mm vision visual")
 """Rows of one dataset differ in having these. Their tensors are joined by patch, not by row."""
 
 COMPUTED = _set(
@@ -75,7 +75,10 @@ def is_not_data(name: str) -> bool:
 
 def is_reporting(function: str) -> bool:
     """True for `compute_metrics`, `log_step` and `build_request`, but not for `compute_log_probs`."""
-    builds = words(function)[:1] in (("build",), ("make",), ("create",), ("to",)) and is_not_data(function)
-    gives_one = builds or words(function)[-1:] in (("request",), ("body",))
+    verb, made, *_ = *words(function), "", ""
+    builds = verb in ("build", "make", "create", "to")
+    if verb == "collate" or (builds and made in BATCH and not is_not_data(function.partition("_from_")[0])):
+        return False
+    gives_one = (builds and is_not_data(function)) or words(function)[-1:] in (("request",), ("body",))
     named = has(function.replace("log_prob", "").replace("log_p", ""), REPORTING)
     return named or "state_dict" in function or (gives_one and not has(function, _TAKES_ONE))

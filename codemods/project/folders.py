@@ -84,16 +84,19 @@ class Folder:
         relative = path.relative_to(self._configured.path).as_posix()
         return {
             code
-            for matches, codes in self._configured._per_file
-            if covers(matches, relative)
+            for matches, wanted, codes in self._configured._per_file
+            if covers(matches, relative) == wanted
             for code in codes
         }
 
     @cached_property
-    def _per_file(self) -> list[tuple[Matcher, set[str]]]:
+    def _per_file(self) -> list[tuple[Matcher, bool, set[str]]]:
+        """As in ruff, `!` before a pattern means all the files that it does not match."""
         listed = self.settings.per_file_ignores
+        origin = self.path / "pyproject.toml"
         return [
-            (matcher([glob], self.path / "pyproject.toml"), expand_codes(codes)) for glob, codes in listed
+            (matcher([glob.removeprefix("!")], origin), glob[:1] != "!", expand_codes(codes))
+            for glob, codes in listed
         ]
 
     def declares(self, path: Path, function: str) -> bool:

@@ -44,6 +44,8 @@ def matcher(patterns: Iterable[str], origin: Path | None) -> Matcher:
     for pattern in patterns:
         only_folders = pattern.rstrip().endswith("/")
         line = pattern.rstrip()[:-1] if only_folders else pattern
+        if origin:  # git would match nothing with `./tests`
+            line = re.sub(r"^(!?)\./", r"\1/", line)
         try:
             parsed = pathspec.GitIgnoreSpec.from_lines([line]).patterns
         except (ValueError, re.error) as error:

@@ -6,7 +6,17 @@ import ast
 from collections.abc import Callable, Iterable, Iterator
 
 from ..analysis.scope import Module, Scope
-from ..analysis.syntax import Loop, callee, is_constructor, item_read, last_name, receiver, string, text
+from ..analysis.syntax import (
+    Loop,
+    assignment,
+    callee,
+    is_constructor,
+    item_read,
+    last_name,
+    receiver,
+    string,
+    text,
+)
 from ..edits import Replace
 from ..findings import Change, Consumer
 from . import verdicts
@@ -78,6 +88,16 @@ class Following:
             visit(scope, above)
             if not isinstance(above, ast.NamedExpr):
                 return True
+        target, _ = assignment(outer := scope.parent.get(above)) or (None, None)
+        if (
+            outer
+            and isinstance(above, ast.Tuple)
+            and isinstance(target, ast.Tuple)
+            and len(target.elts) == len(above.elts)
+        ):
+            if isinstance(name := target.elts[above.elts.index(node)], ast.Name):
+                self._variable(scope, name.id, outer, visit)
+            return isinstance(name, ast.Name)
         if isinstance(above, ast.Assign | ast.AnnAssign | ast.NamedExpr):
             targets = above.targets if isinstance(above, ast.Assign) else [above.target]
             if not all(isinstance(each, ast.Name) for each in targets):
@@ -97,6 +117,9 @@ class Following:
             if node in given:
                 self._variable(function, given[node].arg, given[node], visit)
                 followed = True
+            elif isinstance(above, ast.keyword) and above.arg is None:  # `function(**batch)`
+                for each in (each for each in function.parameters if each.arg in self._keys):
+                    self._variable(function, each.arg, each, self._column)
         # Another object's method may only share its name with a function of this file.
         return followed and text(receiver(call) or ast.Name("self")) in ("self", "cls")
 
@@ -117,7 +140,7 @@ class Following:
         """`node` gives the changed mapping."""
         if not self._is_new("batch", node) or self._moved(scope, node, self._batch):
             return
-        above, keys = scope.parent[node], self._change.keys
+        above, keys, string = scope.parent[node], self._change.keys, scope.module.string
         outer = scope.parent.get(above)
         if isinstance(above, ast.Attribute) and isinstance(outer, ast.Call) and outer.func is above:
             self._method(scope, outer, above.attr)
@@ -152,11 +175,7 @@ class Following:
             key = to.keys[to.values.index(node)] if isinstance(to, ast.Dict) else None
             self._wrappers |= {string(key) or getattr(scope.parent[node], "arg", None)} - {None}
             self._batch(scope, to)
-            spread = (
-                isinstance(to, ast.Dict)
-                and to.keys[to.values.index(node)] is None
-                and to.values[0] is not node
-            )
+            spread = isinstance(to, ast.Dict) and key is None and to.values[0] is not node
             if scope is self._producer and not spread and getattr(scope.parent[node], "arg", "") is not None:
                 return
         self._object(scope, node, "uses the batch as a whole")
@@ -164,7 +183,7 @@ class Following:
     def _method(self, scope: Scope, call: ast.Call, name: str) -> None:
         keys = self._change.keys
         if name in LOOKUPS and call.args:
-            key = string(call.args[0])
+            key = scope.module.string(call.args[0])
             if key in self._wrappers:
                 self._batch(scope, call)
             elif (key in (*keys, None) or not keys) and not (scope is self._producer and name != "get"):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from ..analysis import vocabulary
 from ..analysis.scope import Scope
-from ..analysis.syntax import callee, item_read, last_name, receiver, root, string, text
+from ..analysis.syntax import argument, callee, item_read, last_name, receiver, root, string, text
 from ..findings import Change
 from .following import LOOKUPS, Following, Search
 from .verdicts import Objection
@@ -26,9 +27,11 @@ class Readers(Following):
         if change.maker:
             self._class(change.maker)
         for key in self._keys:
-            for other in self._scopes(key):
-                if other is not scope:
-                    self._by_name(other, key)
+            aliases = [name for name, value in scope.module.constants.items() if string(value) == key]
+            for word in (key, *aliases):
+                for other in self._scopes(word):
+                    if other is not scope:
+                        self._by_name(other, key, word)
 
     def _class(self, name: str) -> None:
         """A class can tell too, unless it does nothing but hold its fields."""
@@ -51,13 +54,14 @@ class Readers(Following):
                         scope, part, Objection("has a default for it", True) if has_default else None
                     )
 
-    def _by_name(self, scope: Scope, key: str) -> None:
+    def _by_name(self, scope: Scope, key: str, word: str) -> None:
+        """`word` is the key, or the name of a constant that holds it."""
         for read in scope.spelled(key, ast.Attribute) if self._change.maker else ():
             if isinstance(read.ctx, ast.Load):
                 self._unlinked(scope, key, read.value, read)
         for pattern in scope.all(ast.MatchClass):
             self._object(scope, pattern, "matches on it" if key in pattern.kwd_attrs else None)
-        for constant in scope.spelled(key, ast.Constant):
+        for constant in scope.spelled(key, ast.Constant) if word == key else scope.reads(word):
             above = scope.parent[constant]
             if (
                 isinstance(above, ast.Compare)
@@ -69,10 +73,13 @@ class Readers(Following):
                 self._unlinked(scope, key, receiver(above) or above.args[0], above)
             elif isinstance(above, ast.Subscript) and isinstance(above.ctx, ast.Load):
                 self._unlinked(scope, key, above.value, above)
+            elif isinstance(above, ast.MatchMapping) and self._change.before == "missing":
+                match = next(each for each in scope.ancestors(above) if isinstance(each, ast.Match))
+                self._unlinked(scope, key, match.subject, above)
             elif not isinstance(above, ast.Expr) and not _is_written(above, constant):
                 self._object(scope, constant, "names the key")
 
-    def _unlinked(self, scope: Scope, key: str, holder: ast.expr, use: ast.expr) -> None:
+    def _unlinked(self, scope: Scope, key: str, holder: ast.expr, use: ast.expr | ast.pattern) -> None:
         """A use of the key that the batch was not followed to, and which may belong to another."""
         by_attribute = isinstance(use, ast.Attribute) or callee(use).endswith("attr")
         if by_attribute and self._is_of_another_class(scope, holder):
@@ -82,10 +89,14 @@ class Readers(Following):
         # What the function has made itself, or takes from a loop, is more likely a row or a model's inputs.
         is_given = text(base) == "self" or (binding is not None and binding.kind == "parameter")
         is_given = is_given and not vocabulary.is_not_data(text(base)) and not self._is_made(scope, holder)
-        self._sure = is_given and by_attribute == bool(self._change.maker)
+        self._sure = (
+            is_given and by_attribute == bool(self._change.maker) and not _is_no_mapping(scope, holder)
+        )
         # If the producer's rows have this key too, `holder` may be a row, whose value is no list.
         self._may_mend = not self._rows_have(key) or vocabulary.has(text(holder), vocabulary.BATCH)
-        if isinstance(use, ast.Compare):
+        if isinstance(use, ast.pattern):
+            self._object(scope, use, Objection("matches on the key", True))
+        elif isinstance(use, ast.Compare):
             self._membership(scope, use)
         else:
             self._lookup(scope, use)
@@ -110,6 +121,20 @@ class Readers(Following):
             return maker not in (scope.owner.name, *map(last_name, scope.owner.bases))
         annotation = scope.annotation(holder)
         return annotation not in ("", "Any", "object") and maker not in annotation
+
+
+def _is_no_mapping(scope: Scope, holder: ast.expr) -> bool:
+    """Whether an annotation or a call shows a parameter to be text or a list, as in `"images" in path`."""
+    if re.match(r"\W*(\w+\.)*(?i:str|list|set|frozenset|tuple|sequence|path)\b", scope.annotation(holder)):
+        return True
+    calls = (
+        each for other in scope.module.scopes for each in other.all(ast.Call) if callee(each) == scope.name
+    )
+    places = [place for place, each in enumerate(scope.parameters) if each.arg == text(holder)]
+    given = (argument(call, place, text(holder)) for call in (calls if places else ()) for place in places)
+    return any(
+        string(each) or isinstance(each, ast.JoinedStr | ast.List | ast.ListComp | ast.Set) for each in given
+    )
 
 
 def _is_written(above: ast.AST, key: ast.expr) -> bool:

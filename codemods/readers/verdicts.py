@@ -36,7 +36,7 @@ class Objection(NamedTuple):
 def of_membership(scope: Scope, test: ast.Compare, change: Change) -> Objection | None:
     """`"key" in batch`."""
     holder = receiver(test.comparators[0], "keys") or test.comparators[0]
-    if change.before != "missing" or _is_prepared(scope, test):
+    if change.before != "missing" or _is_prepared(scope, test) or _only_removes_it(scope, test):
         return None
     code, asks = scope.module.code, isinstance(test.ops[0], ast.In)
     mend = None
@@ -48,11 +48,25 @@ def of_membership(scope: Scope, test: ast.Compare, change: Change) -> Objection 
     return Objection("tests for the key with `in`", True, Replace(test, mend) if mend else None)
 
 
+def _only_removes_it(scope: Scope, test: ast.Compare) -> bool:
+    """`if "key" in batch: del batch["key"]`, which should remove the new list too."""
+    above = scope.parent[test]
+    if not (isinstance(above, ast.If) and isinstance(test.ops[0], ast.In)) or above.orelse or above.body[1:]:
+        return False
+    [statement] = above.body
+    removed = statement.targets if isinstance(statement, ast.Delete) else []
+    if isinstance(statement, ast.Expr) and receiver(statement.value, "pop"):
+        removed = [statement.value]
+    return [list(map(text, item_read(each) or ())) for each in removed] == [
+        [text(test.comparators[0]), text(test.left)]
+    ]
+
+
 def of_lookup(scope: Scope, read: ast.expr, change: Change) -> Objection | None:
     """A read that has its own answer for a value that is not there: a default, or an `except`."""
     if isinstance(read, ast.Call) and change.before == "missing":
         given = read.args[2:] if callee(read) == "getattr" else read.args[1:]
-        if callee(read) == "hasattr" or not all(map(is_none, given)):
+        if callee(read) in ("hasattr", "setdefault") or not all(map(is_none, given)):
             return Objection("has a default for it", True)
     caught: set[str] = set()
     for above in scope.ancestors(read):
@@ -166,6 +180,8 @@ def of_call(scope: Scope, column: ast.expr, call: ast.Call, change: Change) -> O
     name = callee(call)
     if name == "any" and not change.one_row:
         return None
+    if name == "isinstance" and "list" in map(str.lower, names(call.args[-1])) and not change.one_row:
+        return Objection("asks whether it is a list", True) if change.before in ("missing", "none") else None
     if name == "len":
         return Objection("takes its length", True) if change.before in ("short", "empty") else None
     if name in JOINING and sees_new_none(change):
@@ -186,11 +202,15 @@ def of_entry(scope: Scope, reads: list[ast.expr], change: Change) -> Objection |
     """`reads` are the uses of one entry of the list."""
     above = [scope.parent[each] for each in reads]
     asks = any(is_tested(scope, each) for each in reads) or any(map(compares_with_none, above))
-    if asks or not sees_new_none(change):
+    if not sees_new_none(change):
         return None
+    if asks:
+        return Objection("goes through it, and used to find it empty") if change.before == "empty" else None
     breaks = any(isinstance(each, ast.Attribute | ast.Subscript | ast.BinOp) for each in above)
     return Objection("uses its entries, which may now be None", breaks)
 
 
 def compares_with_none(node: ast.AST) -> bool:
-    return isinstance(node, ast.Compare) and len(node.ops) == 1 and is_none(node.comparators[0])
+    if not isinstance(node, ast.Compare) or node.ops[1:] or isinstance(node.ops[0], ast.In | ast.NotIn):
+        return False
+    return is_none(node.left) or is_none(node.comparators[0])

@@ -13,7 +13,7 @@ from linted_projects import FAULTY, MENDED, PYPROJECT, Project
 
 from batchpact.codemods.rules import RULES
 
-WRITE = "def mend(t):\n    t._ragged_idx = 2\n"
+WRITE = "def mend(t):\n    t._ragged_idx = 2\n    return t\n"
 BY_A_SETTING = """\
 def make(rows, wanted):
     out = {}

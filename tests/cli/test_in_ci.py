@@ -182,7 +182,7 @@ def test_a_link_to_itself_costs_at_most_its_own_file(project, name):
 )
 def test_a_table_that_is_none_is_named(project, content, table):
     project.write("pyproject.toml", content)
-    project.write("a.py", WRITE)
+    project.write("a.py", f"{WRITE}    return t\n")
     status, _, errors = project.run("check")
     assert status == 2
     assert f"pyproject.toml: [{table}] must be a table" in errors
@@ -226,3 +226,57 @@ def test_a_users_text_stays_text(project, format):
     )
     if format == "json":
         assert json.loads(out)[0]["path"] == f"{name}.py"
+
+
+CONDITION = 'if any("image" in row for row in rows):'
+WRAPPED = 'if (\n        any("image" in row for row in rows)\n    ):'
+
+
+@pytest.mark.parametrize(
+    "line", [CONDITION + " # why", CONDITION.replace('"', "'"), CONDITION.replace("(", "( "), WRAPPED]
+)
+def test_a_baseline_survives_a_formatter(project, line):
+    configure(project, 'baseline = "known.json"')
+    project.write("a.py", FAULTY)
+    project.run("check", "--update-baseline")
+    project.write("a.py", FAULTY.replace(CONDITION, line))
+    assert reported(project) == []
+    project.write("a.py", FAULTY.replace(CONDITION, line).replace("image", "video"))
+    assert reported(project) == ["a.py BP201"]
+
+
+@pytest.mark.parametrize("options", [("--select", "BP101"), ("--ignore", "BP201")])
+def test_updating_a_baseline_keeps_the_entries_of_rules_that_did_not_run(project, options):
+    configure(project, 'baseline = "known.json"')
+    project.write("a.py", FAULTY)
+    project.run("check", "--update-baseline")
+    project.write("a.py", FAULTY + WRITE)
+    project.run("check", "--update-baseline", *options)
+    assert reported(project) == []
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        FAULTY.replace(CONDITION, WRAPPED + "COMMENT"),
+        'def f(x):\n    return {"images": (COMMENT\n        x if any(x) else None\n    )}\n',
+        'def f(x):\n    return {"images": (\n        x if any(x) else None\n    )}COMMENT\n',
+    ],
+)
+def test_a_noqa_counts_on_the_parentheses_that_a_formatter_adds(project, code):
+    for comment, expected in (("", ["a.py BP201"]), ("  # noqa: BP201", [])):
+        project.write("a.py", code.replace("COMMENT", comment))
+        assert reported(project, "--extend-select", "BP001") == expected
+
+
+@pytest.mark.parametrize("pattern", ["./tests/*.py", "!src/**", "!./src"])
+def test_per_file_ignores_take_a_dot_and_a_negation(project, pattern):
+    configure(project, f'per-file-ignores = {{ "{pattern}" = ["BP2"] }}')
+    for name in ("src/a.py", "tests/a.py"):
+        project.write(name, FAULTY)
+    assert reported(project) == ["src/a.py BP201"]
+
+
+def test_a_patch_names_a_file_and_not_a_link_to_it(project):
+    (project.root / "a_link.py").symlink_to(project.write("src/a.py", FAULTY))
+    assert project.run("fix", "--diff")[1].startswith("--- a/src/a.py\n")

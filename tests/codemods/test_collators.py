@@ -298,3 +298,72 @@ def test_a_merge_of_whatever_tensors_the_parts_have_is_not_reported_by_default(p
         def merge(parts, keys):
             return {key: torch.stack([part[key] for part in parts if key in part]) for key in keys}
     """) == [("BP204", None)]
+
+
+def test_a_fixed_collator_still_takes_a_generator(project):
+    fixed = project.fixed(
+        """
+        def produce(rows):
+            columns = defaultdict(list)
+            for row in rows:
+                for key, value in row.items():
+                    columns[key].append(value)
+            return dict(columns)
+    """,
+        unsafe=True,
+    )
+    assert collator(fixed)(iter(ROWS)) == {"id": ["a", "b", "c"], "image": [None, "cat", None]}
+
+
+def with_short_images(sibling="[row.text for row in rows]", check="pass", images=None):
+    return f"""
+        def collate(rows):
+            images = {images or "[row.image for row in rows if row.image is not None]"}
+            {check}
+            return {{"ids": [row.id for row in rows], "other": {sibling}, "images": images}}
+    """
+
+
+@pytest.mark.parametrize(
+    ("code", "is_reported"),
+    [
+        (with_short_images(), True),
+        (with_short_images(images="list(filter(None, (row.image for row in rows)))"), True),
+        (with_short_images(check="assert all(r.image is None or r.image.mode == 'L' for r in rows)"), True),
+        (with_short_images(check="assert len(images) in (0, len(rows))"), False),
+        (with_short_images("[row.image is not None for row in rows]"), False),
+        (with_short_images("[n for n, row in enumerate(rows) if row.image is not None]"), False),
+    ],
+    ids=["bare", "filter", "a check of contents", "a check of the count", "flags", "row numbers"],
+)
+def test_a_short_column_is_sound_if_it_is_checked_or_another_says_whose_it_is(project, code, is_reported):
+    assert bool(project.check(code)) == is_reported
+
+
+@pytest.mark.parametrize(
+    ("line", "codes"),
+    [("columns[key] = columns.get(key, []) + [value]", ["BP202"]), ("columns[key].append((n, value))", [])],
+)
+def test_entries_that_carry_their_row_cannot_shift(project, line, codes):
+    findings = project.check(f"""
+        def collate(rows):
+            columns = defaultdict(list)
+            for n, row in enumerate(rows):
+                for key, value in row.items():
+                    {line}
+            return columns
+    """)
+    assert [each.code for each in findings] == codes
+
+
+@pytest.mark.parametrize("grow", ["extend(row.warnings)", "append(row.grad_clip)"])
+def test_what_is_neither_media_nor_along_tokens_is_not_reported_by_default(tmp_path, grow):
+    field = grow.removesuffix(")").partition(".")[2]
+    assert not Project(tmp_path).check(f"""
+        def gather(rows):
+            kept = []
+            for row in rows:
+                if row.{field}:
+                    kept.{grow}
+            return {{"names": [row.name for row in rows], "{field}": kept}}
+    """)

@@ -48,7 +48,7 @@ def test_the_fill_is_as_long_as_the_other_columns(project, column):
 @pytest.mark.parametrize(
     ("parameters", "sibling", "fill"),
     [
-        ("rows", '"ids": [row.id for row in rows]', "[None] * len(rows)"),
+        ("rows", '"ids": [row.id for row in rows]', '[None] * len(out["ids"])'),
         ("batch_size, pixel_values", '"pixel_values": pixel_values', "[None] * batch_size"),
         ("uid, pixel_values", '"pixel_values": pixel_values, "uid": uid', "[None] * len(uid)"),
         ("prompt", '"prompt": prompt', "None"),
@@ -143,3 +143,25 @@ def test_many_conditions_in_a_row(project):
 def test_even_a_declared_producer_has_code_that_is_no_field(project):
     body = ["if rows:", '    os.environ["RANK"] = "0"', "out = {}"]
     assert project.check("import os\n" + DECLARED + producing(body)) == []
+
+
+def test_one_rows_id_is_not_taken_for_a_list_of_ids(project):
+    fixed = project.fixed("""
+        def to_row(uid, image):  # batchpact: producer
+            row = {"uid": uid}
+            if image is not None:
+                row["image"] = image
+            return row
+    """)
+    assert executed(fixed)["to_row"]("abc", None) == {"uid": "abc", "image": None}
+
+
+def test_the_length_is_not_asked_of_what_may_be_an_iterator(project):
+    fixed = project.fixed("""
+        def make(rows, wanted):  # batchpact: producer
+            batch = {"ids": [row["id"] for row in rows]}
+            if wanted:
+                batch["images"] = [load(each) for each in batch["ids"]]
+            return batch
+    """)
+    assert executed(fixed)["make"](iter(TEXT_ROWS), False)["images"] == [None] * 3

@@ -347,3 +347,52 @@ def test_the_work_grows_no_faster_than_the_number_of_keys(project):
         return sum(each.callcount for each in profile.getstats())
 
     assert calls(200) < 4.5 * calls(50)
+
+
+def guarded(test, function="collate", column="ids"):
+    return f"""
+        def {function}(rows):
+            batch = {{"{column}": [row["id"] for row in rows]}}
+            images = [row.get("image") for row in rows]
+            if {test}:
+                batch["images"] = images
+            return batch
+    """
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        guarded("sum(each is not None for each in images) > 0"),
+        guarded("any(each != [] for each in images)"),
+        guarded("None not in images"),
+        guarded("any(images)", column="model"),
+        guarded("any(images)", function="collate_with_logging"),
+        guarded("any(images)", function="build_batch_from_config"),
+    ],
+    ids=["a sum", "not empty", "no None", "a column named as a setting", "logging", "from a config"],
+)
+def test_other_spellings_and_names_do_not_hide_a_condition(project, code):
+    assert [each.code for each in project.check(code)] == ["BP201"]
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "if row is None: continue\n        if row.image: seen = True",
+        "if row is not None:\n            if row.image: seen = True",
+        "if row and row.image: seen = True",
+    ],
+)
+def test_a_flag_is_not_dropped_if_its_loop_guards_the_read_of_a_row(project, loop):
+    code = f"""\
+def collate(rows):
+    seen = False
+    for row in rows:
+        {loop}
+    batch = {{"ids": [id(row) for row in rows]}}
+    if seen:
+        batch["images"] = [row.image for row in rows]
+    return batch
+"""
+    assert executed(project.fixed(code, unsafe=True))["collate"]([None])["images"] == [None]

@@ -245,3 +245,29 @@ def test_no_fix_takes_a_cut_of_one_width_for_the_ragged_axis(project, cut):
             return torch.nested.as_nested_tensor(rows, layout=torch.jagged)
     """
     assert project.fixed(code, unsafe=True) == dedented(code)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "rows = [x[0][:, :width], x[1][:, :width]]",
+        "rows = []\n    for row in x:\n        size = min(width, 8)\n        rows.append(row[:, :size])",
+        "rows = [width @ row[:, :n] for row, n in x]",
+        "rows = [row[:, :n] for row, n in x]\n    for i in range(2):\n        rows[i] = rows[i].T",
+    ],
+    ids=["cut alike", "a fixed width", "a product", "replaced"],
+)
+def test_a_cut_that_does_not_show_the_ragged_axis_gives_no_finding(project, body):
+    made = "torch.nested.as_nested_tensor(rows, layout=torch.jagged)"
+    assert project.check(f"import torch\ndef build(x, width):\n    {body}\n    return {made}\n") == []
+
+
+@pytest.mark.parametrize(("field", "fix"), [("logits", "unsafe"), ("position_ids", "safe")])
+def test_the_fix_is_unsafe_where_the_rows_name_suggests_another_axis(project, field, fix):
+    assert project.verdicts(f"""
+        import torch
+
+        def build(outputs):
+            rows = [each["{field}"][:, : each["size"]] for each in outputs]
+            return torch.nested.as_nested_tensor(rows, layout=torch.jagged)
+    """) == [("BP102", fix)]

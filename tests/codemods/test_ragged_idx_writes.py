@@ -193,7 +193,7 @@ def test_the_row_shape_that_an_annotation_shows_settles_square_values(project):
     ],
 )
 def test_a_row_shape_is_given_only_if_every_other_axis_is_known(project, before, shape):
-    fixed = project.fixed(f"def mend(t):\n    {before}\n    t._ragged_idx = 2\n", unsafe=True)
+    fixed = project.fixed(f"def mend(t):\n    {before}\n    t._ragged_idx = 2\n    return t\n", unsafe=True)
     assert f"ragged.repack(t, dim=2{shape})" in fixed
 
 
@@ -268,3 +268,14 @@ def test_the_mended_tensor_ends_up_in_its_locked_container(project, write, conta
     executed(fixed)["mend"](batch)
     assert_rows(batch.get("positions"), EQUAL)
     assert batch.is_locked
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def mend(t):\n    t._ragged_idx = 2\n",
+        "def mend(batch):\n    for key, t in batch.items():\n        t._ragged_idx = 2\n    return batch\n",
+    ],
+)
+def test_there_is_no_fix_whose_result_nothing_would_read(project, code):
+    assert project.verdicts(code) == [("BP101", None)]

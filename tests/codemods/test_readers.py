@@ -40,6 +40,10 @@ def verdict(project, producer, line):
         (FAULTY, 'return "images" not in data.keys()'),
         (FAULTY, 'return "images" in data.non_tensor_batch'),
         (FAULTY, 'return data.get("images") is None'),
+        (FAULTY, 'return None is data.get("images")'),
+        (FAULTY, 'return isinstance(data.get("images"), list)'),
+        (FAULTY, 'data.setdefault("images", None)'),
+        (FAULTY, 'ids, found = data["ids"], data.get("images"); return found is None'),
         (FAULTY, 'return data.get("images", [])'),
         (FAULTY, 'return data.pop("images", ())'),
         (FAULTY, 'return data.setdefault("images", [])'),
@@ -62,7 +66,6 @@ def test_there_is_no_fix_if_a_reader_in_another_file_would_break(project, produc
     ("producer", "line"),
     [
         (FAULTY, 'return [key for key in ("images", "videos") if key in data]'),
-        (FAULTY, 'return isinstance(data.get("images"), list)'),
         (FAULTY, "return model(**collate(rows))"),
         (FAULTY, "return {**data, **collate(rows)}"),
         (FAULTY, "return data | collate(rows)"),
@@ -369,3 +372,66 @@ def test_so_does_a_read_in_the_producers_next_pass(project):
                     batch["images"] = [row.image for row in rows]
             return batch
     """) == [("BP201", "unsafe")]
+
+
+def with_reader(reader, test='any(row.get("image") for row in rows)', key='"images"'):
+    return f"""\
+KEY = "images"
+def collate(rows):
+    batch = {{"ids": [row["id"] for row in rows]}}
+    if {test}:
+        batch[{key}] = [row.get("image") for row in rows]
+    return batch
+{reader}
+"""
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        with_reader("def read(data): return KEY in data", key="KEY"),
+        with_reader("def read(data): return bool(data.get(KEY))", key="KEY"),
+        with_reader('def read(data): return None is data.get("images")'),
+        with_reader('def read(data):\n    ids, x = data["ids"], data.get("images")\n    return x is None'),
+        with_reader('def read(data):\n    if "images" in data: del data["images"]\n    return [*data]'),
+        with_reader('def read(data): return "images" in data', 'any(row["image"] != [] for row in rows)'),
+        with_reader('def read(data): return "images" in data', 'any(len(row["image"]) > 0 for row in rows)'),
+        with_reader(
+            "def read(data): return run(**collate(ROWS))\ndef run(ids, images=None): return not images"
+        ),
+        with_reader('def read(data): return has("a/images")\ndef has(path): return "images" in path'),
+        with_reader('def read(data): return has(str(1))\ndef has(path: str): return "images" in path'),
+    ],
+    ids=["in", "get", "yoda", "unpacked", "removed", "empty", "length", "spread", "a literal", "annotated"],
+)
+@pytest.mark.parametrize("image", [[], ["cat"]])
+def test_a_reader_in_another_spelling_answers_as_before(project, code, image):
+    rows = [{"id": 1, "image": image}]
+    assert project.verdicts(code) == [("BP201", "unsafe")]
+    old, new = (executed(each, ROWS=rows) for each in (code, project.fixed(code, unsafe=True)))
+    assert "images" in new["collate"](rows)
+    assert new["read"](new["collate"](rows)) == old["read"](old["collate"](rows))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        with_reader('def read(data):\n    match data:\n        case {"images": _}: return True'),
+        with_reader('def read(data): return "images" in data', 'any(row.get("video") for row in rows)'),
+        with_reader(
+            'def read(data): return "images" in data', 'any(is_ok(row.get("image")) for row in rows)'
+        ),
+    ],
+    ids=["a pattern", "a test of another field", "a test that the list cannot repeat"],
+)
+def test_there_is_no_fix_if_the_reader_cannot_be_given_its_old_answer(project, code):
+    assert project.verdicts(code) == [("BP201", None)]
+
+
+def test_a_loop_that_used_to_find_the_list_empty_makes_the_fix_unsafe(project):
+    reader = "def count(rows): return sum(each is None for each in collate(rows).images)\n"
+    code = dedented(COLLAPSING).replace("else None", "else []")
+    assert (project.verdicts(code), project.verdicts(code + reader)) == (
+        [("BP201", "safe")],
+        [("BP201", "unsafe")],
+    )

@@ -48,7 +48,7 @@ def _stands_alone(scope: Scope, write: Write) -> bool:
     statement = scope.statement(write.node)
     if isinstance(statement, ast.Expr):
         return statement.value is write.node
-    return (assignment(statement) or (None,))[0] is write.node
+    return isinstance(statement, ast.AugAssign) or (assignment(statement) or (None,))[0] is write.node
 
 
 def _fold(scope: Scope, write: Write) -> Fix | None:
@@ -57,7 +57,7 @@ def _fold(scope: Scope, write: Write) -> Fix | None:
     if call is None or write.dim is None:
         return None
     dim, rest = _written(statement, write.dim, call), None
-    if _stands_alone(scope, write) or isinstance(statement, ast.AugAssign):
+    if _stands_alone(scope, write):
         rest = ""
     elif isinstance(statement, ast.Assign):
         rest = _without(scope, statement, write)
@@ -136,12 +136,14 @@ def _repack(scope: Scope, write: Write) -> Fix | None:
     code = f"{target} = {ragged}.repack({target}, dim={dim}{f', row_shape={shape}' if shape else ''})"
     # A name for an item would otherwise be mended alone, and the item stay as it was.
     item = _item_behind(scope, tensor) or tensor
+    if item is tensor and _is_never_read_again(scope, tensor, statement):
+        return None
     lines = [code] if item is tensor else [code, f"{place_of(scope, item)} = {target}"]
     if holders := lockable(scope, item):
         lines[-1] = f"with {ragged}.unlocked({', '.join(holders)}):\n    {lines[-1]}"
     code = "\n".join(lines)
     edits: list[Edit] = [*imports]
-    if _stands_alone(scope, write) or isinstance(statement, ast.AugAssign):
+    if _stands_alone(scope, write):
         edits.append(ReplaceStatement(statement, code))
     elif isinstance(statement, ast.Assign) and (rest := _without(scope, statement, write)):
         edits.append(ReplaceStatement(statement, f"{code}\n{rest}"))
@@ -171,6 +173,17 @@ def _item_behind(scope: Scope, tensor: ast.expr) -> ast.expr | None:
         item
         if all(isinstance(each, ast.Subscript) and isinstance(each.ctx, ast.Load) for each in uses)
         else None
+    )
+
+
+def _is_never_read_again(scope: Scope, tensor: ast.expr, statement: ast.stmt) -> bool:
+    """A parameter or a loop's variable that nothing reads afterwards: the write was for its other holder."""
+    binding = scope.definition(tensor)
+    if not (isinstance(tensor, ast.Name) and binding) or binding.kind == "value":
+        return False
+    return not any(
+        position(each) > position(tensor) and not scope.inside(each, statement)
+        for each in scope.reads(tensor.id)
     )
 
 

@@ -43,6 +43,8 @@ class Axis(NamedTuple):
     kind: Literal["flat", "cut", "last", "unbound", "unknown"]
     dim: int = 0
     source: ast.expr | None = None
+    doubtful: bool = False
+    """Whether the rows' name says that they are ragged on their first axis, though the cut is on another."""
 
 
 _FLAT_ROW, _FIRST, _UNKNOWN = Axis("flat"), Axis("cut", 1), Axis("unknown")
@@ -62,6 +64,9 @@ def _rows(scope: Scope, rows: ast.expr, hops: int) -> set[Axis]:
     if isinstance(rows, ast.ListComp | ast.GeneratorExp):
         return _row(scope, rows.elt, hops)
     if isinstance(rows, ast.List | ast.Tuple):
+        cuts = [text(each.slice) if isinstance(each, ast.Subscript) else None for each in rows.elts]
+        if len(cuts) > 1 and None not in cuts and len(set(cuts)) == 1:
+            return {_UNKNOWN}  # all are cut alike, so this is not where they differ
         each_row = (
             axes_of_rows(scope, each.value, hops)
             if isinstance(each, ast.Starred)
@@ -70,6 +75,10 @@ def _rows(scope: Scope, rows: ast.expr, hops: int) -> set[Axis]:
         )
         return set().union(*each_row)
     if isinstance(rows, ast.Name):
+        if any(
+            isinstance(getattr(scope.parent[each], "ctx", None), ast.Store) for each in scope.reads(rows.id)
+        ):
+            return {_UNKNOWN}  # `rows[i] = ...` may give a row any shape
         found: set[Axis] = set()
         for binding in scope.bindings(rows.id, rows):
             known = binding.kind == "value" and binding.value
@@ -114,7 +123,7 @@ def _row(scope: Scope, row: ast.expr, hops: int) -> set[Axis]:
         return by_name(found or {_UNKNOWN}, row.id)
     if isinstance(row, ast.IfExp):
         return _row(scope, row.body, hops - 1) | _row(scope, row.orelse, hops - 1)
-    if isinstance(row, ast.BinOp):
+    if isinstance(row, ast.BinOp) and not isinstance(row.op, ast.MatMult):
         sides = (_row(scope, side, hops - 1) for side in (row.left, row.right))
         return set().union(*sides) - {_UNKNOWN} or {_UNKNOWN}
     if isinstance(row, ast.Subscript):
@@ -142,7 +151,9 @@ def _indexed(scope: Scope, row: ast.Subscript, hops: int) -> set[Axis]:
     if any(_is_ellipsis(each) for each in kept[: cuts[0]]):
         along_tokens = by_name({_UNKNOWN}, last_name(row)) == {_FIRST}
         return {_FIRST if along_tokens else Axis("last") if cuts[0] == len(kept) - 1 else _UNKNOWN}
-    return {Axis("cut", cuts[0] + 1)}
+    return {
+        Axis("cut", cuts[0] + 1, doubtful=cuts[0] > 0 and by_name({_UNKNOWN}, last_name(row)) == {_FIRST})
+    }
 
 
 def _with_new_axes(scope: Scope, row: ast.expr, indices: list[ast.expr], hops: int) -> set[Axis]:
@@ -256,16 +267,12 @@ def _widened(scope: Scope, tensor: ast.expr, call: ast.Call, hops: int) -> set[A
 def compared_axis(scope: Scope, test: ast.expr) -> Axis | None:
     """The one axis whose sizes a test compares, as in `len({row.shape[-1] for row in rows}) == 1`."""
     found = set()
-    for node in (each for part in ast.walk(test) for each in ast.walk(_resolved(scope, part))):
+    for node in walk([scope.resolve(part) for part in ast.walk(test) if isinstance(part, ast.expr)]):
         if isinstance(node, ast.Subscript) and last_name(node.value) == "shape":
             found.add(_along(node.slice))
         elif isinstance(node, ast.Call) and callee(node) == "size" and node.args:
             found.add(_along(node.args[0]))
     return found.pop() if len(found) == 1 else None
-
-
-def _resolved(scope: Scope, node: ast.AST) -> ast.AST:
-    return scope.resolve(node) if isinstance(node, ast.Name) else node
 
 
 def _operands(scope: Scope, call: ast.Call) -> tuple[ast.expr | None, ast.Call]:
@@ -299,9 +306,16 @@ def _varies(scope: Scope, size: ast.expr) -> bool:
         return integer(size) in (None, -1)
     inside = (each for name in names(size) for each in scope.bindings(name, size))
     return integer(size) == -1 or any(
-        each.kind != "value" or not each.value or callee(each.value) or _varies(scope, each.value)
+        each.kind != "value" or not each.value or _is_drawn(each.value) or _varies(scope, each.value)
         for each in inside
         if scope.inside(each.node, loops[0])
+    )
+
+
+def _is_drawn(value: ast.expr) -> bool:
+    """Whether it has a call that may give another number each time, with the same arguments."""
+    return any(
+        callee(each) not in ("", "len", "min", "max", "int", "size", "get") for each in ast.walk(value)
     )
 
 

@@ -144,7 +144,8 @@ def _pack(scope: Scope, call: ast.Call, rows: ast.expr, axes: set[Axis]) -> Fix 
     ]
     if methods := _conversions(scope, call):
         edits.append(Replace(call, KEPT + methods, keep=call))
-    return Fix(edits)
+    risk = "the cut may be of features, and the rows ragged on their first axis"
+    return Fix(edits, [risk] * any(axis.doubtful for axis in axes))
 
 
 def _may_be_arrays(scope: Scope, call: ast.Call, rows: ast.expr) -> bool:

@@ -25,10 +25,9 @@ def stack_or_jagged(scope: Scope, call: ast.Call) -> Choice | None:
             if any(_stacks(side) and call not in walk(side) for side in sides):
                 return above
     for earlier in scope.preceding(call):
-        leaves = isinstance(earlier, ast.If) and isinstance(earlier.body[-1], ast.Return | ast.Continue)
         if (
-            leaves
-            and isinstance(earlier, ast.If)
+            isinstance(earlier, ast.If)
+            and isinstance(earlier.body[-1], ast.Return | ast.Continue)
             and _stacks(earlier.body)
             and _compares_lengths(scope, earlier.test)
         ):

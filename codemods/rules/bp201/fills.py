@@ -10,7 +10,7 @@ from ...analysis import vocabulary
 from ...analysis.batches import Field
 from ...analysis.operations import SAME_LAYOUT
 from ...analysis.scope import Scope
-from ...analysis.syntax import callee, is_path, root, text
+from ...analysis.syntax import callee, is_path, last_name, root, text
 from ...analysis.values import ANY_KEY, Absent, Column, Row, Unknown, leaves
 from ...edits import AddElse, AddItems, ChangeArguments, Edit, Insert, Replace
 from ...findings import Fix
@@ -147,12 +147,14 @@ def _counts(scope: Scope, found: Condition, at: ast.expr | None) -> Iterator[str
     for key, column in batch.fields.items():
         if key == found.field.key or not isinstance(column, Column) or column.form == "joined":
             continue
-        yield from length(column.source)
+        is_sized = column.source is not None and not scope.may_be_an_iterator(column.source)
+        yield from length(column.source if is_sized else None)
         for store in batch.stores.get(key, ())[:1]:
             yield from length(store.source)
             made = scope.statement(store.node)
             if batch.name and not batch.maker and at and scope.precedes(made, at):
                 yield f"len({batch.name}[{scope.module.spell(ast.Constant(key))}])"
+        yield from length(None if is_sized else column.source)
     if isinstance(found.value, Column):
         yield from length(found.value.source)
     if any(each.arg == "batch_size" for each in scope.parameters):
@@ -161,4 +163,7 @@ def _counts(scope: Scope, found: Condition, at: ast.expr | None) -> Iterator[str
         is_a_list = key != found.field.key and (key != "input_ids" or found.field.is_merged)
         if is_a_list and isinstance(batch.fields.get(key), Unknown) and not isinstance(found.value, Row):
             for store in batch.stores.get(key, ())[:1]:
-                yield from length(store.source)
+                # `{"uid": uid, "image": image}` is one row.
+                spelled = key, last_name(store.source), found.field.key
+                is_plural = any(name.endswith(("s", "list")) for name in spelled)
+                yield from length(store.source if is_plural or found.field.is_merged else None)

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from ...analysis.scope import Scope
-from ...analysis.syntax import assignment, callee, is_empty, position, positional
+from ...analysis.syntax import Loop, assignment, callee, is_empty, last_name, position, positional, string
 from ...edits import DropUse
 
 _QUESTIONS = ("any", "all", "bool", "get", "getattr", "hasattr", "isinstance", "len", "keys")
@@ -19,6 +19,29 @@ def only_asks(test: ast.expr) -> bool:
         or (isinstance(each, ast.Call) and callee(each) not in _QUESTIONS)
         for each in ast.walk(test)
     )
+
+
+def guards_of_flag(scope: Scope, test: ast.expr, fields: frozenset[str]) -> Iterator[ast.expr]:
+    """The tests that a row passes before a loop sets the flag in `test`.
+
+    One that is about none of the `fields` comes as an `and`, since it guards the read of those.
+    """
+    flag = test.operand if isinstance(test, ast.UnaryOp) else test
+    flag = next(iter(positional(flag)), flag)  # `any(seen)`
+    if not isinstance(flag, ast.Name):
+        return
+    for setter in (*(each.node for each in scope.bindings(flag.id, flag)), *scope.calls_on(flag, "append")):
+        loop = next((each for each in scope.ancestors(setter) if isinstance(each, Loop)), None)
+        if loop is None or scope.inside(test, loop):
+            continue
+        for guard in (*scope.ancestors(setter), *filter(_skips_the_row, scope.preceding(setter))):
+            if isinstance(guard, ast.If) and scope.inside(guard, loop):
+                words = {string(each) or last_name(each) for each in ast.walk(guard.test)}
+                yield guard.test if words & fields else ast.BoolOp(ast.And(), [guard.test, flag])
+
+
+def _skips_the_row(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.If) and isinstance(statement.body[-1], ast.Continue | ast.Break)
 
 
 def dropped_flag(scope: Scope, test: ast.expr) -> Iterator[DropUse]:

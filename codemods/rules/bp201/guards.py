@@ -11,7 +11,7 @@ from ...analysis.values import Aggregate, Column, Unknown, main
 from ...edits import KEPT, DropFilters, Edit, Replace, ReplaceStatement, Unwrap
 from ...findings import Fix
 from .conditions import Condition
-from .flags import dropped_flag, only_asks
+from .flags import dropped_flag, guards_of_flag, only_asks
 
 _WRAPPERS = ("array", "asarray", "fromiter", "list", "tuple", "len", "NonTensorStack", "from_list", "dict")
 
@@ -33,7 +33,7 @@ def dropped(scope: Scope, group: Sequence[Condition]) -> Fix | None:
     if unguarded is None or not only_asks(question):
         return None
     edits, values = unguarded
-    asked = ast.Tuple([question, test.node or question])
+    asked = ast.Tuple([question, test.node or question, *guards_of_flag(scope, question, test.fields)])
     cells = [each for value in values for each in _cells(scope, value, node, asked, test)]
     if None in cells:
         return None
@@ -77,7 +77,7 @@ def _unguarded(
         return None
     edits: list[Edit] = [Unwrap(node)]
     before = next(scope.preceding(node), None)
-    if before in scope.block(node) and before and isinstance(before, ast.Assign) and _clears(before, group):
+    if before in scope.block(node) and isinstance(before, ast.Assign) and _clears(before, group):
         edits.append(ReplaceStatement(before, ""))
     return _with_values(edits, scope, node.body, group)
 

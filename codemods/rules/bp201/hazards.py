@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ...analysis.scope import Scope
 from ...analysis.syntax import Loop, listed, position
-from ...analysis.values import Aggregate, Choice, Column, Row, main
+from ...analysis.values import Aggregate, Choice, Column, Row, Value, main
 from ...analysis.vocabulary import MEDIA
 from ...findings import HAS_A_VALUE, Change, Fix, Hazard
 from . import fills, guards
@@ -18,6 +18,11 @@ _WHEN = {
     "every": "in a whole shard if one row lacks it, so the other rows lose their values",
     "first": "in a whole shard if its first row lacks it, so the other rows lose their values",
     "": "for some inputs of this producer, so its shards do not merge row for row",
+}
+_ASKING = {
+    "truth": "any({})",
+    "none": HAS_A_VALUE,
+    "length": "any(each is not None and len(each) for each in {})",
 }
 
 
@@ -100,12 +105,21 @@ def _change(scope: Scope, group: Sequence[Condition]) -> Change:
 
 
 def _has_value(group: Sequence[Condition]) -> str:
-    """How a reader can ask of the list what the condition asked of the rows."""
+    """How a reader can ask of each list what the condition asked of the rows. Empty if it cannot."""
     test = group[0].fork.test
     cells = [each.value.cell for each in group if isinstance(each.value, Column)]
-    if any(not isinstance(cell, Choice) and not isinstance(main(cell), Row) for cell in cells):
+    if not isinstance(test, Aggregate) or test.across != "some":
+        return HAS_A_VALUE if all(isinstance(each, Choice | Row) for each in cells) else ""
+    answers = {_asked_of(cell, test) for cell in cells}
+    return answers.pop() if len(answers) == 1 else ""
+
+
+def _asked_of(cell: Value, test: Aggregate) -> str:
+    entry = main(cell)
+    if not (isinstance(entry, Row) and entry.fields == test.fields):
         return ""
-    if not isinstance(test, Aggregate) or test.node is None or test.across != "some":
+    if entry.part != "computed":
+        return _ASKING.get(test.asks, "")
+    if isinstance(cell, Choice):  # `load(row.image) if row.image else None`
         return HAS_A_VALUE
-    by_truth = not any(isinstance(each, ast.Compare) for each in ast.walk(test.node))
-    return "any({})" if by_truth else HAS_A_VALUE
+    return {"other": "any({})", "none": HAS_A_VALUE}.get(test.asks, "")

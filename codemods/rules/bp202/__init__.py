@@ -26,6 +26,7 @@ FAILING = (
         """
         def collate(rows):
             columns = defaultdict(list)
+            rows = list(rows)
             keys = dict.fromkeys(key for row in rows for key in row.keys())
             for row in rows:
                 for key in keys:

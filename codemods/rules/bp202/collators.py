@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...analysis import vocabulary
 from ...analysis.batches import Field, fields, is_checked
 from ...analysis.flow import flow_of
-from ...analysis.operations import is_a_summary
+from ...analysis.operations import is_a_summary, truth
 from ...analysis.scope import Scope
 from ...analysis.state import KeyedRead
 from ...analysis.syntax import Loop
@@ -20,8 +20,10 @@ from ...analysis.values import (
     Aggregate,
     Choice,
     Column,
+    Count,
     Fork,
     Row,
+    Value,
     leaves,
     main,
     tests_own_field,
@@ -111,6 +113,7 @@ def first_row_keys(scope: Scope) -> Iterator[FirstRowKeys]:
 def short_columns(scope: Scope) -> Iterator[ShortColumn]:
     listed = list(fields(scope))
     whole = [each for field in listed if isinstance(each := main(field.value), Column) and not each.gaps]
+    indexed = {each for field in listed for each in _fields_told_of(main(field.value))}
     for field in listed:
         column = main(field.value)
         if not isinstance(column, Column) or any(map(is_a_summary, leaves(field.value))):
@@ -122,7 +125,7 @@ def short_columns(scope: Scope) -> Iterator[ShortColumn]:
             if found.takes_any_key:
                 is_short = _of_any_key(found, test)
             else:
-                is_short = _beside_a_whole_one(scope, found, test, whole)
+                is_short = test.fields not in indexed and _beside_a_whole_one(scope, found, test, whole)
             if is_short and not is_checked(scope, test.rows, test.fields | {ALL_KEYS}):
                 yield found
                 break
@@ -150,7 +153,21 @@ def _beside_a_whole_one(scope: Scope, found: ShortColumn, test: Row, whole: list
     by_row = column.form not in ("joined", "other") and not column.flat
     if by_row and test.fields == {field.key} == {ANY_KEY} and _has_many_keys(scope, field):
         return True  # the other keys of the same loop are its siblings
-    return any(each.rows & column.rows for each in whole)
+    # Many entries for a row are out of step only with others that are as many, as log-probs with tokens.
+    needs_flat = column.flat and not field.is_named(vocabulary.ALONG_TOKENS)
+    return any(each.rows & column.rows and each.flat >= needs_flat for each in whole)
+
+
+def _fields_told_of(column: Value) -> Iterator[frozenset[str]]:
+    """The fields of which a column says what rows have them: by their numbers, or by a flag or a count."""
+    if not isinstance(column, Column):
+        return
+    cell = main(column.cell)
+    asked = truth(cell, cell.source) if isinstance(cell, Count) else cell
+    if isinstance(asked, Row) and asked.present is None and not asked.fields:
+        yield from (gap.test.fields for gap in column.gaps if isinstance(gap.test, Row))
+    elif isinstance(asked, Row) and asked.asks in ("none", "length") and not column.gaps:
+        yield asked.fields
 
 
 def _has_many_keys(scope: Scope, field: Field) -> bool:

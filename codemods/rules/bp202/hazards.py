@@ -129,8 +129,10 @@ def _over_all_keys(scope: Scope, found: ShortColumn, appends: list[ast.Call | as
     code, keys = scope.module.code, scope.fresh("keys", "all_keys")
     if text(added) != value or sum(scope.inside(each, inner) for each in scope.reads(value)) > 1:
         return []
+    rows = code(outer.iter)
+    listed = f"{rows} = list({rows})\n" if scope.may_be_an_iterator(outer.iter) else ""
     return [
-        Insert(outer, f"{keys} = {_union(code(outer.iter), code(row), key)}"),
+        Insert(outer, f"{listed}{keys} = {_union(rows, code(row), key)}"),
         Replace(inner.target, key),
         Replace(inner.iter, keys),
         Replace(added, f"{code(row)}.get({key})"),
