@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from ..base.eager import eager
-from ..base.errors import ContractError
+from ..base.errors import ContractError, check_all
 from ..base.modes import Mode, report_to_caller
 from ..columns.outlined import Outlined, holds_no_rows
 from ..columns.traits import Outline
@@ -77,12 +77,7 @@ def require_joinable(shards: Iterable[Any], rules: Rules, *, judge: Judge = "bat
                 raise ContractError(
                     problem, "argument", shard=shard, fix="give describe the same schema and fields"
                 )
-        shards = [
-            batch
-            if isinstance(batch, Signature)
-            else signature_of(parse_one(batch, rules, shard, judge="part"))
-            for shard, batch in enumerate(shards)
-        ]
+        shards = _signatures(shards, rules)
         whole = shards if judge == "batch" else ()
         try:
             parse(shards, Rules())  # a Signature has its markers already
@@ -91,6 +86,17 @@ def require_joinable(shards: Iterable[Any], rules: Rules, *, judge: Judge = "bat
         require_whole_batch(whole)
     else:
         parse(shards, rules, judge=judge)
+
+
+def _signatures(shards: list[Any], rules: Rules) -> list[Signature]:
+    """Describe those that are batches. In warn mode, a fault in one must not hide those of the next."""
+    signatures = list(shards)
+
+    def replace(shard: int) -> None:
+        signatures[shard] = signature_of(parse_one(shards[shard], rules, shard, judge="part"))
+
+    check_all(replace, (shard for shard, batch in enumerate(shards) if not isinstance(batch, Signature)))
+    return signatures
 
 
 def require_whole_batch(signatures: Iterable[Signature], earlier: ContractError | None = None) -> None:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from ..base.errors import ContractError
 from ..base.modes import Checker, Mode, report_to_caller
-from ..batch.rules import FieldMarkers
+from ..batch.rules import CACHE, FieldMarkers, Rules
 from ..containers import container_for
 from ..hints.records import as_record, fields_of, placed
 from ..hints.resolve import resolve
@@ -56,7 +56,9 @@ def _compile(
     is_record = isinstance(hint, type) and as_record(hint) is not None
     compiler = Compiler(local_names)
     is_schema = isinstance(hint, type) and not is_array_annotation(hint) and fields_of(hint, local_names)
-    if hint is None or (fields is not None and is_schema):
+    if hint is None:
+        return _check_of_fields(compiler, fields)
+    if fields is not None and is_schema:
         return compiler.schema(Schema(hint, fields))
     if is_schema and not is_record and not isinstance(value, hint):
         return compiler.schema(Schema(hint))
@@ -65,6 +67,16 @@ def _compile(
     resolved = placed(resolve(hint, collections.ChainMap(local_names, global_names)), is_field=False)
     result = compiler.annotation(resolved, "the call to check")
     return result if fields is None else compiler.schema(Schema(None, fields), result)
+
+
+def _check_of_fields(compiler: Compiler, fields: FieldMarkers | None) -> Check:
+    """It is kept where the recipes are, and so only if `fields` holds no data and no class of the user's."""
+    paths = Rules(None, fields).paths
+    if (check := paths.recipes.get(key := (Check, paths.token))) is None:
+        check = compiler.schema(Schema(None, fields))
+        if paths.recipes is CACHE and compiler.is_complete:
+            CACHE.put(key, check, len(paths.markings))
+    return check
 
 
 def check_value(compiled: Check, value: Any) -> None:

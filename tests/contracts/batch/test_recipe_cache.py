@@ -13,11 +13,13 @@ from typing import Annotated, NamedTuple, TypedDict
 
 import pytest
 import torch
+from jaxtyping import Float
 from random_calls import OPERATIONS, Case
 from rollouts import plain, refused, rollout
 from torch import Tensor, ones
 
 from batchpact.contracts import (
+    ContractError,
     Fill,
     Packed,
     Reduced,
@@ -321,3 +323,11 @@ def test_an_own_concat_that_calls_ours_runs_once_whoever_calls_it(order):
     calls = []
     assert concat([{"inner": Joining([n])} for n in (1, 2, 3)])["inner"].x == [1, 2, 3]
     assert calls == [3]
+
+
+def test_a_kept_check_of_fields_judges_each_call_by_its_own_annotations():
+    batch = {"x": torch.ones(2)}
+    for _ in range(2):
+        check(batch, fields={"x": Float[torch.Tensor, " b"]})
+        with pytest.raises(ContractError, match="needs 2"):
+            check(batch, fields={"x": Float[torch.Tensor, "b t"]})

@@ -69,3 +69,9 @@ def test_a_rule_that_was_lifted_stays_so_beside_a_fault():
 
     batch = experience(list("abab"))
     assert warned(lambda: micro_step(batch | {"reward": batch["reward"].long()})) == ["reward"]
+
+
+def test_beside_a_signature_a_faulty_batch_does_not_hide_the_next():
+    fields = {"x": Within(0, 1), "y": Within(0, 1)}
+    shards = [describe({"x": [0], "y": [0]}, fields=fields), {"x": [2], "y": [0]}, {"x": [0], "y": [2]}]
+    assert warned(lambda: check_shards(shards, fields=fields, mode="warn")) == ["x", "y"]
