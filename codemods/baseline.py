@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import os
 import re
@@ -10,9 +11,10 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from .files import write_atomically
-from .findings import Finding
+from .findings import Finding, Hazard
 from .project.settings import ConfigError
 from .rules import RULES
+from .source import Source
 
 VERSION = 1
 _MAX_BYTES = 64 * 2**20
@@ -22,9 +24,23 @@ _STORED_AS = {"BP203": "BP202"}
 _Key = tuple[str, ...]
 
 
+def spellings(source: Source, hazard: Hazard) -> list[str]:
+    """How a baseline knows a hazard. The first text is stored, and the others match older entries."""
+    spans = map(source.first_line, (hazard.node, *hazard.also))
+    pieces = (source.lines[line - 1][start:end].partition("  #")[0] for line, start, end in spans)
+    first, *others = (" ".join(piece.split()) for piece in pieces)
+    node = hazard.node
+    header = (
+        f"if {ast.unparse(node.test)}:" if isinstance(node, ast.If) else ast.unparse(node).partition("\n")[0]
+    )
+    # The first line serves unless it has a comment, or is only the beginning of what was wrapped.
+    is_whole = _unformatted((first,)) == _unformatted((header,))
+    return [first if is_whole else header, first, *others]
+
+
 def _unformatted(key: _Key) -> _Key:
-    """Without what a formatter or a comment changes in the source text."""
-    return *key[:-1], re.sub(r"""[\s(),:'"]|#[^'"]*$""", "", key[-1])
+    """Without what a formatter changes in the source text."""
+    return *key[:-1], re.sub(r"""^el(?=if\b)|[\s(),:'"]""", "", key[-1])
 
 
 class Baseline:
@@ -87,11 +103,11 @@ class Baseline:
 
         `skipped` has each file that was checked, with the rules that this run left out. Their entries stay.
         """
-        codes = {self._relative(path): own for path, own in skipped.items()}
+        codes = {self._relative(p): {_STORED_AS.get(c, c) for c in own} for p, own in skipped.items()}
         kept = (key for key in self.counts.elements() if key[0] not in codes or key[1] in codes[key[0]])
-        keys = [key for key in kept if os.path.exists(self.path.parent / key[0])] + list(
-            map(self._key, findings)
-        )
+        existing = Counter(key for key in kept if os.path.exists(self.path.parent / key[0]))
+        # Two rules share a stored code, so a kept entry may be one of the findings.
+        keys = (existing | Counter(map(self._key, findings))).elements()
         entries = [dict(zip(_FIELDS, key, strict=True)) for key in sorted(keys)]
         document = json.dumps({"version": VERSION, "findings": entries}, indent=2)
         write_atomically(self.path, document.encode() + b"\n")

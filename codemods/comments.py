@@ -55,7 +55,7 @@ def _own_lines(node: ast.expr | ast.stmt, lines: Sequence[str]) -> range:
     last = first if isinstance(node, ast.Try | ast.With) else getattr(header or node, "end_lineno", first)
     if last < len(lines) and lines[last].lstrip().startswith(")"):
         opening = getattr(header or node, "lineno", first) - 1
-        if opening and re.search(r"\(\s*(#.*)?$", lines[opening - 1]):
+        if opening and re.search(r"(?<![\w)\]])\(\s*(#.*)?$", lines[opening - 1]):
             first, last = min(first, opening), last + 1
     return range(first, last + 1)
 

@@ -29,6 +29,8 @@ class Change(NamedTuple):
     """Code that asks of the new list what the dropped condition asked. Empty if nothing can."""
     one_row: bool = False
     """Whether the mapping is one row, which gets a plain None in place of a list."""
+    has_default: bool = False
+    """Whether a row without a value has another entry than None, as with `row.get("images", [])`."""
 
 
 class Fix(NamedTuple):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import os
 import re
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .analysis.scope import Module, Scope
-from .baseline import Baseline
+from .baseline import Baseline, spellings
 from .comments import Suppressions, declared_producers
 from .edits import DropUse, Edit, Import, Insert, NodeEdit, builtins_used, settled
 from .findings import Finding, Fix, Hazard
@@ -155,13 +154,11 @@ class Workspace:
 
     def _finding(self, folder: Folder, scope: Scope, code: str, hazard: Hazard) -> Finding:
         module = scope.module
-        spans = [module.first_line(node) for node in (hazard.node, *hazard.also)]
-        pieces = (module.lines[line - 1][start:end].partition("  #")[0] for line, start, end in spans)
-        line, start, end = spans[0]
+        line, start, end = module.first_line(hazard.node)
         finding = Finding(
             *(module.path, line, start + 1, end + 1),
             *(code, hazard.message, hazard.advice, scope.qualified_name, module.lines[line - 1]),
-            spellings=[*(" ".join(piece.split()) for piece in pieces), _on_one_line(hazard.node)],
+            spellings=spellings(module, hazard),
         )
         return self._judged(folder, scope, finding, hazard.fix) if hazard.fix else finding
 
@@ -220,13 +217,6 @@ class Workspace:
                         files[os.fspath(path)] = self.contents(path)
             self._listed[home.path] = sorted(files.items(), key=lambda file: (len(file[1]), file[0]))
         return self._listed[home.path]
-
-
-def _on_one_line(node: ast.AST) -> str:
-    """An expression or a statement's header, as it stood before a formatter wrapped it."""
-    return (
-        f"if {ast.unparse(node.test)}:" if isinstance(node, ast.If) else ast.unparse(node).partition("\n")[0]
-    )
 
 
 def _chosen_by(folder: Folder) -> set[str]:

@@ -8,6 +8,10 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .isolated import Write
 
 __all__ = ["main"]
 
@@ -39,17 +43,37 @@ def main(argv: Sequence[str] | None = None) -> int:
         except (SyntaxError, UnicodeError) as error:
             failures.append(f"{path}: error: Cannot decode file: {error}")
 
-    findings: list[str] = []
+    findings: list[Write] = []
     if suspects:
+        from ..codemods.project.settings import ConfigError
         from .isolated import check_sources
 
         findings, blockers = check_sources(suspects)
         failures += blockers
+        try:
+            known = {path: _lines_in_the_baseline(path) for path in {each.path for each in findings}}
+            findings = [each for each in findings if each.line not in known[each.path]]
+        except ConfigError as error:
+            failures.append(f"error: {error}")
     for finding in findings:
         print(finding)
     for failure in failures:
         print(failure, file=sys.stderr)
     return 2 if failures else 1 if findings else 0
+
+
+def _lines_in_the_baseline(name: str) -> set[int]:
+    """Those whose writes the project's `baseline` setting has accepted."""
+    from ..codemods.source import SourceError
+    from ..codemods.workspace import Workspace
+
+    path = Path(os.path.abspath(name))
+    workspace = Workspace([path], select=("BP101",))
+    try:
+        found = workspace.check(path) if workspace.baseline_path(path) else []
+    except SourceError:  # then no finding of it can be in a baseline
+        return set()
+    return {each.line for each in found} - {each.line for each in workspace.unexcused(path, found)}
 
 
 def _python_files(paths: Sequence[Path]) -> Iterator[Path]:

@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from mypy import build
 from mypy.errors import CompileError
@@ -40,7 +41,16 @@ class _RecordingPlugin(RaggedPlugin):
         self.allowed.add((ctx.api.path, ctx.context.line, ctx.context.column))
 
 
-def check_sources(sources: Mapping[str, str]) -> tuple[list[str], list[str]]:
+class Write(NamedTuple):
+    path: str
+    line: int
+    column: int
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}:{self.column}: error: {MESSAGE}  [{RAGGED_WRITE.code}]"
+
+
+def check_sources(sources: Mapping[str, str]) -> tuple[list[Write], list[str]]:
     """Return the findings in these texts, given by path, and the errors that kept any from being checked."""
     os.environ.pop("MYPYPATH", None)
     sys.setrecursionlimit(2**14)  # as the `mypy` command does
@@ -59,7 +69,7 @@ def check_sources(sources: Mapping[str, str]) -> tuple[list[str], list[str]]:
     return findings, failures
 
 
-def _findings(sources: Mapping[str, str]) -> Iterator[str]:
+def _findings(sources: Mapping[str, str]) -> Iterator[Write]:
     """Every marked write that mypy did not allow.
 
     mypy's own errors would leave out code that it takes for unreachable, as it often does in untyped code.
@@ -80,7 +90,7 @@ def _findings(sources: Mapping[str, str]) -> Iterator[str]:
         for line, column, end_line in sorted({(m.line, m.column, m.end_line or m.line) for m in marks}):
             silenced = _is_ignored(tree, line, end_line) or has_noqa(sources[path], line, end_line)
             if (tree.path, line, column) not in plugin.allowed and not silenced:
-                yield f"{path}:{line}:{column + 1}: error: {MESSAGE}  [{RAGGED_WRITE.code}]"
+                yield Write(path, line, column + 1)
 
 
 def _options() -> Options:

@@ -104,4 +104,9 @@ def _is_data(batch: Mapping) -> bool:
 def is_checked(scope: Scope, rows: Rows, fields: frozenset[str]) -> bool:
     """Whether the function asserts something of these fields of these rows, or raises on a test of them."""
     tests = (test for test in flow_of(scope).checks if isinstance(test, Row | Aggregate))
-    return any(test.rows & rows and test.fields & fields and test.asks != "contents" for test in tests)
+    return any(test.rows & rows and test.fields & fields and not _spares_absence(test) for test in tests)
+
+
+def _spares_absence(test: Row | Aggregate) -> bool:
+    """True for `row.image is None or row.image.mode == "RGB"`, which a row without an image passes."""
+    return test.asks == "contents" and test.present is False

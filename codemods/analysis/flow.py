@@ -35,6 +35,7 @@ from .values import (
     join,
     leaves,
     main,
+    negated,
     without_absent,
 )
 
@@ -143,7 +144,9 @@ class Flow(Calls):
         self._narrow(node.test, holds=True)
 
     def _Raise(self, node: ast.Raise) -> None:
-        self.checks += [fork.test for fork in list(self._sides)[-1:]]
+        self.checks += [
+            negated(fork.test) if side else fork.test for fork, side in [*self._sides.items()][-1:]
+        ]
         self._reached = False
 
     def _Return(self, node: ast.Return) -> None:

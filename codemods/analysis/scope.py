@@ -237,13 +237,11 @@ class Scope(Outline):
         annotation = getattr(binding and binding.node, "annotation", None)
         return text(annotation) if annotation else ""
 
-    def may_be_an_iterator(self, node: ast.expr) -> bool:
-        """Whether one loop may use this variable up: nothing else reads it, or shows it to be a list."""
-        if not isinstance(node, ast.Name) or len(self.reads(node.id)) > 1:
-            return False
-        if annotation := self.annotation(node):
-            return bool(re.match(r"\W*(\w+\.)*(Iterable|Iterator|Generator)\b", annotation))
-        return not isinstance(self.resolve(node), ast.List | ast.ListComp | ast.Tuple)
+    def is_an_iterator(self, node: ast.expr) -> bool:
+        """Whether the code shows that it may have no length, and be used up by one loop."""
+        made = self.resolve(node)
+        is_lazy = isinstance(made, ast.GeneratorExp) or callee(made) in ("iter", "map", "filter", "zip")
+        return is_lazy or bool(re.match(r"\W*(\w+\.)*(Iterable|Iterator|Generator)\b", self.annotation(node)))
 
 
 class Module(Source):

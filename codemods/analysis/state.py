@@ -54,7 +54,7 @@ class State:
         self.handed_on: list[Value] = []
         """What leaves the function: by `return` or `yield`, as an argument, or in a parameter."""
         self.checks: list[Value] = []
-        """The tests that raise when they fail."""
+        """What must hold, or the function raises."""
         self.keyed_reads: list[KeyedRead] = []
         self.optional: set[Hashable] = set()
         """The origins of fields that the code tests for, as in `"media" in batch`."""
@@ -167,7 +167,8 @@ class State:
         name, key = self.key(read[1]) if read else ("", cell)
         own = main(cell)
         if name == ANY_KEY and isinstance(key, Row) and not key.first:
-            if isinstance(added, ast.Tuple):
+            parts = map(self.value, added.elts if isinstance(added, ast.Tuple) else ())
+            if any(isinstance(each, Row) and ANY_KEY not in each.fields and not each.keys for each in parts):
                 return  # an index, whose entries say which row they are of
             if key.keys and isinstance(own, Row) and ANY_KEY in own.fields:
                 # Only the keys that this row has get an entry.

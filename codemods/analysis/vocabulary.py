@@ -58,6 +58,9 @@ ALONG_TOKENS = _set(
 )
 """Tensors with these names have one entry, or one vector, for each token."""
 
+FEATURES = _set("dim vocab hidden feature channel")
+"""A size with such a name is the same in every row."""
+
 _TAKES_ONE = _set("from for process handle run serve generate rollout")
 
 

@@ -186,7 +186,7 @@ class Following:
             key = scope.module.string(call.args[0])
             if key in self._wrappers:
                 self._batch(scope, call)
-            elif (key in (*keys, None) or not keys) and not (scope is self._producer and name != "get"):
+            elif (key in (*keys, None) or not keys) and not self._only_writes(scope, call, name):
                 self._lookup(scope, call, named=key in keys or not keys)
         elif name in _SAME_BATCH or (name == "keys" and isinstance(scope.parent[call], ast.Compare)):
             self._batch(scope, call)
@@ -197,6 +197,16 @@ class Following:
                 target = loop.target.elts[-1] if isinstance(loop.target, ast.Tuple) else loop.target
                 if verdicts.sees_new_none(self._change):
                     self._variable(scope, text(target), loop, self._column)
+                elif self._change.one_row:
+                    reads = scope.reads_of(text(target), loop)
+                    self._object(
+                        scope, call, verdicts.of_entry(scope, [*reads], self._change._replace(adds_none=True))
+                    )
+
+    def _only_writes(self, scope: Scope, call: ast.Call, name: str) -> bool:
+        """Whether it is a `pop` or a `setdefault` with which the producer makes the field."""
+        is_read = name == "get" or (name == "pop" and not isinstance(scope.parent[call], ast.Expr))
+        return scope is self._producer and not is_read
 
     def _returned(self, scope: Scope) -> None:
         if not self._is_new("callers", scope.node):

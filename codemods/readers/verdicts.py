@@ -36,8 +36,10 @@ class Objection(NamedTuple):
 def of_membership(scope: Scope, test: ast.Compare, change: Change) -> Objection | None:
     """`"key" in batch`."""
     holder = receiver(test.comparators[0], "keys") or test.comparators[0]
-    if change.before != "missing" or _is_prepared(scope, test) or _only_removes_it(scope, test):
+    if change.before != "missing" or _only_removes_it(scope, test):
         return None
+    if _is_prepared(scope, test):
+        return _unless_of_none(change)
     code, asks = scope.module.code, isinstance(test.ops[0], ast.In)
     mend = None
     if change.one_row:
@@ -96,15 +98,14 @@ def of_test(scope: Scope, column: ast.expr, change: Change) -> Objection | None:
     strict = isinstance(column, ast.Subscript) and change.before == "missing"
     if change.one_row or strict or (test is above and change.before in ("empty", "short")):
         return None
-    if _is_prepared(scope, test) or _passes_it_on(scope, test, column):
+    if _passes_it_on(scope, test, column):
         return None
+    if _is_prepared(scope, test):
+        return _unless_of_none(change)
     fallback = above.values[-1] if isinstance(above, ast.BoolOp) and isinstance(above.op, ast.Or) else None
     if isinstance(fallback, ast.BinOp) and isinstance(fallback.left, ast.List):  # `column or [None] * count`
-        return (
-            None
-            if text(fallback.left) == "[None]" and names(fallback.right)
-            else Objection("has a default for it")
-        )
+        is_alike = text(fallback.left) == "[None]" and names(fallback.right)
+        return _unless_of_none(change) if is_alike else Objection("has a default for it")
     how = "compares it with None" if test is above else "tests its truth"
     repeatable = is_path(column) or is_path(receiver(column, "get") or ast.Pass())
     if not (change.has_value and repeatable and (test is above or is_tested(scope, column))):
@@ -117,6 +118,15 @@ def of_test(scope: Scope, column: ast.expr, change: Change) -> Objection | None:
         mend = has_value if change.before == "short" else f"{scope.module.code(test)} and {has_value}"
     binds_tighter = isinstance(scope.parent[test], ast.BoolOp | ast.UnaryOp | ast.BinOp | ast.Compare)
     return Objection(how, True, Replace(test, f"({mend})" if binds_tighter else mend))
+
+
+def _unless_of_none(change: Change) -> Objection | None:
+    """For a use to which a list of None is as good as no list."""
+    return (
+        Objection("is ready for a list of None, but the entries have a default")
+        if change.has_default
+        else None
+    )
 
 
 def of_comparison(test: ast.Compare, change: Change) -> Objection:

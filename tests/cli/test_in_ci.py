@@ -233,7 +233,7 @@ WRAPPED = 'if (\n        any("image" in row for row in rows)\n    ):'
 
 
 @pytest.mark.parametrize(
-    "line", [CONDITION + " # why", CONDITION.replace('"', "'"), CONDITION.replace("(", "( "), WRAPPED]
+    "line", [CONDITION + " # it's rare", CONDITION.replace('"', "'"), CONDITION.replace("(", "( "), WRAPPED]
 )
 def test_a_baseline_survives_a_formatter(project, line):
     configure(project, 'baseline = "known.json"')
@@ -243,6 +243,25 @@ def test_a_baseline_survives_a_formatter(project, line):
     assert reported(project) == []
     project.write("a.py", FAULTY.replace(CONDITION, line).replace("image", "video"))
     assert reported(project) == ["a.py BP201"]
+
+
+def test_a_baseline_tells_wrapped_findings_apart_and_survives_their_unwrapping(project):
+    configure(project, 'baseline = "known.json"')
+    project.write("a.py", FAULTY.replace(CONDITION, WRAPPED))
+    project.run("check", "--update-baseline")
+    project.write("a.py", FAULTY)
+    assert reported(project) == []
+    project.write("a.py", FAULTY.replace(CONDITION, WRAPPED).replace("image", "video"))
+    assert reported(project) == ["a.py BP201"]
+
+
+@pytest.mark.parametrize("option", ["--select", "--ignore"])
+def test_an_update_neither_doubles_nor_drops_an_entry_that_is_stored_under_another_code(project, option):
+    configure(project, 'baseline = "known.json"\nextend-select = ["BP203"]')
+    project.write("a.py", RAISING)
+    project.run("check", "--update-baseline")
+    project.run("check", "--update-baseline", option, "BP203")
+    assert len(json.loads((project.root / "known.json").read_text())["findings"]) == 1
 
 
 @pytest.mark.parametrize("options", [("--select", "BP101"), ("--ignore", "BP201")])

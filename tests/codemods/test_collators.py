@@ -331,10 +331,14 @@ def with_short_images(sibling="[row.text for row in rows]", check="pass", images
         (with_short_images(images="list(filter(None, (row.image for row in rows)))"), True),
         (with_short_images(check="assert all(r.image is None or r.image.mode == 'L' for r in rows)"), True),
         (with_short_images(check="assert len(images) in (0, len(rows))"), False),
+        (
+            with_short_images(check="if not all(r.image and r.image.mode == 'L' for r in rows): raise E"),
+            False,
+        ),
         (with_short_images("[row.image is not None for row in rows]"), False),
         (with_short_images("[n for n, row in enumerate(rows) if row.image is not None]"), False),
     ],
-    ids=["bare", "filter", "a check of contents", "a check of the count", "flags", "row numbers"],
+    ids=["bare", "filter", "a check of contents", "a check of the count", "of both", "flags", "row numbers"],
 )
 def test_a_short_column_is_sound_if_it_is_checked_or_another_says_whose_it_is(project, code, is_reported):
     assert bool(project.check(code)) == is_reported
@@ -342,7 +346,11 @@ def test_a_short_column_is_sound_if_it_is_checked_or_another_says_whose_it_is(pr
 
 @pytest.mark.parametrize(
     ("line", "codes"),
-    [("columns[key] = columns.get(key, []) + [value]", ["BP202"]), ("columns[key].append((n, value))", [])],
+    [
+        ("columns[key] = columns.get(key, []) + [value]", ["BP202"]),
+        ("columns[key].append((value, 1))", ["BP202"]),
+        ("columns[key].append((n, value))", []),
+    ],
 )
 def test_entries_that_carry_their_row_cannot_shift(project, line, codes):
     findings = project.check(f"""

@@ -50,7 +50,7 @@ def test_the_fill_is_as_long_as_the_other_columns(project, column):
     [
         ("rows", '"ids": [row.id for row in rows]', '[None] * len(out["ids"])'),
         ("batch_size, pixel_values", '"pixel_values": pixel_values', "[None] * batch_size"),
-        ("uid, pixel_values", '"pixel_values": pixel_values, "uid": uid', "[None] * len(uid)"),
+        ("uids, pixel_values", '"pixel_values": pixel_values, "uid": uids', "[None] * len(uids)"),
         ("prompt", '"prompt": prompt', "None"),
         ("input_ids", '"input_ids": input_ids', "None"),
     ],
@@ -146,14 +146,15 @@ def test_even_a_declared_producer_has_code_that_is_no_field(project):
 
 
 def test_one_rows_id_is_not_taken_for_a_list_of_ids(project):
-    fixed = project.fixed("""
+    code = """
         def to_row(uid, image):  # batchpact: producer
             row = {"uid": uid}
             if image is not None:
                 row["image"] = image
             return row
-    """)
-    assert executed(fixed)["to_row"]("abc", None) == {"uid": "abc", "image": None}
+    """
+    assert project.verdicts(code) == [("BP201", "unsafe")]
+    assert executed(project.fixed(code, unsafe=True))["to_row"]("abc", None) == {"uid": "abc", "image": None}
 
 
 def test_the_length_is_not_asked_of_what_may_be_an_iterator(project):
@@ -165,3 +166,29 @@ def test_the_length_is_not_asked_of_what_may_be_an_iterator(project):
             return batch
     """)
     assert executed(fixed)["make"](iter(TEXT_ROWS), False)["images"] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        ['out = {"letters": [c for row in rows for c in row["id"] * 2], "ids": [row["id"] for row in rows]}'],
+        ['out = {"stops": [each for each in wanted], "ids": [row["id"] for row in rows]}'],
+        ['out = {"ids": [row["id"] for row in rows]}', "rows.clear()"],
+    ],
+    ids=["a flat column", "a column of other things", "rows that are emptied"],
+)
+def test_the_fill_has_one_entry_for_each_row_whatever_stands_beside_it(project, body):
+    body = [*body, "if wanted:", '    out["images"] = [row["image"] for row in rows]']
+    produce = executed(project.fixed(DECLARED + producing(body, "rows, wanted")))["produce"]
+    assert produce(list(TEXT_ROWS), ())["images"] == [None] * 3
+
+
+@pytest.mark.parametrize(("annotation", "fill"), [("list", [None] * 3), ("int | None", None)])
+def test_an_early_return_is_filled_by_row_unless_the_value_is_one_number(project, annotation, fill):
+    fixed = project.fixed(f"""
+        def make(rows, extra: {annotation}):  # batchpact: producer
+            if extra is None:
+                return {{"ids": [row["id"] for row in rows]}}
+            return {{"ids": [row["id"] for row in rows], "extra": extra}}
+    """)
+    assert executed(fixed)["make"](TEXT_ROWS, None)["extra"] == fill

@@ -396,3 +396,19 @@ def collate(rows):
     return batch
 """
     assert executed(project.fixed(code, unsafe=True))["collate"]([None])["images"] == [None]
+
+
+@pytest.mark.parametrize("media", ["rows", '[row["media"] for row in rows]'])
+def test_a_condition_stays_if_it_keeps_the_list_from_reading_none(project, media):
+    fixed = project.fixed(
+        f"""
+        def collate(rows):
+            batch = {{"ids": [id(row) for row in rows]}}
+            media = {media}
+            if any(each is not None for each in media):
+                batch["images"] = [each.get("image") for each in media]
+            return batch
+    """,
+        unsafe=True,
+    )
+    assert executed(fixed)["collate"]([None if media == "rows" else {"media": None}])["images"] == [None]

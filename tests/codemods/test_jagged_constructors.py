@@ -254,20 +254,29 @@ def test_no_fix_takes_a_cut_of_one_width_for_the_ragged_axis(project, cut):
         "rows = []\n    for row in x:\n        size = min(width, 8)\n        rows.append(row[:, :size])",
         "rows = [width @ row[:, :n] for row, n in x]",
         "rows = [row[:, :n] for row, n in x]\n    for i in range(2):\n        rows[i] = rows[i].T",
+        "rows = [row[0, :] for row in x.unbind()]",
     ],
-    ids=["cut alike", "a fixed width", "a product", "replaced"],
+    ids=["cut alike", "a fixed width", "a product", "replaced", "an axis less"],
 )
 def test_a_cut_that_does_not_show_the_ragged_axis_gives_no_finding(project, body):
     made = "torch.nested.as_nested_tensor(rows, layout=torch.jagged)"
     assert project.check(f"import torch\ndef build(x, width):\n    {body}\n    return {made}\n") == []
 
 
-@pytest.mark.parametrize(("field", "fix"), [("logits", "unsafe"), ("position_ids", "safe")])
-def test_the_fix_is_unsafe_where_the_rows_name_suggests_another_axis(project, field, fix):
+@pytest.mark.parametrize(
+    ("row", "fix"),
+    [
+        ('each["position_ids"][:, : each["size"]]', "safe"),
+        ('each["logits"][:, : each["size"]]', "unsafe"),
+        ('each["state"][:, : each["state_dim"]]', "unsafe"),
+        ('each["state"][: each["size"]][:, : each["width"]]', "unsafe"),
+    ],
+)
+def test_the_fix_is_unsafe_where_something_suggests_another_axis(project, row, fix):
     assert project.verdicts(f"""
         import torch
 
         def build(outputs):
-            rows = [each["{field}"][:, : each["size"]] for each in outputs]
+            rows = [{row} for each in outputs]
             return torch.nested.as_nested_tensor(rows, layout=torch.jagged)
     """) == [("BP102", fix)]

@@ -279,3 +279,32 @@ def test_the_mended_tensor_ends_up_in_its_locked_container(project, write, conta
 )
 def test_there_is_no_fix_whose_result_nothing_would_read(project, code):
     assert project.verdicts(code) == [("BP101", None)]
+
+
+@pytest.mark.parametrize("place", ["data[key]", "data.position_ids"])
+def test_there_is_no_fix_that_would_mend_only_a_second_name(project, place):
+    code = f"def mend(data, key):\n    t = {place}\n    t._ragged_idx = 2\n    return data\n"
+    assert project.verdicts(code) == [("BP101", None)]
+
+
+@pytest.mark.parametrize(("lengths", "longest"), [(None, 3), (torch.tensor([1, 2]), 2)])
+def test_the_fold_takes_lengths_that_are_none(project, lengths, longest):
+    fixed = project.fixed("""
+        import torch
+
+        def build(values, offsets, lengths):
+            t = torch.nested.nested_tensor_from_jagged(values, offsets, lengths)
+            t._ragged_idx = 2
+            return t
+    """)
+    assert "_ragged_idx" not in fixed
+    assert executed(fixed)["build"](torch.ones(4, 5), torch.tensor([0, 2, 5]), lengths)._max_seqlen == longest
+
+
+def test_a_write_is_not_folded_into_the_tensor_under_another_key(project):
+    assert project.verdicts("""
+        def build(out, values, offsets, key, other):
+            out[key] = torch.nested.nested_tensor_from_jagged(values, offsets)
+            key = other
+            out[key]._ragged_idx = 1
+    """) == [("BP101", "unsafe")]

@@ -421,8 +421,20 @@ def test_a_reader_in_another_spelling_answers_as_before(project, code, image):
         with_reader(
             'def read(data): return "images" in data', 'any(is_ok(row.get("image")) for row in rows)'
         ),
+        with_reader('def read(data): return "images" in data', 'all(row.get("image") for row in rows)'),
+        FAULTY.replace('get("image")', 'get("image", [])') + 'def read(data): return "images" in data\n',
+        FAULTY.replace(
+            "    return", '    batch["sizes"] = [len(x) for x in batch.pop("images", [])]\n    return'
+        ),
     ],
-    ids=["a pattern", "a test of another field", "a test that the list cannot repeat"],
+    ids=[
+        "a pattern",
+        "another field",
+        "a call",
+        "a test of all rows",
+        "a default",
+        "its own pop",
+    ],
 )
 def test_there_is_no_fix_if_the_reader_cannot_be_given_its_old_answer(project, code):
     assert project.verdicts(code) == [("BP201", None)]
@@ -435,3 +447,30 @@ def test_a_loop_that_used_to_find_the_list_empty_makes_the_fix_unsafe(project):
         [("BP201", "safe")],
         [("BP201", "unsafe")],
     )
+
+
+def test_a_reader_that_is_ready_for_none_may_notice_entries_with_a_default(project):
+    code = dedented(COLLAPSING).replace("any(each is not None for each in images)", "any(images)")
+    code += "def read(rows): return collate(rows).images or [None] * len(rows)\n"
+    assert project.verdicts(code) == [("BP201", "safe")]
+    assert project.verdicts(code.replace('get("image")', 'get("image", [])')) == [("BP201", "unsafe")]
+
+
+def test_there_is_no_fill_of_one_row_whose_values_are_all_moved(project):
+    assert project.verdicts("""
+        def to_row(sample):  # batchpact: producer
+            row = {"id": sample.id}
+            if sample.image is not None:
+                row["image"] = sample.image
+            return row
+
+        def use(sample):
+            return {key: value.to("cpu") for key, value in to_row(sample).items()}
+    """) == [("BP201", None)]
+
+
+def test_a_later_default_of_the_producer_keeps_its_say(project):
+    code = FAULTY.replace("    return", '    if BLANK: batch.setdefault("images", [BLANK])\n    return')
+    fixed = project.fixed(code, unsafe=True)
+    made = [executed(fixed, BLANK=blank)["collate"]([{"prompt": "a"}])["images"] for blank in ("white", "")]
+    assert made == [["white"], [None]]

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from linted_projects import Project
 from mypy_runs import MYPY_VERSIONS, WRITES, errors, marked, mypy_env
 
 HOOK = Path(sys.executable).with_name("batchpact-mypy")
@@ -132,3 +133,17 @@ def test_unreadable_files_are_named_and_the_rest_are_checked(hook, tmp_path, ver
     assert f"absent.py: error: {os.strerror(2)}" in done.stderr
     assert "bytes.py: error: Cannot decode file" in done.stderr
     assert ("broken.py", 1, "syntax") in errors(done.stderr)
+
+
+def test_it_passes_over_the_writes_in_the_baseline(tmp_path):
+    def status():
+        done = subprocess.run([HOOK, "a.py"], cwd=tmp_path, capture_output=True, text=True, check=False)
+        return done.returncode, [line.partition(": ")[0] for line in done.stdout.splitlines()]
+
+    project = Project(tmp_path, '[tool.batchpact]\nbaseline = "known.json"\n')
+    project.write("a.py", WRITE)
+    assert status() == (2, ["a.py:1:1"])  # the baseline is not there yet
+    project.run("check", "--update-baseline")
+    assert status() == (0, [])
+    project.write("a.py", WRITE * 2)
+    assert status() == (1, ["a.py:2:1"])

@@ -9,6 +9,7 @@ from ...analysis.scope import Scope
 from ...analysis.syntax import (
     argument,
     assignment,
+    callee,
     has_splat,
     integer,
     is_none,
@@ -16,6 +17,7 @@ from ...analysis.syntax import (
     item_read,
     names,
     position,
+    receiver,
     root,
     string,
     text,
@@ -77,10 +79,22 @@ def _fold(scope: Scope, write: Write) -> Fix | None:
                 Insert(scope.statement(call), f"{name} = {code(cuts)}"),
                 Replace(cuts, name),
             ]
+        sizes = name if lengths else f"{name}.diff()"
+        if lengths and not _is_a_tensor(scope, lengths):  # a tensor without holes has None for its lengths
+            offsets = _given(call, 1, "offsets")
+            if offsets and not is_path(receiver(offsets, "offsets") or offsets):
+                return None
+            sizes = f"({code(offsets)}.diff() if {name} is None else {name})" if offsets else name
         # With no maximum cached, `to_padded_tensor` truncates rows that are ragged past axis 1.
-        added.append(f"max_seqlen=max({name}{'' if lengths else '.diff()'}.tolist(), default=0)")
+        added.append(f"max_seqlen=max({sizes}.tolist(), default=0)")
     replaced = tuple(each.partition("=")[0] for each in added)
     return Fix([*edits, ChangeArguments(call, tuple(added), drop=replaced)])
+
+
+def _is_a_tensor(scope: Scope, value: ast.expr) -> bool:
+    made = scope.resolve(value)
+    is_computed = isinstance(made, ast.BinOp) or callee(made) in ("tensor", "as_tensor", "diff", "sum", "to")
+    return is_computed or scope.annotation(value) in ("Tensor", "torch.Tensor")
 
 
 def _written(statement: ast.stmt, value: ast.expr, call: ast.Call) -> ast.expr | None:
@@ -100,7 +114,7 @@ def _constructor_before(
     scope: Scope, statement: ast.stmt, tensor: ast.expr, dim: ast.expr
 ) -> ast.Call | None:
     """The `nested_tensor_from_jagged` call that made the tensor, if it and the axis are untouched since."""
-    involved = names(root(tensor)) | names(dim)
+    involved = names(tensor) | names(dim)
     if names(root(tensor)) & names(dim):
         return None
     block = scope.block(statement)
@@ -177,10 +191,14 @@ def _item_behind(scope: Scope, tensor: ast.expr) -> ast.expr | None:
 
 
 def _is_never_read_again(scope: Scope, tensor: ast.expr, statement: ast.stmt) -> bool:
-    """A parameter or a loop's variable that nothing reads afterwards: the write was for its other holder."""
+    """A name for another's tensor that nothing reads afterwards: the write was for that other holder."""
     binding = scope.definition(tensor)
-    if not (isinstance(tensor, ast.Name) and binding) or binding.kind == "value":
+    if not (isinstance(tensor, ast.Name) and binding) or scope.home_of(tensor.id).outer is None:
         return False
+    if binding.kind == "value" and not (
+        binding.value and (is_path(binding.value) or item_read(binding.value))
+    ):
+        return False  # made here
     return not any(
         position(each) > position(tensor) and not scope.inside(each, statement)
         for each in scope.reads(tensor.id)

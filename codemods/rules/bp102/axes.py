@@ -44,7 +44,7 @@ class Axis(NamedTuple):
     dim: int = 0
     source: ast.expr | None = None
     doubtful: bool = False
-    """Whether the rows' name says that they are ragged on their first axis, though the cut is on another."""
+    """Whether a name or an earlier cut says that the first axis is ragged, though the cut is later."""
 
 
 _FLAT_ROW, _FIRST, _UNKNOWN = Axis("flat"), Axis("cut", 1), Axis("unknown")
@@ -142,6 +142,8 @@ def _indexed(scope: Scope, row: ast.Subscript, hops: int) -> set[Axis]:
     if not cuts:
         if len(kept) > 2 and text(kept[0]) == text(kept[-1]) == ":":
             return {_FIRST}  # `row[:, heads, :]` picks features of each token
+        if 0 < len(kept) < len(indices):  # `row[0, :]` has lost an axis
+            return by_name({_UNKNOWN}, last_name(row))
         if kept:
             return _with_new_axes(scope, row.value, kept, hops)
         tests = (text(each.test) for each in scope.ancestors(row) if isinstance(each, ast.If))
@@ -151,9 +153,9 @@ def _indexed(scope: Scope, row: ast.Subscript, hops: int) -> set[Axis]:
     if any(_is_ellipsis(each) for each in kept[: cuts[0]]):
         along_tokens = by_name({_UNKNOWN}, last_name(row)) == {_FIRST}
         return {_FIRST if along_tokens else Axis("last") if cuts[0] == len(kept) - 1 else _UNKNOWN}
-    return {
-        Axis("cut", cuts[0] + 1, doubtful=cuts[0] > 0 and by_name({_UNKNOWN}, last_name(row)) == {_FIRST})
-    }
+    named = by_name(_row(scope, row.value, hops), last_name(row))
+    by_features = vocabulary.has(text(kept[cuts[0]]), vocabulary.FEATURES)
+    return {Axis("cut", cuts[0] + 1, doubtful=cuts[0] > 0 and (by_features or named == {_FIRST}))}
 
 
 def _with_new_axes(scope: Scope, row: ast.expr, indices: list[ast.expr], hops: int) -> set[Axis]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from keyword import iskeyword
 
@@ -11,7 +12,7 @@ from ...analysis.batches import Field
 from ...analysis.operations import SAME_LAYOUT
 from ...analysis.scope import Scope
 from ...analysis.syntax import callee, is_path, last_name, root, text
-from ...analysis.values import ANY_KEY, Absent, Column, Row, Unknown, leaves
+from ...analysis.values import ANY_KEY, Absent, Column, Row, Unknown, Value, columns, leaves
 from ...edits import AddElse, AddItems, ChangeArguments, Edit, Insert, Replace
 from ...findings import Fix
 from .conditions import Condition
@@ -27,6 +28,8 @@ def filled(scope: Scope, group: Sequence[Condition]) -> Fix | None:
             return None
         if not (isinstance(found.value, Column) or is_one_row(scope, found) or _is_given(scope, found)):
             risks.append(f"{found.field.shown} may be no list with one entry for each row")
+        if is_one_row(scope, found) and "uid" in found.field.batch.fields:
+            risks.append("it is taken to be one row, though `uid` may be a list")
         if found.across in ("first", "every"):
             if not scope.declared:
                 return None
@@ -49,7 +52,12 @@ def filled(scope: Scope, group: Sequence[Condition]) -> Fix | None:
 
 def is_one_row(scope: Scope, found: Condition) -> bool:
     """In a declared producer, a mapping with no column and no count of rows is taken to be one row."""
-    return not isinstance(found.value, Column) and not any(_counts(scope, found, None))
+    if isinstance(found.value, Column):
+        return False
+    # A number or a string is one value for all rows, and so gets a plain None too.
+    given = [scope.annotation(store.source) for store in found.field.stores if store.source]
+    is_scalar = any(re.fullmatch(r"(Optional\[)?(int|float|bool|str)(\]| \| None)?", each) for each in given)
+    return is_scalar or not any(_counts(scope, found, None))
 
 
 def is_a_tensor(scope: Scope, found: Condition) -> bool:
@@ -140,21 +148,22 @@ def _counts(scope: Scope, found: Condition, at: ast.expr | None) -> Iterator[str
 
     def length(node: ast.expr | None) -> Iterator[str]:
         whole = node.value if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice) else node
-        if node and whole and is_path(whole) and (at is None or scope.unchanged(node, at)):
+        is_sized = whole and is_path(whole) and not scope.is_an_iterator(whole)
+        if node and is_sized and (at is None or scope.unchanged(node, at)):
             yield f"len({scope.module.code(node)})"
 
     batch = found.field.batch
-    for key, column in batch.fields.items():
-        if key == found.field.key or not isinstance(column, Column) or column.form == "joined":
+    for key, column in columns(batch).items():
+        if key == found.field.key or not _is_as_long(column, found.value):
             continue
-        is_sized = column.source is not None and not scope.may_be_an_iterator(column.source)
-        yield from length(column.source if is_sized else None)
-        for store in batch.stores.get(key, ())[:1]:
+        # What the column was made of reads best, but by now it may be used up, or emptied.
+        yield from length(None if scope.declared else column.source)
+        for store in batch.stores.get(key, ())[:1] if isinstance(batch.fields[key], Column) else ():
             yield from length(store.source)
             made = scope.statement(store.node)
             if batch.name and not batch.maker and at and scope.precedes(made, at):
                 yield f"len({batch.name}[{scope.module.spell(ast.Constant(key))}])"
-        yield from length(None if is_sized else column.source)
+        yield from length(column.source)
     if isinstance(found.value, Column):
         yield from length(found.value.source)
     if any(each.arg == "batch_size" for each in scope.parameters):
@@ -164,6 +173,12 @@ def _counts(scope: Scope, found: Condition, at: ast.expr | None) -> Iterator[str
         if is_a_list and isinstance(batch.fields.get(key), Unknown) and not isinstance(found.value, Row):
             for store in batch.stores.get(key, ())[:1]:
                 # `{"uid": uid, "image": image}` is one row.
-                spelled = key, last_name(store.source), found.field.key
-                is_plural = any(name.endswith(("s", "list")) for name in spelled)
+                is_plural = any(name.endswith(("s", "list")) for name in (key, last_name(store.source)))
                 yield from length(store.source if is_plural or found.field.is_merged else None)
+
+
+def _is_as_long(column: Column, value: Value) -> bool:
+    """Whether another column has an entry for each of the rows that the value has one for."""
+    if isinstance(value, Column):
+        return column.form != "joined" and column.flat == value.flat and bool(column.rows & value.rows)
+    return column.form != "joined" and not column.flat

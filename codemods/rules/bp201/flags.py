@@ -9,7 +9,7 @@ from ...analysis.scope import Scope
 from ...analysis.syntax import Loop, assignment, callee, is_empty, last_name, position, positional, string
 from ...edits import DropUse
 
-_QUESTIONS = ("any", "all", "bool", "get", "getattr", "hasattr", "isinstance", "len", "keys")
+_QUESTIONS = ("any", "all", "bool", "get", "getattr", "hasattr", "isinstance", "len", "keys", "sum")
 
 
 def only_asks(test: ast.expr) -> bool:

@@ -6,7 +6,20 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from ...analysis.scope import Scope
-from ...analysis.syntax import assignment, callee, is_empty, is_none, is_path, positional, receiver, text
+from ...analysis.syntax import (
+    assignment,
+    callee,
+    is_empty,
+    is_none,
+    is_path,
+    item_read,
+    last_name,
+    position,
+    positional,
+    receiver,
+    string,
+    text,
+)
 from ...analysis.values import Aggregate, Column, Unknown, main
 from ...edits import KEPT, DropFilters, Edit, Replace, ReplaceStatement, Unwrap
 from ...findings import Fix
@@ -28,6 +41,12 @@ def dropped(scope: Scope, group: Sequence[Condition]) -> Fix | None:
         return None
     if not all(isinstance(each.value, Column) and each.value.can_hold_none for each in group):
         return None
+    stores = (store.node for each in group for store in each.field.stores)
+    if any(
+        callee(each) == "setdefault" and position(each) > position(node) and not scope.inside(each, node)
+        for each in stores
+    ):
+        return None  # the list would take the place of that later default
     question = next(iter(node.generators[0].ifs), node) if isinstance(node, ast.DictComp) else node.test
     unguarded = _unguarded(scope, group, node)
     if unguarded is None or not only_asks(question):
@@ -129,6 +148,10 @@ def _cells(
     if isinstance(value, ast.ListComp | ast.GeneratorExp):
         if any(loop.ifs or not is_path(loop.iter) for loop in value.generators):
             yield None
+        if not isinstance(value.elt, ast.Name) and any(
+            _are_tested(scope, loop.iter, test) for loop in value.generators
+        ):
+            yield None  # as in `[each.get("image") for each in media]`, where the test is of `each`
         yield _cell(scope, value.elt, asked, test)
     elif isinstance(value, ast.Name):
         found = scope.bindings(value.id, value)
@@ -145,6 +168,13 @@ def _cells(
             yield from _cells(scope, part, fork, asked, test)
     elif not isinstance(value, ast.Constant):
         yield False if any(text(each) == text(value) for each in ast.walk(asked)) else None
+
+
+def _are_tested(scope: Scope, entries: ast.expr, test: Aggregate) -> bool:
+    """Whether the condition asks for the entries of this list themselves, which may then be None."""
+    entry = getattr(scope.resolve(entries), "elt", None)
+    read = item_read(entry) if entry else None
+    return not test.fields or (string(read[1]) if read else last_name(entry)) in test.fields
 
 
 def _cell(scope: Scope, cell: ast.expr, asked: ast.expr, test: Aggregate) -> Replace | bool | None:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from ...analysis.scope import Scope
-from ...analysis.syntax import Loop, listed, position
+from ...analysis.syntax import Loop, callee, is_none, listed, position, positional
 from ...analysis.values import Aggregate, Choice, Column, Row, Value, main
 from ...analysis.vocabulary import MEDIA
 from ...findings import HAS_A_VALUE, Change, Fix, Hazard
@@ -92,6 +92,9 @@ def _change(scope: Scope, group: Sequence[Condition]) -> Change:
             ]
             seen = (read for each in looped for read in scope.reads_of(store.holder.id, each))
             batch += [read for read in seen if position(read) < position(looped[0])]
+    has_default = any(
+        _has_a_default(m) for each in group if isinstance(each.value, Column) for m in each.value.makers
+    )
     return Change(
         keys=keys,
         before=min((each.how for each in absent), key=("missing", "empty", "none").index),
@@ -99,17 +102,30 @@ def _change(scope: Scope, group: Sequence[Condition]) -> Change:
         batch=batch,
         maker=found.field.batch.maker,
         adds_none=adds_none,
-        has_value=_has_value(group),
+        has_value=_has_value(group, has_default=has_default),
+        has_default=has_default,
         one_row=fills.is_one_row(scope, found),
     )
 
 
-def _has_value(group: Sequence[Condition]) -> str:
+def _has_a_default(maker: ast.expr) -> bool:
+    """True for `row.get("images", [])`, and for a comprehension of that."""
+    entry = getattr(maker, "elt", maker)
+    defaults = {"get": positional(entry)[1:], "getattr": positional(entry)[2:]}.get(callee(entry), [])
+    return not all(map(is_none, defaults))
+
+
+def _has_value(group: Sequence[Condition], *, has_default: bool) -> str:
     """How a reader can ask of each list what the condition asked of the rows. Empty if it cannot."""
     test = group[0].fork.test
     cells = [each.value.cell for each in group if isinstance(each.value, Column)]
-    if not isinstance(test, Aggregate) or test.across != "some":
-        return HAS_A_VALUE if all(isinstance(each, Choice | Row) for each in cells) else ""
+    if not isinstance(test, Aggregate):
+        return (
+            HAS_A_VALUE if all(isinstance(each, Choice | Row) for each in cells) and not has_default else ""
+        )
+    # Where one row decided for all, a reader that kept its answer would go on dropping the others' values.
+    if test.across != "some" or (has_default and test.asks == "none"):
+        return ""
     answers = {_asked_of(cell, test) for cell in cells}
     return answers.pop() if len(answers) == 1 else ""
 

@@ -130,13 +130,21 @@ def _over_all_keys(scope: Scope, found: ShortColumn, appends: list[ast.Call | as
     if text(added) != value or sum(scope.inside(each, inner) for each in scope.reads(value)) > 1:
         return []
     rows = code(outer.iter)
-    listed = f"{rows} = list({rows})\n" if scope.may_be_an_iterator(outer.iter) else ""
+    listed = f"{rows} = list({rows})\n" if _may_be_used_up(scope, outer.iter) else ""
     return [
         Insert(outer, f"{listed}{keys} = {_union(rows, code(row), key)}"),
         Replace(inner.target, key),
         Replace(inner.iter, keys),
         Replace(added, f"{code(row)}.get({key})"),
     ]
+
+
+def _may_be_used_up(scope: Scope, rows: ast.expr) -> bool:
+    """Whether it is a local iterator, or a parameter that only one loop reads."""
+    if not isinstance(rows, ast.Name) or rows.id not in scope.bound:
+        return False
+    is_given = any(each.arg == rows.id and not each.annotation for each in scope.parameters)
+    return scope.is_an_iterator(rows) or (is_given and len(scope.reads(rows.id)) == 1)
 
 
 def _union(rows: str, row: str, key: str) -> str:
