@@ -18,7 +18,7 @@ from ..judging import claim_class
 from ..judging.claim import Claim
 from ..judging.docket import judging, overlaps
 from ..judging.subjects import Frame, Subject, is_absent
-from ..markers import Groups, Holds, Padded, Reduced
+from ..markers import Groups, Holds, Padded, Reduced, Within
 from ..markers.value_rules import ValueRule
 from ..ragged import layout
 from ..values import join_path
@@ -159,10 +159,10 @@ def rules_known(root: Node, outer: str) -> set[tuple[str, ValueRule | type]]:
     return {(join_path(outer, path), rule) for node in root.nodes() for path, rule in _roster(node).known}
 
 
-def judge_additions(root: Node, result: object, *, is_whole: bool, runs_tests: bool = True) -> None:
+def judge_additions(root: Node, result: object, *, is_whole: bool, is_real: bool = True) -> None:
     """Judge the result of a join, if it has values that no shard had: padding, fills, or what was reduced.
 
-    Without `runs_tests`, Holds is left out, since the result is no batch that the user would ever see.
+    Unless it `is_real`, no user will see this batch, so the rules that depend on all of it are left out.
     """
     fields = [column.field for _, column in root.live_columns()]
     is_filled = any(field.fill or isinstance(field.marker, Padded) for field in fields)
@@ -177,7 +177,7 @@ def judge_additions(root: Node, result: object, *, is_whole: bool, runs_tests: b
     try:
         merged = open_root([result], root.rules)
         claims = [claim for claim in claims_of(merged) if judges_all or overlaps(claim.subject.path, paths)]
-        claims = [claim for claim in claims if runs_tests or not isinstance(claim.rule, Holds)]
+        claims = [claim for claim in claims if is_real or not _depends_on_the_batch(claim.rule)]
         with judging(_apart_from_collected(claims, fields), (), {}, is_whole=is_whole):
             count_rows(merged)
     except ContractError as error:
@@ -186,6 +186,11 @@ def judge_additions(root: Node, result: object, *, is_whole: bool, runs_tests: b
             how = "reduced" if is_reduced else "padded and filled" if is_filled else "joined by its class"
             fault.problem, fault.shard = f"{fault.problem} (in the merged batch, once {how})", None
         raise
+
+
+def _depends_on_the_batch(rule: ValueRule) -> bool:
+    """True for Holds, and for bounds such as "b-1" and "{step}"."""
+    return isinstance(rule, Holds) or (isinstance(rule, Within) and str in (type(rule.low), type(rule.high)))
 
 
 def _apart_from_collected(claims: list[Claim], fields: list[Field]) -> list[Claim]:

@@ -18,7 +18,6 @@ from ..columns.filling import fill_cells
 from ..containers import add_container
 from ..containers.container import Flat
 from ..containers.mappings import MappingContainer
-from ..hints.nesting import Nesting
 from ..hints.records import Declared, fields_of
 from ..markers import Fill, Holds, Offsets, Packed, Padded, Ragged, Rows
 from ..markers.value_rules import ValueRule
@@ -29,7 +28,7 @@ from .arrays import Wanted, as_arrays, fill_absent
 from .node import Node
 from .recipe import Place, layout_of, resolve_markings
 from .rules import FieldMarkers, Marking, Paths, Rules
-from .tree import as_shard_list, check_and_join, parse_one
+from .tree import as_shard_list, check_and_join, parse_one, paths_with_cells
 
 _MISSING: Any = object()
 _PLAIN: dict[Any, Any] = {}
@@ -68,23 +67,28 @@ def collate(
 
 def collate_mappings(rows: Sequence[Mapping[Any, Any]], rules: Rules) -> tuple[dict[Any, Any], Node]:
     """The batch, whose value rules are not judged yet, and the tree of its rows."""
-    lifted, lone_rows = _lift_rows(rows, rules.paths, Place(nesting=Nesting(rules.paths.schema)))
+    lifted, lone_rows = _lift_rows(rows, rules.paths, Place(nesting=rules.paths.nesting))
     root = Node(lifted, rules)
     root.lone_rows = lone_rows
     if rules.paths.has_new_keys:
         # By the rows' own keys, since a misspelt path with a Fill has become a field by now.
-        given = dict.fromkeys(pair for row in rows for pair in _paths_in(row, ""))
-        rules.paths.warn_of_near_misses(given, fields_of(rules.schema) if rules.schema else ())
+        with_cells = list(paths_with_cells(root))
+        closed = {path for path, _ in with_cells}
+        given = dict.fromkeys(pair for row in rows for pair in _paths_in(row, "", closed))
+        rules.paths.warn_of_near_misses(given, fields_of(rules.schema or dict), with_cells)
     batch: dict[Any, Any] = check_and_join(root, judge="nothing")
     fill_absent(root, batch)
     return batch, root
 
 
-def _paths_in(row: Mapping[Any, Any], parent: str, depth: int = 0) -> Iterator[tuple[str, str]]:
+def _paths_in(
+    row: Mapping[Any, Any], parent: str, closed: set[str], depth: int = 0
+) -> Iterator[tuple[str, str]]:
     for key, cell in row.items():
         yield (path := join_path(parent, key)), path
-        if isinstance(cell, Mapping) and depth < 3:  # a cell may be any structure, a cycle too
-            yield from _paths_in(cell, path, depth + 1)
+        # A cell may be any structure, a cycle too.
+        if isinstance(cell, Mapping) and depth < 3 and path not in closed:
+            yield from _paths_in(cell, path, closed, depth + 1)
 
 
 def as_mapping(row: Any, index: int) -> Any:
@@ -128,11 +132,12 @@ def _with_own_rules(classes: Iterable[type], rules: Rules) -> Rules:
                     problem = f"the Holds rule of {cls.__name__} is a test of one row, and not of a batch"
                     fix = "check the rows, and collate their fields as dicts"
                     raise ContractError(problem, "declaration", path=name, fix=fix)
-                own[name] = Marking(rules=(*known, *map(_said_of_rows, added)))
+                own[name] = Marking(rules=(*known, *(_said_of_rows(rule, field) for rule in added)))
     return rules.with_markings(own) if own else rules
 
 
-def _said_of_rows(rule: ValueRule) -> ValueRule:
+def _said_of_rows(rule: ValueRule, field: Declared) -> ValueRule:
+    rule = rule.sparing_none() if field.may_be_none else rule
     return rule.with_choice(rule.choice._replace(is_of_rows=True)) if rule.choice else rule
 
 

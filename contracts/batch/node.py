@@ -16,7 +16,6 @@ from ..columns.column import Column, Shards
 from ..containers import container_for
 from ..containers.container import Container, Flat
 from ..containers.kinds import class_kind, kinds_of
-from ..hints.nesting import Nesting
 from ..judging.docket import Tallies
 from ..values import MAX_DEPTH, is_lazy, join_path, show
 from .recipe import Layout, Nested, Place, Recipe, layout_of
@@ -122,7 +121,7 @@ class Node(Shards):
         key = place or paths.token, kind, structure, kinds, self.own_concat is None, reached
         recipe: Recipe | None = paths.recipes.get(key) if is_cached else None
         if recipe is None:
-            cls, place = type(self.first), place or Place(nesting=Nesting(paths.schema))
+            cls, place = type(self.first), place or Place(nesting=paths.nesting)
             layout = (
                 structure
                 if type(structure) is Layout

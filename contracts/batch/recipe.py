@@ -15,7 +15,7 @@ from ..columns.forms import Listed, Transposed
 from ..containers.container import Container, short_key
 from ..containers.kinds import ATOM, NO_ROWS, NOTHING, Kind
 from ..hints.nesting import UNKNOWN, Nesting
-from ..hints.records import Declared, declares_batch, declares_rules, fields_of
+from ..hints.records import Declared, declares_batch, declares_markers, declares_rules, fields_of
 from ..hints.row_axes import is_by_row, row_axes
 from ..judging.subjects import Layout as ValueLayout
 from ..markers import Fill, Groups, Holds, Marker, Offsets, Packed, Padded, Ragged, Rows, Shared, Tracks
@@ -98,7 +98,7 @@ class Recipe:
         declared = dict(fields_of(own_class)) if own_class else {}
         # What has a class of its own is none of a union's TypedDicts.
         if not container.is_positional and (schema or not own_class):
-            declared.update(place.nesting.fields(both_paths))
+            declared.update(place.nesting.fields(both_paths, cls))
         declared = paths.annotate(declared, {} if container.is_positional else both_paths)
         paths.has_new_keys = bool(paths.markings)
         markings = resolve_markings(layout, declared, paths, place, container, (schema or cls).__name__)
@@ -198,12 +198,17 @@ class Recipe:
         outer = self.place.nesting
         nesting = outer.of_item(key) if self.container.is_positional else outer.of_field(declared)
         for kind in filter(lambda kind: kind.container, kinds):
-            if not self._opens(kind, role, declared, nesting.schema()):
+            if not self._opens(kind, role, nesting):
                 if not (isinstance(role, Shared) or (role is None and not kind.has_rows)):
                     continue
                 has_own_rules = kind.has_rules or any(map(declares_rules, nesting.classes()))
                 is_ruled = has_own_rules or (rules and not kind.has_rows)
-                if not (reached or is_ruled or paths.name_inside(path, short_path)):
+                # What only its container shares, as DataProto's meta_info does, yields to a schema's markers.
+                is_given = (declared and declared.markers) or paths.marking(path, short_path).role
+                is_marked = not (is_given or outer.is_shallow) and any(
+                    map(declares_markers, nesting.classes())
+                )
+                if not (reached or is_ruled or is_marked or paths.name_inside(path, short_path)):
                     self.to_search += [(index, path, short_path)] * paths.may_match_inside(path, short_path)
                     continue
                 marking = Marking(
@@ -214,17 +219,17 @@ class Recipe:
             )
         return column_for(field)
 
-    def _opens(self, kind: Kind, role: Marker | None, declared: Declared | None, schema: type | None) -> bool:
+    def _opens(self, kind: Kind, role: Marker | None, nesting: Nesting) -> bool:
         """Whether a container is a nested batch here, and not one value."""
         if isinstance(role, (Tracks, Layers)):
             return True
         if kind.container and kind.container.is_positional:
-            items = declared.tuple_items if declared else []
-            is_declared = bool(items) and all(item.is_contract() for item in items)
             is_batches = kind.is_tuple and self.container.is_positional
-            return (role is None or type(role) is Rows) and (is_declared or is_batches or kind.nests)
+            return (role is None or type(role) is Rows) and (
+                nesting.holds_batches or is_batches or kind.nests
+            )
         if role is None:
-            return kind.nests or self.holds_tracks or bool(schema and declares_batch(schema))
+            return kind.nests or self.holds_tracks or declares_batch(nesting.schema() or object)
         return type(role) is Rows or (kind.is_mapping and role.reaches_into_mappings())
 
 

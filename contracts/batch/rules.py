@@ -6,13 +6,14 @@ import contextlib
 import copy
 import re
 import sys
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, get_args, get_origin
 
 from ..base.caches import BoundedCache, weakly
 from ..base.errors import ContractError
 from ..base.modes import warn_once
 from ..containers import container_for
+from ..hints.nesting import UNKNOWN, Nesting
 from ..hints.records import Declared, fields_of, markers_among, placed
 from ..hints.resolve import Resolved, resolve
 from ..hints.shapes import is_array_annotation
@@ -97,11 +98,11 @@ class Paths:
     # Whether a recipe was compiled since the keys were last searched for near misses.
     has_new_keys = False
 
-    def __init__(
-        self, schema: Callable[[], type | None], markings: dict[str, Marking], hints: Mapping[str, Resolved]
-    ) -> None:
-        self.schema = schema
+    def __init__(self, nesting: Nesting, markings: dict[str, Marking], hints: Mapping[str, Resolved]) -> None:
+        self.nesting = nesting
         self.markings = markings
+        # The paths that the user wrote, and so can be warned of.
+        self.written = tuple(markings)
         self.annotations = {path: Declared(hint, defaults_to_none=True) for path, hint in hints.items()}
         # Stands for this object in its own cache, where itself would make a cycle.
         self.token = object()
@@ -149,7 +150,7 @@ class Paths:
     ) -> None:
         """`keys` has both paths of each field of a batch, and `optional` those that a schema has."""
         self.has_new_keys = False
-        patterns, keys = tuple(self.markings), tuple(keys)
+        patterns, keys = self.written, tuple(keys)
         misses = [
             (pattern, f"but the batch has {path!r}", "correct the path, or declare both")
             for pattern, path in near_misses(patterns, keys, frozenset(optional))
@@ -181,7 +182,7 @@ class Paths:
         return False
 
 
-_NO_PATHS = Paths(weakly(None), {}, {})
+_NO_PATHS = Paths(UNKNOWN, {}, {})
 
 
 class Rules:
@@ -207,17 +208,25 @@ class Rules:
         hints = {path: declared.resolved for path, declared in self.paths.annotations.items()}
         state = {**vars(self), "markings": self.paths.markings, "hints": hints}
         del state["paths"]
-        return state
+        return state | {"is_shallow": self.paths.nesting.is_shallow}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({name: state[name] for name in ("schema", "ids_may_repeat", "dense_may_be_ragged")})
-        self.paths = Paths(weakly(self.schema), state["markings"], state.get("hints", {}))
+        nesting = Nesting(weakly(self.schema), is_shallow=state.get("is_shallow", False))
+        self.paths = Paths(nesting, state["markings"], state.get("hints", {}))
 
     def with_markings(self, markings: Mapping[str, Marking]) -> Rules:
         """These rules, and further markings, over which those of `fields` win."""
         rules, own = Rules.__new__(Rules), self.paths.markings
         merged = {path: own.get(path, UNMARKED).over(marking) for path, marking in markings.items()}
         rules.__setstate__(self.__getstate__() | {"markings": own | merged})
+        rules.paths.written = self.paths.written
+        return rules
+
+    def made_shallow(self) -> Rules:
+        """These rules as version 0.1 read them, which looked into no union or collection for a class."""
+        rules = Rules.__new__(Rules)
+        rules.__setstate__(self.__getstate__() | {"is_shallow": True})
         return rules
 
     def summary(self) -> frozenset[str]:
@@ -257,7 +266,9 @@ def _parsed(schema: Any, fields: Any) -> Paths:
         with contextlib.suppress(KeyError, TypeError):
             return CACHE[key]  # type: ignore[no-any-return]
     hints = {path: placed(resolve(hint, {})) for path, hint in hints.items()}
-    paths = Paths(reference, {p: _marking(p, hints.get(p, given)) for p, given in fields.items()}, hints)
+    paths = Paths(
+        Nesting(reference), {p: _marking(p, hints.get(p, given)) for p, given in fields.items()}, hints
+    )
     if None in key[2:]:  # an alias, say, which has no key where what it stands for has
         paths.recipes = BoundedCache()
     return CACHE.put(key, paths, len(fields)) if paths.recipes is CACHE else paths

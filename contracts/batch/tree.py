@@ -16,11 +16,11 @@ from ..columns.offsets import OffsetsColumn
 from ..columns.row_ids import RowIdsColumn
 from ..containers import container_for
 from ..containers.container import short_key
+from ..containers.kinds import ARRAY, LIST
 from ..containers.tuples import Unfused
 from ..hints.records import Steps
 from ..hints.scope import Array, Scope
 from ..judging.docket import Tallies, judge_merged, judging
-from ..judging.numbers import cells_of
 from ..values import is_lazy, join_path, show
 from .assemble import join
 from .claims import claims_of
@@ -155,21 +155,20 @@ def check_each(root: Node, *, annotations: bool = True, values: bool = True) -> 
 
 
 def _warn_of_near_misses(root: Node) -> None:
-    keys, optional, with_cells = [], [], []
-    for node in root.nodes():
-        recipe, place = node.recipe, node.recipe.place
-        own = [place.paths_of(key, is_positional=recipe.container.is_positional) for key in recipe.keys]
-        keys += own
-        with_cells += [
-            own[c.index] for c in recipe.columns if any(map(_has_keyed_cells, node.values[c.index]))
-        ]
+    keys, optional = [], []
+    for recipe in (node.recipe for node in root.nodes()):
+        place = recipe.place
+        keys += [place.paths_of(key, is_positional=recipe.container.is_positional) for key in recipe.keys]
         optional += [path for name in place.nesting.fields(recipe.keys) for path in place.paths_of(name)]
-    root.rules.paths.warn_of_near_misses(keys, optional, with_cells)
+    root.rules.paths.warn_of_near_misses(keys, optional, paths_with_cells(root))
 
 
-def _has_keyed_cells(value: Any) -> bool:
-    """Whether it is a list or an array of objects with a batch-like cell, such as a dict."""
-    return any(map(container_for, set(map(type, cells_of(value) or ())) - {list, tuple}))
+def paths_with_cells(root: Node) -> Iterator[tuple[str, str]]:
+    """Both paths of each list and NumPy array, into whose cells no declaration reaches."""
+    for recipe in (node.recipe for node in root.nodes()):
+        for field in (column.field for column in recipe.columns):
+            if LIST in field.kinds or ARRAY in field.kinds:
+                yield recipe.place.paths_of(field.key, is_positional=recipe.container.is_positional)
 
 
 def _check_column(where: tuple[Node, Column]) -> None:

@@ -254,10 +254,15 @@ class UnionCheck(Check):
 
 
 def _closer(earlier: ContractError | None, later: ContractError) -> ContractError:
-    """The fault of the option that was more likely meant: a broken rule, rather than another's keys."""
-    if earlier is None or later.kind == "value" or earlier.kind == "absent":
-        return later
-    return earlier if earlier.kind == "value" or later.kind == "absent" else later
+    """The fault of the option that was more likely meant."""
+    return earlier if earlier and _nearness(earlier) > _nearness(later) else later
+
+
+def _nearness(fault: ContractError) -> int:
+    """Another's tag says that an option was not meant, and a broken rule that all else fitted."""
+    if fault.kind == "type" and str(fault.expected).startswith("Literal["):
+        return 0
+    return {"absent": 1, "value": 3}.get(fault.kind, 2)
 
 
 class ItemsCheck(Check):

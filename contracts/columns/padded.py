@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from ..markers import Fill
 from ..ragged import layout
 from ..values import is_lazy, show
 from ..values.hashing import Hashed, Hasher
-from .column import Shards, Store
+from .column import Column, Shards, Store
 from .filling import exact_scalar, fill_like
 from .rows import RowsColumn
 from .stores import ShardStore
@@ -23,6 +23,19 @@ from .traits import Traits, traits_of
 
 class PaddedColumn(RowsColumn):
     is_checked = True
+    # The siblings whose padded axis is annotated with the same name. A fill must be as wide as they are.
+    as_wide: Sequence[PaddedColumn] = ()
+
+    def link(self, siblings: Mapping[Any, Column]) -> None:
+        if self.field.fill and (name := self.axis_name()):
+            padded = (other for other in set(siblings.values()) if isinstance(other, PaddedColumn))
+            self.as_wide = [other for other in padded if other is not self and other.axis_name() == name]
+
+    def axis_name(self) -> Any:
+        spec, marker = self.field.spec, self.field.marker
+        if spec is None or marker.row_axis or marker.dim >= len(spec.axes[: spec.variadic_at]):
+            return None
+        return spec.axes[marker.dim].value if spec.axes[marker.dim].kind == "named" else None
 
     def check(self, at: Shards, shard: int) -> None:
         value, dim = at.values[self.index][shard], self.field.marker.dim
@@ -42,14 +55,19 @@ class PaddedColumn(RowsColumn):
         return {"marker": repr(marker), **traits_of(at.values[self.index][shard], free_axes=(marker.dim,))}
 
     def gains_values(self, at: Shards) -> bool:
-        widths = {value.shape[self.field.marker.dim] for value in self.live_values(at) if not is_lazy(value)}
-        return len(widths) > 1 or super().gains_values(at)
+        return len(self.widths(at)) > 1 or super().gains_values(at)
 
     def filled(self, at: Shards, shard: int, fill: Fill) -> Any:
         # Any narrower, and the row would be part fill and part padding, by the order of the shards.
         axis = slice(self.field.marker.dim, None)
         widest = max(self.live_values(at), key=lambda value: tuple(value.shape or ())[axis])
+        dim, width = self.field.marker.dim, max((w for o in self.as_wide for w in o.widths(at)), default=0)
+        if isinstance(widest, (torch.Tensor, np.ndarray)) and width > widest.shape[dim]:
+            widest = widest[:0].reshape(0, *widest.shape[1:dim], width, *widest.shape[dim + 1 :])
         return fill_like(fill, widest, at.rows[shard], self.path, shard)
+
+    def widths(self, at: Shards) -> set[int]:
+        return {value.shape[self.field.marker.dim] for value in self.live_values(at) if not is_lazy(value)}
 
     def join_values(self, values: Sequence[Any], plan: Plan) -> Output:
         marker = self.field.marker

@@ -144,13 +144,16 @@ def _with_choices(hint: Any, rules: list[ValueRule]) -> list[ValueRule]:
     return [r.with_choice(Choice(options, partial[r], ruled)) if r in partial else r for r in owners]
 
 
-def _spares_none(hint: Any, rule: ValueRule, *, is_item: bool = False) -> bool:
-    """Whether an item of a list may be None, where the rule does not stand."""
+def _spares_none(hint: Any, rule: ValueRule) -> bool:
+    """Whether None may take the place of a number with the rule, as in `Annotated[float, rule] | None`."""
+    parts = get_args(hint)
     if get_origin(hint) is Annotated:
-        return rule not in get_args(hint)[1:] and _spares_none(get_args(hint)[0], rule, is_item=is_item)
-    if hint is type(None):
-        return is_item
-    return any(_spares_none(part, rule, is_item=is_item or not is_union(hint)) for part in get_args(hint))
+        return rule not in parts[1:] and _spares_none(parts[0], rule)
+    if is_union(hint) and type(None) in parts:
+        annotated = [get_args(each) for each in parts if get_origin(each) is Annotated]
+        if any(rule in metadata and not item_options(inner) for inner, *metadata in annotated):
+            return True
+    return any(_spares_none(part, rule) for part in parts)
 
 
 def _option(hint: Any) -> Option:
@@ -176,7 +179,7 @@ def _branches(
 
 def item_options(hint: Any) -> list[Any]:
     """The types that the items of a list may have."""
-    is_list = get_origin(hint) in (list, tuple, collections.abc.Sequence)
+    is_list = get_origin(hint) in (list, tuple, collections.abc.Sequence, collections.abc.MutableSequence)
     return [o for item in get_args(hint) if is_list and item is not ... for o in union_options(item, [])]
 
 
@@ -289,12 +292,19 @@ def declares_batch(cls: type, seen: tuple[type, ...] = ()) -> bool:
 
 def declares_rules(cls: type) -> bool:
     """Whether a class's annotations hold a value rule, directly or in a class that they name."""
+    return any(field.rules for field in _fields_below(cls))
+
+
+def declares_markers(cls: type) -> bool:
+    """The same for a marker."""
+    return any(field.markers for field in _fields_below(cls))
+
+
+def _fields_below(cls: type) -> Iterator[Declared]:
     for each in (classes := [cls]):
         for field in fields_of(each).values():
-            if field.rules:
-                return True
+            yield field
             classes += [named for named in _records_in(field.resolved.hint) if named not in classes]
-    return False
 
 
 def _records_in(hint: Any) -> Iterator[type]:

@@ -13,7 +13,7 @@ from ...triton_kernels.rules import Kind, Side, Task, reference
 from ..base.errors import ContractError, ErrorKind
 from ..values import show
 from .grids import Grid, read
-from .numbers import farthest, without_none
+from .numbers import are_numbers, cells_of, farthest, without_none
 from .subjects import Frame, Subject
 
 
@@ -63,8 +63,11 @@ class Claim:
 
     def spare_none(self, number: float) -> None:
         """Read None as this number, which keeps the rule, if the rule says nothing of None."""
-        if self.rule.spares_none:
-            old = self.subject
+        old = self.subject
+        # Among sequences, None is an empty row already.
+        if self.rule.spares_none and not (
+            old.layout.holds_sequences and are_numbers(cells_of(old.value) or ())
+        ):
             value = without_none(old.value, number)
             self.subject = Subject(value, old.path, old.layout, old.has_rows, old.cutter)
 

@@ -46,7 +46,7 @@ def without_none(value: Any, number: float, depth: int = 0) -> Any:
     """The same lists, with this number for each None among numbers."""
     if (cells := cells_of(value)) is None or depth > MAX_DEPTH:
         return value
-    if are_numbers(cells):
+    if are_numbers([cell for cell in cells if getattr(cell, "ndim", 1)]):  # 0-d tensors count too
         return [number if cell is None else cell for cell in cells]
     return [without_none(cell, number, depth + 1) for cell in cells]
 

@@ -20,16 +20,13 @@ from ..batch.rules import Marking, Rules
 from ..columns.column import Field
 from ..containers.patches import PIXEL_KEYS
 from ..containers.records import RecordContainer
-from ..judging.docket import overlaps
-from ..markers import Rows
 from ..markers.reduced import BroadcastReduced
 from ..markers.shared import Shared, Undeclared
 from ..values.equality import SCALARS, Elements, Parts, take_apart
-from .storage import Addition, Storage, checked
+from .storage import Addition, Storage, checked, storage_like
 
 _DEPTH = 8
 _LONGEST = 200
-_UNMARKED = {"rows": Rows(), "shared": Shared()}
 
 
 def arguments_of(storage: Storage | None) -> dict[str, dict[str, str]]:
@@ -78,24 +75,26 @@ class Loader:
 
 
 def _as_saved(rules: Rules, batch: Any, kinds: Mapping[str, str]) -> Rules:
-    """The rules, with the saved marker for each field that version 0.1 read otherwise.
+    """The rules, read as version 0.1 read them if only that fits what was saved."""
+    for reading in (rules, rules.made_shallow()):
+        with contextlib.suppress(ContractError):
+            pinned = _with_old_defaults(reading, batch, kinds)
+            _require_same(storage_like(batch, pinned), kinds, {})
+            return pinned
+    return _with_old_defaults(rules, batch, kinds)  # loading will say what is wrong
 
-    It took deques, attrs and pydantic objects, a TensorDict's `metrics` and any other object for shared.
-    And it passed over the markers of a TypedDict in a union or a collection.
+
+def _with_old_defaults(rules: Rules, batch: Any, kinds: Mapping[str, str]) -> Rules:
+    """The rules, with `Shared()` for what was saved as shared by a default that has changed since.
+
+    Version 0.1 took deques, attrs and pydantic objects, a TensorDict's `metrics` and any other object so.
     """
-    nodes = open_root([batch], rules).nodes()
     pinned = {
         part.path: Marking(Shared())
-        for node in nodes
+        for node in open_root([batch], rules).nodes()
         for part in node.recipe.parts
         if kinds.get(part.path) == "shared" and _has_new_default(part.field)
     }
-    indirect = [node.path for node in nodes if node.recipe.place.nesting.is_indirect]
-    markers = {column.path: column.field.marker for node in nodes for column in node.recipe.columns}
-    for path, kind in kinds.items() if indirect else ():
-        unmarked = _UNMARKED.get(kind)
-        if unmarked and overlaps(path, indirect) and not isinstance(markers.get(path), type(unmarked)):
-            pinned[path] = Marking(unmarked)
     return rules.with_markings(pinned) if pinned else rules
 
 

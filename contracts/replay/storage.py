@@ -43,10 +43,8 @@ def _parse(shards: Sequence[Any], rules: Rules, *, from_buffer: bool) -> Node:
     root = open_root(shards, rules)
     columns = [(node, column) for node in root.nodes() for column in node.recipe.columns]
     kept = [(node, column) for node, column in columns if not _is_reduced(column)]
-    # A schema may require the Reduced fields that a buffer's own batches lack. And version 0.1 saved rows
-    # without holding them to a TypedDict in a union or a collection.
-    may_differ = len(kept) < len(columns) or any(at.recipe.place.nesting.is_indirect for at in root.nodes())
-    check_each(root, annotations=not (from_buffer and may_differ), values=False)
+    # A schema may require the Reduced fields that a buffer's own batches lack.
+    check_each(root, annotations=not from_buffer or len(kept) == len(columns), values=False)
     for node, column in kept:
         # A checkpoint opens even if it holds an object that must now be declared.
         if not (from_buffer and isinstance(column, UndeclaredColumn)):
@@ -303,9 +301,8 @@ def _checked(
         return Addition(storage, start, 0, [])
     if not from_buffer and root.has_rules():
         parse_one(batch, rules, judge="part" if is_row else "batch")
-        # A sample with old and new rows is padded and filled as this join is.
         if any(column.gains_values(at) for at, column in root.live_columns()):
-            judge_additions(root, join(root), is_whole=False, runs_tests=False)
+            _judge_with_the_model(root)
     if rows > capacity:
         problem, fix = "the batch has more rows than the buffer has slots", "add a part of it"
         raise ContractError(problem, "rows", expected=f"at most {capacity}", found=rows, fix=fix)
@@ -320,6 +317,15 @@ def _checked(
     return Addition(storage, start, rows, puts)
 
 
+def _judge_with_the_model(root: Node) -> None:
+    """A sample with old and new rows is padded and filled as the new batch is beside the model."""
+    try:
+        judge_additions(root, join(root), is_whole=False, is_real=False)
+    except ContractError as error:
+        error.problem += f"; row {root.rows[0]} is the buffer's first" * (error.row == root.rows[0])
+        raise
+
+
 def _refuse_a_lone_row(root: Node) -> None:
     """A transition given as scalars counts as a batch of no rows, and would be dropped without a word."""
     columns = [column for node in root.nodes() for column in node.recipe.columns]
@@ -331,6 +337,12 @@ def _refuse_a_lone_row(root: Node) -> None:
             found=f"only shared values, such as {columns[0].path}",
             fix="use add_row for a single transition, or collate(rows) for several",
         )
+
+
+def storage_like(batch: Any, rules: Rules) -> Storage | None:
+    """An empty storage of one slot for a buffer's batch, which shows how its fields would be stored."""
+    root = _parse([batch], rules, from_buffer=True)
+    return Storage(root, 1) if root.rows[0] else None
 
 
 def with_room_for(batch: Any, storage: Storage) -> Storage:

@@ -584,6 +584,7 @@ class Steps(TypedDict):
     tokens: Annotated[Int[Tensor, "b t"], Padded(1)]
     names: Annotated[list[str], RowIds()]
     seconds: Annotated[float, Reduced("max")]
+    images: Annotated[list, Fill(None)]
     # The rows that were saved break this annotation.
     reward: Int[Tensor, " b"]
 
@@ -595,4 +596,10 @@ class ByStage(TypedDict):
 def by_stage(numbers):
     tokens = torch.tensor(numbers)[:, None].repeat(1, 2)
     steps = {"tokens": tokens, "names": [*map(str, numbers)], "seconds": 1.5, "reward": tokens[:, 0] / 2}
-    return {"stages": {"text": steps}}
+    return {"stages": {"text": steps | {"images": None}}}
+
+
+def used_by_stage():
+    buffer = PrioritizedBuffer(4, schema=ByStage)
+    buffer.add(by_stage([0, 1, 2]))
+    return buffer

@@ -32,6 +32,7 @@ def samples():
     yield "stale_size.pt", saved(batches.Case(batches.sized).used().state_dict())
     for name, make in batches.OLD_DEFAULTS.items():
         yield f"old_defaults/{name}.pt", saved(batches.filled_with(make).state_dict())
+    yield "unread_typed_dict.pt", saved(batches.used_by_stage().state_dict())
     draws = batches.numbers_of(batches.go_on(sampler := batches.used_sampler(), len))
     yield "continued.json", as_json({"draws": draws, "stale_updates": sampler.stale_updates})
     for name, value in {

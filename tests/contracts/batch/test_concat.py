@@ -12,7 +12,7 @@ from typing import Annotated, TypedDict
 import numpy as np
 import pytest
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from launches import triton_launches
 from references import Reference
 from rollouts import Sampling, plain, refused, rollout
@@ -501,3 +501,16 @@ def test_closures_compare_by_what_they_capture():
     check_shards([shard(1), shard(1)])
     with refused("1 != 2", "reward_fn.closure[0]", 1):
         check_shards([shard(1), shard(2)])
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_padded_fill_is_as_wide_as_the_sibling_with_the_same_axis(step):
+    class Batch(TypedDict):
+        tokens: Annotated[Int[Tensor, "b t"], Padded(1)]
+        weights: Annotated[Float[Tensor, "b t"], Padded(1), Fill(1.0)]
+
+    shards = [
+        {"tokens": torch.tensor([[1]]), "weights": torch.tensor([[0.5]])},
+        {"tokens": torch.tensor([[1, 2]])},
+    ]
+    assert concat(shards[::step], schema=Batch)["weights"].tolist() == [[0.5, 0], [1, 1]][::step]

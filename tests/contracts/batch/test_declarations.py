@@ -320,3 +320,8 @@ def test_an_annotation_in_fields_survives_pickle_and_keeps_no_class_alive():
 def test_a_path_into_the_cells_of_a_list_is_warned_of(path):
     with pytest.warns(ContractWarning, match="the cells of 'extra' are not opened"):
         select({"extra": [{"score": 1.0}]}, [0], fields={path: Shared()})
+
+
+def test_so_is_one_into_the_cells_that_collate_keeps():
+    with pytest.warns(ContractWarning, match="the cells of 'kept' are not opened"):
+        collate([{"kept": {"score": 1.0}}], fields={"kept": Fill(None), "kept.score": Shared()})

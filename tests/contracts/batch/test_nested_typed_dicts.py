@@ -4,7 +4,7 @@ import dataclasses
 import gc
 import math
 import weakref
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, TypedDict, Union
 
 import pytest
 import torch
@@ -62,6 +62,19 @@ PLACES = {
     "tracks by name": (Annotated[dict[str, Track], Tracks()], *BY_NAME),
     "tracks in a list": (Annotated[list[Track], Tracks()], lambda t: [t], lambda f: f[0], "f[0]"),
     "tuple": (tuple[Scores, Track], lambda t: ({"score": torch.ones(2)}, t), lambda f: f[1], "f[1]"),
+    "a tuple with a union": (
+        tuple[Track | Scores, Scores],
+        lambda t: (t, {"score": torch.ones(2)}),
+        lambda f: f[0],
+        "f[0]",
+    ),
+    "tuples by name": (
+        dict[str, tuple[Track, Tensor]],
+        lambda t: {"k": (t, torch.ones(2))},
+        lambda f: f["k"][0],
+        "f.k[0]",
+    ),
+    "a tuple or not": (tuple[Track, Tensor] | Scores, lambda t: (t, torch.ones(2)), lambda f: f[0], "f[0]"),
     "mappings": (dict[str, dict[str, Track]], lambda t: {"j": {"k": t}}, lambda f: f["j"]["k"], "f.j.k"),
     "first option": (Track | Scores, *ALONE),
     "last option": (Scores | Tensor | Track, *ALONE),
@@ -111,9 +124,14 @@ def test_an_annotation_in_fields_names_it_too():
         check_shards([batch_of({"k": track(value=math.nan)})], fields={"f": dict[str, Track]})
 
 
-def test_a_dict_that_lacks_a_key_keeps_the_rules_unless_any_mapping_will_do():
+@pytest.mark.parametrize("other", [dict[str, Any], dict[str, Tensor], Any])
+def test_a_dict_that_any_mapping_may_be_is_not_held_to_it(other):
+    shard = batch_of({"score": torch.full((2, 3), 7.0)})
+    assert concat([shard] * 2, schema=schema_of(Union[Scores, other]))["f"]["score"].shape == (4, 3)  # noqa: UP007
+
+
+def test_a_dict_that_lacks_a_key_keeps_the_rules():
     partial = batch_of({"x": torch.full((2, 1), math.nan)})
-    describe(partial, schema=schema_of(Track | dict[str, Any]))
     with refused("is nan", "f.x"):
         describe(partial, schema=schema_of(Track | Scores))
 
@@ -148,6 +166,14 @@ def test_where_the_keys_fit_several_the_operations_obey_what_all_say_and_the_che
         describe(low(math.nan), schema=schema)
     with refused("2.5", "f.x"):
         check(low(2.5), schema)
+
+
+@pytest.mark.parametrize("hint", [Low | High, High | Low])
+def test_the_error_is_that_of_the_option_whose_tag_fits(hint):
+    with refused("is missing from Low", "x"):
+        check({"kind": "low"}, hint)
+    with refused("has 1 axes, but needs 2", "x"):
+        check({"kind": "low", "x": torch.ones(2)}, hint)
 
 
 def test_the_checkers_judge_the_cells_of_a_class_that_has_nothing_else_to_check():

@@ -24,6 +24,7 @@ from batchpact.contracts import (
     RowIds,
     Rows,
     Schema,
+    Shared,
     check,
     checked,
     concat,
@@ -306,3 +307,16 @@ def test_the_column_names_of_a_queue_handle_are_no_rows(columns):
 def test_a_path_that_names_a_whole_section_is_warned_of():
     with pytest.warns(ContractWarning, match=r"write 'batch\.\*'"):
         check(DataProto.from_dict({"x": torch.ones(2)}), fields={"batch": Finite()})
+
+
+def test_the_markers_of_a_typed_dict_in_meta_info_win_over_its_being_shared():
+    class Info(TypedDict):
+        seconds: Annotated[float, Reduced("sum")]
+        lengths: Annotated[list[int], Rows()]
+
+    class Batch(TypedDict):
+        info: Info
+
+    shard = DataProto.from_dict({"x": torch.ones(2)}, meta_info={"info": {"seconds": 1.0, "lengths": [3, 4]}})
+    assert concat([shard] * 2, schema=Batch).meta_info["info"] == {"seconds": 2.0, "lengths": [3, 4, 3, 4]}
+    assert concat([shard] * 2, schema=Batch, fields={"info": Shared()}).meta_info == shard.meta_info

@@ -1,5 +1,6 @@
 """Rules on the items of lists, and None in lists."""
 
+import dataclasses
 import math
 from typing import Annotated, TypedDict
 
@@ -10,12 +11,14 @@ from torch import Tensor, tensor
 
 from batchpact.contracts import (
     Close,
+    Fill,
     Finite,
     Mask,
     Positions,
     Within,
     check,
     checked,
+    collate,
     concat,
     describe,
     split,
@@ -95,3 +98,18 @@ def test_a_rule_on_the_numbers_alone_says_nothing_of_none(rule, call):
     for hint in (Annotated[list[float | None], rule], list[Annotated[float | None, rule]]):
         with refused("row 1 is (None|nan)", "r"):
             call(batch, schema_of(x=Tensor, r=hint))
+
+
+def test_a_row_that_may_be_none_does_not_excuse_none_inside_a_row():
+    schema = schema_of(ids=list[str], lp=list[Annotated[list[float | None], Finite()] | None])
+    describe({"ids": ["a", "b"], "lp": [[1.0], None]}, schema=schema)
+    with refused("row 0, position 1 is None", "lp"):
+        describe({"ids": ["a", "b"], "lp": [[1.0, None], None]}, schema=schema)
+
+
+def test_collate_takes_none_from_a_row_whose_class_allows_it():
+    @dataclasses.dataclass
+    class Row:
+        reward: Annotated[float, Finite()] | None
+
+    assert collate([Row(1.0), Row(None)], fields={"reward": Fill(None)}) == {"reward": [1.0, None]}

@@ -101,3 +101,11 @@ def test_a_buffer_runs_no_test_on_a_join_of_its_own():
     for width in (1, 2):
         buffer.add({"advantage": torch.tensor([1, -1]), "y": torch.ones(2, width)})
     assert len(buffer) == 4
+
+
+def test_nor_does_it_hold_an_old_row_to_the_bounds_of_a_new_batch():
+    fields = {"step": Reduced("max"), "version": Within("{step}-2", "{step}"), "y": Padded(1)}
+    buffer = PrioritizedBuffer(4, fields=fields)
+    for step in (1, 9):
+        buffer.add({"step": step, "version": torch.tensor([step]), "y": torch.ones(1, step)})
+    assert len(buffer) == 2
