@@ -201,19 +201,15 @@ class Recipe:
             if not self._opens(kind, role, nesting):
                 if not (isinstance(role, Shared) or (role is None and not kind.has_rows)):
                     continue
-                has_own_rules = kind.has_rules or any(map(declares_rules, nesting.classes()))
-                is_ruled = has_own_rules or (rules and not kind.has_rows)
                 # What only its container shares, as DataProto's meta_info does, yields to a schema's markers.
-                is_given = (declared and declared.markers) or paths.marking(path, short_path).role
-                is_marked = not (is_given or outer.is_shallow) and any(
-                    map(declares_markers, nesting.classes())
-                )
-                if not (reached or is_ruled or is_marked or paths.name_inside(path, short_path)):
+                is_given = bool((declared and declared.markers) or paths.marking(path, short_path).role)
+                is_declared = _declares_inside(kind, nesting, markers=not (is_given or outer.is_shallow))
+                is_named = reached or paths.name_inside(path, short_path)
+                if not (is_declared or is_named or (rules and not kind.has_rows)):
                     self.to_search += [(index, path, short_path)] * paths.may_match_inside(path, short_path)
                     continue
-                marking = Marking(
-                    Shared(), None, rules
-                )  # only the parts that `fields` names stop being shared
+                # Only the parts that have a marker of their own stop being shared.
+                marking = Marking(Shared(), None, rules)
             return Nested(
                 field, Place(path, short_path, self.place.depth + 1, marking, nesting, self.joins_itself)
             )
@@ -231,6 +227,12 @@ class Recipe:
         if role is None:
             return kind.nests or self.holds_tracks or declares_batch(nesting.schema() or object)
         return type(role) is Rows or (kind.is_mapping and role.reaches_into_mappings())
+
+
+def _declares_inside(kind: Kind, nesting: Nesting, *, markers: bool) -> bool:
+    """Whether the class of a shared value has value rules or, if they count, markers."""
+    classes = list(nesting.classes())
+    return kind.has_rules or any(declares_rules(c) or (markers and declares_markers(c)) for c in classes)
 
 
 def layout_of(container: Container, cls: type, shards: Iterable[tuple[Any, int, bool]]) -> Layout:

@@ -18,7 +18,7 @@ from ..containers import container_for
 from ..containers.container import short_key
 from ..containers.kinds import ARRAY, LIST
 from ..containers.tuples import Unfused
-from ..hints.records import Steps
+from ..hints.branches import Steps
 from ..hints.scope import Array, Scope
 from ..judging.docket import Tallies, judge_merged, judging
 from ..values import is_lazy, join_path, show

@@ -10,16 +10,8 @@ from typing import Any, Union, get_args, get_origin
 from typing_extensions import is_typeddict
 
 from ..base.caches import weakly
-from .records import (
-    Declared,
-    SchemaHint,
-    as_record,
-    declares_batch,
-    fields_of,
-    is_mapping,
-    item_options,
-    union_options,
-)
+from .branches import is_mapping, item_options, union_options
+from .records import Declared, SchemaHint, as_record, declares_batch, fields_of
 from .resolve import Resolved, tuple_items
 
 Reference = Callable[[], type | None]
