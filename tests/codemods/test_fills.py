@@ -192,3 +192,10 @@ def test_an_early_return_is_filled_by_row_unless_the_value_is_one_number(project
             return {{"ids": [row["id"] for row in rows], "extra": extra}}
     """)
     assert executed(fixed)["make"](TEXT_ROWS, None)["extra"] == fill
+
+
+def test_the_length_is_not_asked_of_what_may_be_none(project):
+    assert project.verdicts("""
+        def make(images):  # batchpact: producer
+            return {"images": [load(each) for each in images] if images else None}
+    """) == [("BP201", None)]

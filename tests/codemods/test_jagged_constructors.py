@@ -267,6 +267,8 @@ def test_a_cut_that_does_not_show_the_ragged_axis_gives_no_finding(project, body
     ("row", "fix"),
     [
         ('each["position_ids"][:, : each["size"]]', "safe"),
+        ('each["position_ids"][:, : each["size"]] + 1', "safe"),
+        ('each["position_ids"][:, : each["size"]] + each["shift"]', "unsafe"),
         ('each["logits"][:, : each["size"]]', "unsafe"),
         ('each["state"][:, : each["state_dim"]]', "unsafe"),
         ('each["state"][: each["size"]][:, : each["width"]]', "unsafe"),

@@ -44,7 +44,7 @@ class Axis(NamedTuple):
     dim: int = 0
     source: ast.expr | None = None
     doubtful: bool = False
-    """Whether a name or an earlier cut says that the first axis is ragged, though the cut is later."""
+    """Whether a name, an earlier cut or a broadcast suggests that another axis is the ragged one."""
 
 
 _FLAT_ROW, _FIRST, _UNKNOWN = Axis("flat"), Axis("cut", 1), Axis("unknown")
@@ -124,8 +124,12 @@ def _row(scope: Scope, row: ast.expr, hops: int) -> set[Axis]:
     if isinstance(row, ast.IfExp):
         return _row(scope, row.body, hops - 1) | _row(scope, row.orelse, hops - 1)
     if isinstance(row, ast.BinOp) and not isinstance(row.op, ast.MatMult):
-        sides = (_row(scope, side, hops - 1) for side in (row.left, row.right))
-        return set().union(*sides) - {_UNKNOWN} or {_UNKNOWN}
+        sides = {side: _row(scope, side, hops - 1) for side in (row.left, row.right)}
+        known = set().union(*sides.values()) - {_UNKNOWN}
+        # A tensor of unknown shape may add axes in front, as it is broadcast.
+        if any(axes == {_UNKNOWN} and names(side) for side, axes in sides.items()):
+            known = {a._replace(doubtful=True) if a.kind == "unbound" or a.dim > 1 else a for a in known}
+        return known or {_UNKNOWN}
     if isinstance(row, ast.Subscript):
         return _indexed(scope, row, hops - 1)
     if isinstance(row, ast.Call):

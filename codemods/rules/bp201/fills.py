@@ -164,7 +164,7 @@ def _counts(scope: Scope, found: Condition, at: ast.expr | None) -> Iterator[str
             if batch.name and not batch.maker and at and scope.precedes(made, at):
                 yield f"len({batch.name}[{scope.module.spell(ast.Constant(key))}])"
         yield from length(column.source)
-    if isinstance(found.value, Column):
+    if isinstance(found.value, Column) and not _is_tested(found, found.value.source):
         yield from length(found.value.source)
     if any(each.arg == "batch_size" for each in scope.parameters):
         yield "batch_size"
@@ -175,6 +175,15 @@ def _counts(scope: Scope, found: Condition, at: ast.expr | None) -> Iterator[str
                 # `{"uid": uid, "image": image}` is one row.
                 is_plural = any(name.endswith(("s", "list")) for name in (key, last_name(store.source)))
                 yield from length(store.source if is_plural or found.field.is_merged else None)
+
+
+def _is_tested(found: Condition, rows: ast.expr | None) -> bool:
+    """True under `if rows` and `if rows is not None`, since they may be None where the condition fails."""
+    test = getattr(found.fork.node, "test", None)
+    subjects = (
+        getattr(each, "operand", getattr(each, "left", each)) for each in getattr(test, "values", [test])
+    )
+    return rows is not None and any(each and text(each) == text(rows) for each in subjects)
 
 
 def _is_as_long(column: Column, value: Value) -> bool:
