@@ -150,7 +150,9 @@ def _keeps_another_option(claim: Claim, failed: list[Claim]) -> bool:
     if not claim.options:
         return False
     own, fitting = claim.options
-    rivals = [each.options[0] for each in failed if each.subject is claim.subject and each.options]
+    # By place, since a claim may have swapped its subject for another reading of the same value.
+    place = claim.frame, claim.subject.path
+    rivals = [each.options[0] for each in failed if each.options and (each.frame, each.subject.path) == place]
     broken = frozenset().union(*rivals)
     return not (broken >= fitting and max(fitting) in own)
 

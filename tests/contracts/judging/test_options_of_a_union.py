@@ -231,6 +231,7 @@ def test_collate_goes_by_the_rows_values():
         (FLOATS_OR_INTS, column(5), column(5.0)),
         (Annotated[Float[Tensor, " t"], UNIT] | Float[Tensor, "t v"], column([5.0]), column(5.0)),
         (Annotated[float, UNIT] | list[float], [5.0], 5.0),
+        (Annotated[float, UNIT] | Annotated[float, Within(2, 3)] | None, 2.5, 5.0),
     ],
 )
 def test_the_options_of_a_row_s_class_describe_one_row(hint, healthy, faulty):
