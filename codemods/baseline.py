@@ -34,13 +34,17 @@ def spellings(source: Source, hazard: Hazard) -> list[str]:
         f"if {ast.unparse(node.test)}:" if isinstance(node, ast.If) else ast.unparse(node).partition("\n")[0]
     )
     # The first line serves unless it has a comment, or is only the beginning of what was wrapped.
-    is_whole = _unformatted((first,)) == _unformatted((header,))
+    is_whole = _bare(first) == _bare(header)
     return [first if is_whole else header, first, *others]
 
 
+def _bare(code: str) -> str:
+    """Without what a formatter changes."""
+    return re.sub(r"""^el(?=if\b)|[\s(),:'"]""", "", code)
+
+
 def _unformatted(key: _Key) -> _Key:
-    """Without what a formatter changes in the source text."""
-    return *key[:-1], re.sub(r"""^el(?=if\b)|[\s(),:'"]""", "", key[-1])
+    return *key[:-1], _bare(key[-1])
 
 
 class Baseline:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -57,8 +58,10 @@ class Workspace:
         self.excluded: list[Path] = []
         found = [file for path in paths for file in self._expand(Path(os.path.abspath(path)))]
         # Of the names that a file has, the first that is no link: a patch cannot be applied through one.
-        names = {os.path.realpath(file): file for file in sorted(found, key=os.path.islink)[::-1]}
-        self.files = list(dict.fromkeys(names[os.path.realpath(file)] for file in found))
+        names: dict[str, list[Path]] = defaultdict(list)
+        for file in found:
+            names[os.path.realpath(file)].append(file)
+        self.files = [min(each, key=os.path.islink) for each in names.values()]
 
     def _expand(self, path: Path) -> Iterator[Path]:
         if not os.path.isdir(path):
@@ -186,9 +189,9 @@ class Workspace:
 
     def _search(self, folder: Folder, home: Module, words: str, risks: list[str]) -> Iterator[Module]:
         """The project's other files in which these whole words stand."""
-        spellings = {words.encode(), words.encode("latin-1", "replace")}
+        encoded = {words.encode(), words.encode("latin-1", "replace")}
         for name, data in self._files_around(folder):
-            if name == os.fspath(home.path) or not any(_stand_in(each, data) for each in spellings):
+            if name == os.fspath(home.path) or not any(_stand_in(each, data) for each in encoded):
                 continue
             if module := self._kept(name, data):
                 yield module

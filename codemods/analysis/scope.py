@@ -237,11 +237,16 @@ class Scope(Outline):
         annotation = getattr(binding and binding.node, "annotation", None)
         return text(annotation) if annotation else ""
 
+    def annotated_class(self, node: ast.expr) -> str:
+        """`Iterable` for a name that is annotated as `typing.Iterable[dict]`, in quotes or not."""
+        found = re.match(r"\W*(?:\w+\.)*(\w+)", self.annotation(node))
+        return found[1] if found else ""
+
     def is_an_iterator(self, node: ast.expr) -> bool:
         """Whether the code shows that it may have no length, and be used up by one loop."""
         made = self.resolve(node)
         is_lazy = isinstance(made, ast.GeneratorExp) or callee(made) in ("iter", "map", "filter", "zip")
-        return is_lazy or bool(re.match(r"\W*(\w+\.)*(Iterable|Iterator|Generator)\b", self.annotation(node)))
+        return is_lazy or self.annotated_class(node) in ("Iterable", "Iterator", "Generator")
 
 
 class Module(Source):

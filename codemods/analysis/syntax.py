@@ -124,6 +124,11 @@ def item_read(node: ast.AST) -> tuple[ast.expr, ast.expr] | None:
     return None
 
 
+def has_default(read: ast.AST) -> bool:
+    """True for `x.get(k, [])` and `getattr(x, k, [])`, but not for a default of None."""
+    return not all(map(is_none, positional(read)[2 if callee(read) == "getattr" else 1 :]))
+
+
 def is_empty(node: ast.AST | None) -> bool:
     """Whether it is `[]`, `()` or `list()`."""
     if isinstance(node, ast.Call):

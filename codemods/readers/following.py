@@ -140,20 +140,20 @@ class Following:
         """`node` gives the changed mapping."""
         if not self._is_new("batch", node) or self._moved(scope, node, self._batch):
             return
-        above, keys, string = scope.parent[node], self._change.keys, scope.module.string
+        above, keys, key_of = scope.parent[node], self._change.keys, scope.module.string
         outer = scope.parent.get(above)
         if isinstance(above, ast.Attribute) and isinstance(outer, ast.Call) and outer.func is above:
             self._method(scope, outer, above.attr)
         elif isinstance(above, ast.Subscript | ast.Attribute) and above.value is node:
-            key = above.attr if isinstance(above, ast.Attribute) else string(above.slice)
+            key = above.attr if isinstance(above, ast.Attribute) else key_of(above.slice)
             if key in self._wrappers:
                 self._batch(scope, above)
             elif isinstance(above.ctx, ast.Load) and (key in (*keys, None, "__dict__") or not keys):
                 self._lookup(scope, above, named=key in keys or not keys)
         elif isinstance(above, ast.Compare) and isinstance(above.ops[0], ast.In | ast.NotIn):
-            if string(above.left) in keys:
+            if key_of(above.left) in keys:
                 self._membership(scope, above)
-            elif string(above.left) is None and keys:
+            elif key_of(above.left) is None and keys:
                 self._object(scope, above, "tests for a key that may be this one")
         elif isinstance(above, ast.Return):
             self._returned(scope)

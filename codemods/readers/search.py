@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import re
+from collections.abc import Sequence
 
 from ..analysis import vocabulary
 from ..analysis.scope import Scope
@@ -13,6 +13,7 @@ from .following import LOOKUPS, Following, Search
 from .verdicts import Objection
 
 _MAKING = ("__init__", "__post_init__", "__new__", "__setattr__")
+_NO_MAPPINGS = ("str", "list", "set", "frozenset", "tuple", "sequence", "path")
 
 
 class Readers(Following):
@@ -27,11 +28,14 @@ class Readers(Following):
         if change.maker:
             self._class(change.maker)
         for key in self._keys:
-            aliases = [name for name, value in scope.module.constants.items() if string(value) == key]
-            for word in (key, *aliases):
-                for other in self._scopes(word):
+            for other in self._scopes(key):
+                if other is not scope:
+                    self._by_attribute(other, key)
+                    self._by_key(other, key, other.spelled(key, ast.Constant))
+            for alias in (name for name, value in scope.module.constants.items() if string(value) == key):
+                for other in self._scopes(alias):
                     if other is not scope:
-                        self._by_name(other, key, word)
+                        self._by_key(other, key, other.reads(alias))
 
     def _class(self, name: str) -> None:
         """A class can tell too, unless it does nothing but hold its fields."""
@@ -54,14 +58,16 @@ class Readers(Following):
                         scope, part, Objection("has a default for it", True) if has_default else None
                     )
 
-    def _by_name(self, scope: Scope, key: str, word: str) -> None:
-        """`word` is the key, or the name of a constant that holds it."""
+    def _by_attribute(self, scope: Scope, key: str) -> None:
         for read in scope.spelled(key, ast.Attribute) if self._change.maker else ():
             if isinstance(read.ctx, ast.Load):
                 self._unlinked(scope, key, read.value, read)
         for pattern in scope.all(ast.MatchClass):
             self._object(scope, pattern, "matches on it" if key in pattern.kwd_attrs else None)
-        for constant in scope.spelled(key, ast.Constant) if word == key else scope.reads(word):
+
+    def _by_key(self, scope: Scope, key: str, constants: Sequence[ast.expr]) -> None:
+        """`constants` give the key: as a string, or by a name that holds it."""
+        for constant in constants:
             above = scope.parent[constant]
             if (
                 isinstance(above, ast.Compare)
@@ -125,7 +131,7 @@ class Readers(Following):
 
 def _is_no_mapping(scope: Scope, holder: ast.expr) -> bool:
     """Whether an annotation or a call shows a parameter to be text or a list, as in `"images" in path`."""
-    if re.match(r"\W*(\w+\.)*(?i:str|list|set|frozenset|tuple|sequence|path)\b", scope.annotation(holder)):
+    if scope.annotated_class(holder).lower() in _NO_MAPPINGS:
         return True
     calls = (
         each for other in scope.module.scopes for each in other.all(ast.Call) if callee(each) == scope.name

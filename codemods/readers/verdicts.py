@@ -10,6 +10,7 @@ from ..analysis.scope import Scope
 from ..analysis.syntax import (
     assignment,
     callee,
+    has_default,
     is_none,
     is_path,
     item_read,
@@ -66,10 +67,8 @@ def _only_removes_it(scope: Scope, test: ast.Compare) -> bool:
 
 def of_lookup(scope: Scope, read: ast.expr, change: Change) -> Objection | None:
     """A read that has its own answer for a value that is not there: a default, or an `except`."""
-    if isinstance(read, ast.Call) and change.before == "missing":
-        given = read.args[2:] if callee(read) == "getattr" else read.args[1:]
-        if callee(read) in ("hasattr", "setdefault") or not all(map(is_none, given)):
-            return Objection("has a default for it", True)
+    if change.before == "missing" and (callee(read) in ("hasattr", "setdefault") or has_default(read)):
+        return Objection("has a default for it", True)
     caught: set[str] = set()
     for above in scope.ancestors(read):
         for handler in getattr(above, "handlers", ()):

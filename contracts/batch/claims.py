@@ -50,7 +50,7 @@ def _known_rules(node: Node) -> Iterator[tuple[str, ValueRule | type]]:
     # The class's own rules are the tree's, unless a schema has taken their place.
     of_class = fields_of(container.schema(type(node.first)) or dict)
     for field in (part.field for part in node.recipe.parts):
-        paths = place.paths_of(field.key, is_positional=container.is_positional)
+        paths = node.recipe.paths_of(field.key)
         own = of_class[name].rules if (name := short_key(field.key)) in of_class else ()
         classes = *replaced, *given(*paths).replaced(), *map(type, own)
         yield from itertools.product(paths, (*field.rules, *place.marking.rules, *classes))

@@ -92,9 +92,7 @@ class Recipe:
         self.to_search: list[tuple[int, str, str]] = []
 
         schema, own_class = place.nesting.schema(), container.schema(cls)
-        both_paths = {
-            short_key(k): place.paths_of(k, is_positional=container.is_positional) for k in self.keys
-        }
+        both_paths = {short_key(key): self.paths_of(key) for key in self.keys}
         declared = dict(fields_of(own_class)) if own_class else {}
         # What has a class of its own is none of a union's TypedDicts.
         if not container.is_positional and (schema or not own_class):
@@ -159,6 +157,9 @@ class Recipe:
         self.unrowed = frozenset(part.field.key for part in self.parts if not part.per_row)
         self.build = container.builder(self.keys, self.unrowed)
 
+    def paths_of(self, key: Hashable) -> tuple[str, str]:
+        return self.place.paths_of(key, is_positional=self.container.is_positional)
+
     @functools.cached_property
     def by_name(self) -> dict[Any, Column]:
         """Each field under every name by which a rule may call it."""
@@ -178,7 +179,7 @@ class Recipe:
     ) -> Column:
         key, (role, fill, rules) = self.keys[index], marking
         kinds, kind = (kind, None) if type(kind) is tuple else ((kind,), kind)
-        path, short_path = self.place.paths_of(key, is_positional=self.container.is_positional)
+        path, short_path = self.paths_of(key)
         has_rows = marking.needs_rows() or kinds == (NOTHING,) or any(kind.has_rows for kind in kinds)
         is_list = declared.is_list if declared and (declared.is_list or declared.holds_arrays) else None
         spec, sequences = (declared.spec, declared.holds_sequences) if declared else (None, False)

@@ -217,16 +217,18 @@ class Rules:
 
     def with_markings(self, markings: Mapping[str, Marking]) -> Rules:
         """These rules, and further markings, over which those of `fields` win."""
-        rules, own = Rules.__new__(Rules), self.paths.markings
+        own = self.paths.markings
         merged = {path: own.get(path, UNMARKED).over(marking) for path, marking in markings.items()}
-        rules.__setstate__(self.__getstate__() | {"markings": own | merged})
-        rules.paths.written = self.paths.written
-        return rules
+        return self._with(markings=own | merged)
 
     def made_shallow(self) -> Rules:
         """These rules as version 0.1 read them, which looked into no union or collection for a class."""
+        return self._with(is_shallow=True)
+
+    def _with(self, **changes: Any) -> Rules:
         rules = Rules.__new__(Rules)
-        rules.__setstate__(self.__getstate__() | {"is_shallow": True})
+        rules.__setstate__(self.__getstate__() | changes)
+        rules.paths.written = self.paths.written
         return rules
 
     def summary(self) -> frozenset[str]:

@@ -155,10 +155,11 @@ def check_each(root: Node, *, annotations: bool = True, values: bool = True) -> 
 
 
 def _warn_of_near_misses(root: Node) -> None:
-    keys, optional = [], []
+    keys: list[tuple[str, str]] = []
+    optional = []
     for recipe in (node.recipe for node in root.nodes()):
         place = recipe.place
-        keys += [place.paths_of(key, is_positional=recipe.container.is_positional) for key in recipe.keys]
+        keys += map(recipe.paths_of, recipe.keys)
         optional += [path for name in place.nesting.fields(recipe.keys) for path in place.paths_of(name)]
     root.rules.paths.warn_of_near_misses(keys, optional, paths_with_cells(root))
 
@@ -168,7 +169,7 @@ def paths_with_cells(root: Node) -> Iterator[tuple[str, str]]:
     for recipe in (node.recipe for node in root.nodes()):
         for field in (column.field for column in recipe.columns):
             if LIST in field.kinds or ARRAY in field.kinds:
-                yield recipe.place.paths_of(field.key, is_positional=recipe.container.is_positional)
+                yield recipe.paths_of(field.key)
 
 
 def _check_column(where: tuple[Node, Column]) -> None:

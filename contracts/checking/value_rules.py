@@ -130,10 +130,11 @@ class RuledItemsCheck(RuledCheck):
             at.run.ruled.insert(place, at.run.ruled.pop())
 
     def _rules_to_judge(self, value: Any, path: str, scope: Scope, run: Run) -> list[ValueRule]:
-        rules, frame = super()._rules_to_judge(value, path, scope, run), frame_of(scope, run)
-        if cells_of(value) is None:
+        rules = super()._rules_to_judge(value, path, scope, run)
+        if not rules or cells_of(value) is None:
             return []
-        rules = [rule for rule in rules if _holds_numbers(value) or _names_a_list(rule, frame)]
+        if not _holds_numbers(value):
+            rules = [rule for rule in rules if _names_a_list(rule, frame_of(scope, run))]
         run.lifted.update((path, rule) for rule in rules)
         return rules
 

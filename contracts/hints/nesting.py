@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import types
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Union, get_args, get_origin
 
 from typing_extensions import is_typeddict
@@ -60,11 +60,11 @@ class Nesting:
             return Nesting(weakly(declared.record), holds_batches=holds_batches, is_shallow=self.is_shallow)
         return _nesting([declared.resolved.hint])
 
-    def of_item(self, position: Hashable) -> Nesting:
+    def of_item(self, position: int) -> Nesting:
         """For an item of this tuple or list. A schema is meant for each of them."""
         if self.schema():
             return self
-        return dict[Hashable, Nesting](enumerate(self.items)).get(position) or self.of_field(None)
+        return self.items[position] if position < len(self.items) else self.of_field(None)
 
     def classes(self) -> Iterator[type]:
         yield from _alive((self.schema, *self.options))

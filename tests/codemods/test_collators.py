@@ -301,17 +301,7 @@ def test_a_merge_of_whatever_tensors_the_parts_have_is_not_reported_by_default(p
 
 
 def test_a_fixed_collator_still_takes_a_generator(project):
-    fixed = project.fixed(
-        """
-        def produce(rows):
-            columns = defaultdict(list)
-            for row in rows:
-                for key, value in row.items():
-                    columns[key].append(value)
-            return dict(columns)
-    """,
-        unsafe=True,
-    )
+    fixed = project.fixed(SILENT["defaultdict"], unsafe=True)
     assert collator(fixed)(iter(ROWS)) == {"id": ["a", "b", "c"], "image": [None, "cat", None]}
 
 

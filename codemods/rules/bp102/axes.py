@@ -157,9 +157,11 @@ def _indexed(scope: Scope, row: ast.Subscript, hops: int) -> set[Axis]:
     if any(_is_ellipsis(each) for each in kept[: cuts[0]]):
         along_tokens = by_name({_UNKNOWN}, last_name(row)) == {_FIRST}
         return {_FIRST if along_tokens else Axis("last") if cuts[0] == len(kept) - 1 else _UNKNOWN}
+    if cuts[0] == 0:
+        return {_FIRST}
     named = by_name(_row(scope, row.value, hops), last_name(row))
     by_features = vocabulary.has(text(kept[cuts[0]]), vocabulary.FEATURES)
-    return {Axis("cut", cuts[0] + 1, doubtful=cuts[0] > 0 and (by_features or named == {_FIRST}))}
+    return {Axis("cut", cuts[0] + 1, doubtful=by_features or named == {_FIRST})}
 
 
 def _with_new_axes(scope: Scope, row: ast.expr, indices: list[ast.expr], hops: int) -> set[Axis]:

@@ -26,9 +26,10 @@ def filled(scope: Scope, group: Sequence[Condition]) -> Fix | None:
     for found in group:
         if is_a_tensor(scope, found):
             return None
-        if not (isinstance(found.value, Column) or is_one_row(scope, found) or _is_given(scope, found)):
+        one_row = is_one_row(scope, found)
+        if not (isinstance(found.value, Column) or one_row or _is_given(scope, found)):
             risks.append(f"{found.field.shown} may be no list with one entry for each row")
-        if is_one_row(scope, found) and "uid" in found.field.batch.fields:
+        if one_row and "uid" in found.field.batch.fields:
             risks.append("it is taken to be one row, though `uid` may be a list")
         if found.across in ("first", "every"):
             if not scope.declared:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
+from ...analysis import syntax
 from ...analysis.scope import Scope
-from ...analysis.syntax import Loop, callee, is_none, listed, position, positional
+from ...analysis.syntax import Loop, callee, listed, position
 from ...analysis.values import Aggregate, Choice, Column, Row, Value, main
 from ...analysis.vocabulary import MEDIA
 from ...findings import HAS_A_VALUE, Change, Fix, Hazard
@@ -92,9 +93,9 @@ def _change(scope: Scope, group: Sequence[Condition]) -> Change:
             ]
             seen = (read for each in looped for read in scope.reads_of(store.holder.id, each))
             batch += [read for read in seen if position(read) < position(looped[0])]
-    has_default = any(
-        _has_a_default(m) for each in group if isinstance(each.value, Column) for m in each.value.makers
-    )
+    makers = (m for each in group if isinstance(each.value, Column) for m in each.value.makers)
+    entries = (getattr(maker, "elt", maker) for maker in makers)
+    has_default = any(callee(each) in ("get", "getattr") and syntax.has_default(each) for each in entries)
     return Change(
         keys=keys,
         before=min((each.how for each in absent), key=("missing", "empty", "none").index),
@@ -106,13 +107,6 @@ def _change(scope: Scope, group: Sequence[Condition]) -> Change:
         has_default=has_default,
         one_row=fills.is_one_row(scope, found),
     )
-
-
-def _has_a_default(maker: ast.expr) -> bool:
-    """True for `row.get("images", [])`, and for a comprehension of that."""
-    entry = getattr(maker, "elt", maker)
-    defaults = {"get": positional(entry)[1:], "getattr": positional(entry)[2:]}.get(callee(entry), [])
-    return not all(map(is_none, defaults))
 
 
 def _has_value(group: Sequence[Condition], *, has_default: bool) -> str:
