@@ -52,6 +52,7 @@ _TARGETS: dict[type, str] = {
     nodes.OperatorAssignmentStmt: "lvalue",
     nodes.WithStmt: "target",
 }
+_ASSIGNMENTS = (nodes.AssignmentStmt, nodes.OperatorAssignmentStmt)
 
 
 def mark_writes(tree: MypyFile) -> None:
@@ -65,7 +66,7 @@ def mark_writes(tree: MypyFile) -> None:
         if isinstance(node, CallExpr):
             marker.mark_call(node)
         elif field := _TARGETS.get(type(node)):
-            marker.mark_target(getattr(node, field))
+            marker.mark_target(getattr(node, field), node if isinstance(node, _ASSIGNMENTS) else None)
 
 
 def is_mark(node: Context) -> TypeGuard[CallExpr]:
@@ -103,18 +104,18 @@ class _Marker:
                 }
                 self._own = self._own - selves if names_a_tensor_base(cls) else self._own | selves
 
-    def mark_target(self, target: object) -> None:
+    def mark_target(self, target: object, assignment: Context | None) -> None:
         if isinstance(target, list):
             for item in target:
-                self.mark_target(item)
+                self.mark_target(item, assignment)
         elif isinstance(target, nodes.TupleExpr | nodes.ListExpr):
-            self.mark_target(target.items)
+            self.mark_target(target.items, assignment)
         elif isinstance(target, nodes.StarExpr):
-            self.mark_target(target.expr)
+            self.mark_target(target.expr, assignment)
         elif isinstance(target, MemberExpr) and target.name == ATTRIBUTE:
-            target.expr = self._marked(target.expr, target)
+            target.expr = self._marked(target.expr, _up_to_end(target, assignment))
         elif isinstance(target, IndexExpr) and self._is_key(target.index):
-            target.base = self._marked_namespace(target.base, target)
+            target.base = self._marked_namespace(target.base, _up_to_end(target, assignment))
 
     def mark_call(self, call: CallExpr) -> None:
         callee, args = call.callee, call.args
@@ -128,7 +129,7 @@ class _Marker:
             if ATTRIBUTE in call.arg_names or any(map(self._is_key, keys)):
                 callee.expr = self._marked_namespace(callee.expr, call)
 
-    def _marked_namespace(self, namespace: Expression, write: Expression) -> Expression:
+    def _marked_namespace(self, namespace: Expression, write: Context) -> Expression:
         """Mark the `x` of `x.__dict__` or `vars(x)`. Any other mapping may have this key."""
         if isinstance(namespace, CallExpr) and _last_name(namespace.callee) == "vars" and namespace.args:
             # `vars` is overloaded, and an error in its argument would make mypy pick the wrong overload.
@@ -141,7 +142,7 @@ class _Marker:
     def _is_key(self, key: Expression | None) -> bool:
         return key.value == ATTRIBUTE if isinstance(key, StrExpr) else _last_name(key) in self._constants
 
-    def _marked(self, written: Expression, write: Expression) -> Expression:
+    def _marked(self, written: Expression, write: Context) -> Expression:
         if written in self._own or is_mark(written):
             return written
         scope = NameExpr("__builtins__")
@@ -150,6 +151,15 @@ class _Marker:
         for node in (scope, function, mark):
             node.set_line(write)
         return mark
+
+
+def _up_to_end(target: Expression, assignment: Context | None) -> Context:
+    """The lines on which a comment silences the write. A formatter may have wrapped its value."""
+    span = Context()
+    span.set_line(target)
+    if assignment and assignment.end_line != target.end_line:
+        span.end_line, span.end_column = assignment.end_line, assignment.end_column
+    return span
 
 
 def _mentions_attribute(node: Expression) -> bool:

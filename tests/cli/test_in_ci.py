@@ -92,6 +92,7 @@ def test_per_file_ignores(project):
     ("code", "comment", "unused"),
     [
         (WRITE, "# noqa: BP101", []),
+        ("t._ragged_idx = max(\n    1, 2\n)\n", "# noqa: BP101", []),
         (WRITE, "# noqa: E501, BP101, bp201", ["BP201"]),
         (RAISING, "# noqa: BP202", []),
         ("x = 1\n", "# noqa: BP101 BP999", ["BP101", "BP999"]),

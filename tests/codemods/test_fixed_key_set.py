@@ -226,6 +226,31 @@ def test_a_flag_goes_with_its_last_use_and_so_does_the_list_that_fed_it(project)
     assert fixed.endswith('"grid"))\n\n    return Conditions(pixels=pixels, grids=grids)\n')
 
 
+SEARCHING = """\
+def produce(rows):
+    images = [row.get("image") for row in rows]
+    seen = False
+    for row in rows:
+        if row.get("image") is not None:
+            seen = True%s
+    return Conditions(images=images if seen else None%s)
+"""
+
+
+@pytest.mark.parametrize("leaves", ["", "\n            break"])
+def test_a_loop_that_only_set_the_flag_goes_with_it(project, leaves):
+    assert project.fixed(SEARCHING % (leaves, "")).splitlines()[1:] == [
+        '    images = [row.get("image") for row in rows]',
+        "    return Conditions(images=images)",
+    ]
+
+
+def test_a_loop_stays_if_the_row_that_it_found_is_read(project):
+    fixed = project.fixed(SEARCHING % ("\n            break", ", found=row"))
+    assert "seen" not in fixed
+    assert producer(fixed)([{}, {"image": 1}, {}])["found"] == {"image": 1}
+
+
 @pytest.mark.parametrize("use", [", kind=has_image", ", kind=lambda: has_image"])
 def test_a_flag_with_another_use_stays(project, use):
     made = producer(project.fixed(TWO_USES % use))([{}])

@@ -269,6 +269,7 @@ def test_a_cut_that_does_not_show_the_ragged_axis_gives_no_finding(project, body
         ('each["position_ids"][:, : each["size"]]', "safe"),
         ('each["position_ids"][:, : each["size"]] + 1', "safe"),
         ('each["position_ids"][:, : each["size"]] + each["shift"]', "unsafe"),
+        ('each["position_ids"][:, : each.width()]', "safe"),
         ('each["logits"][:, : each["size"]]', "unsafe"),
         ('each["state"][:, : each["state_dim"]]', "unsafe"),
         ('each["state"][: each["size"]][:, : each["width"]]', "unsafe"),
@@ -282,3 +283,18 @@ def test_the_fix_is_unsafe_where_something_suggests_another_axis(project, row, f
             rows = [{row} for each in outputs]
             return torch.nested.as_nested_tensor(rows, layout=torch.jagged)
     """) == [("BP102", fix)]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "rows = [x[0][:, :width], x[1][:, : width + 0]]",
+        "rows = []\n    for row in x:\n        kept = abs(width)\n        rows.append(row[:, :kept])",
+    ],
+    ids=["outside a loop", "by a call that ignores the row"],
+)
+def test_a_cut_whose_size_is_not_the_rows_own_has_no_safe_fix(project, body):
+    made = "torch.nested.as_nested_tensor(rows, layout=torch.jagged)"
+    code = f"import torch\ndef build(x, width):\n    {body}\n    return {made}\n"
+    assert project.verdicts(code) == [("BP102", "unsafe")]
+    assert executed(project.fixed(code))["build"]([torch.ones(2, 8), torch.ones(3, 8)], 4)._ragged_idx == 1

@@ -308,3 +308,29 @@ def test_a_write_is_not_folded_into_the_tensor_under_another_key(project):
             key = other
             out[key]._ragged_idx = 1
     """) == [("BP101", "unsafe")]
+
+
+@pytest.mark.parametrize(
+    ("above", "below", "fix"),
+    [
+        ("", "pattern = re.compile(build.__doc__)", "safe"),
+        ("@torch.compile", "", "unsafe"),
+        ("@torch.compile(fullgraph=True)", "", "unsafe"),
+        ("", "fast = torch.compile(build)", "unsafe"),
+    ],
+)
+def test_the_fold_is_unsafe_in_a_function_that_is_compiled(project, above, below, fix):
+    assert project.verdicts(f"""
+        import re, torch
+        {above}
+        def build(values, offsets):
+            t = torch.nested.nested_tensor_from_jagged(values, offsets)
+            t._ragged_idx = 2
+            return t
+        {below}
+    """) == [("BP101", fix)]
+
+
+def test_a_parameter_that_only_an_assert_reads_afterwards_is_not_repacked(project):
+    code = "def mend(t):\n    t._ragged_idx = 2\n    assert t._ragged_idx == 2\n"
+    assert project.verdicts(code) == [("BP101", None)]

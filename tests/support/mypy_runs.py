@@ -149,6 +149,12 @@ def silenced(t: Tensor, nt: NestedTensor, value: Any) -> None:
     setattr(t, "_ragged_idx", 2)  # type: ignore[ragged-write]
     t._ragged_idx = 2  # noqa: BP101
     value._ragged_idx = 2  # noqa: E501, BP101
+    t._ragged_idx = (
+        2
+    )  # noqa: BP101
+    value._ragged_idx += len(
+        "x"
+    )  # type: ignore[ragged-write]
     t._ragged_idx = 2  # noqa: BP201  # !
     t._ragged_idx = len("# noqa: BP101")  # !
     t._ragged_idx = 2  # type: ignore[attr-defined, unused-ignore]  # !

@@ -15,6 +15,7 @@ from ...analysis.syntax import (
     is_none,
     is_path,
     item_read,
+    last_name,
     names,
     position,
     receiver,
@@ -27,6 +28,8 @@ from ...findings import Fix, Hazard
 from .holders import is_a_tuple, lockable, place_of
 from .shapes import row_shape
 from .writes import TAG, Write, writes
+
+_TRACERS = ("torch.compile", "torch.export.export", "torch.jit.script", "torch.jit.trace")
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
@@ -43,7 +46,9 @@ def find(scope: Scope) -> Iterator[Hazard]:
             fix = _repack(scope, write)
             name = scope.module.code(write.tensor)
             advice = f"use `ragged.repack({name}, dim=..., row_shape=...)`, which moves the values too"
-        yield Hazard(write.node, message, advice, fix)
+        statement = scope.statement(write.node)
+        is_assignment = isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign)
+        yield Hazard(write.node, message, advice, fix, [statement] * is_assignment)
 
 
 def _stands_alone(scope: Scope, write: Write) -> bool:
@@ -88,7 +93,22 @@ def _fold(scope: Scope, write: Write) -> Fix | None:
         # With no maximum cached, `to_padded_tensor` truncates rows that are ragged past axis 1.
         added.append(f"max_seqlen=max({sizes}.tolist(), default=0)")
     replaced = tuple(each.partition("=")[0] for each in added)
-    return Fix([*edits, ChangeArguments(call, tuple(added), drop=replaced)])
+    risk = "it reads the longest row's length on the host, and the function is compiled"
+    risks = [risk] * ("max_seqlen" in replaced and _is_compiled(scope))
+    return Fix([*edits, ChangeArguments(call, tuple(added), drop=replaced)], risks)
+
+
+def _is_compiled(scope: Scope) -> bool:
+    """Whether its file gives it, or a function or class around it, to `torch.compile`."""
+    if scope.outer is None:
+        return False
+    decorated = [getattr(each, "decorator_list", []) for each in (scope.node, scope.owner)]
+    tracers = [getattr(each, "func", each) for decorators in decorated for each in decorators]
+    own = {scope.name, scope.owner.name if scope.owner else scope.name}
+    for other in scope.module.scopes:
+        calls = (call for call in other.all(ast.Call) if call.args)
+        tracers += [call.func for call in calls if last_name(other.resolve(call.args[0])) in own]
+    return any(scope.dotted(each) in _TRACERS for each in tracers) or _is_compiled(scope.outer)
 
 
 def _is_a_tensor(scope: Scope, value: ast.expr) -> bool:
@@ -191,7 +211,7 @@ def _item_behind(scope: Scope, tensor: ast.expr) -> ast.expr | None:
 
 
 def _is_never_read_again(scope: Scope, tensor: ast.expr, statement: ast.stmt) -> bool:
-    """A name for another's tensor that nothing reads afterwards: the write was for that other holder."""
+    """A name for another's tensor that at most an `assert` reads afterwards: the write was for that other."""
     binding = scope.definition(tensor)
     if not (isinstance(tensor, ast.Name) and binding) or scope.home_of(tensor.id).outer is None:
         return False
@@ -199,10 +219,8 @@ def _is_never_read_again(scope: Scope, tensor: ast.expr, statement: ast.stmt) ->
         binding.value and (is_path(binding.value) or item_read(binding.value))
     ):
         return False  # made here
-    return not any(
-        position(each) > position(tensor) and not scope.inside(each, statement)
-        for each in scope.reads(tensor.id)
-    )
+    later = (scope.statement(each) for each in scope.reads(tensor.id) if position(each) > position(tensor))
+    return all(each is statement or isinstance(each, ast.Assert) for each in later)
 
 
 def _is_outside(scope: Scope, tensor: ast.expr) -> bool:

@@ -44,7 +44,7 @@ class Axis(NamedTuple):
     dim: int = 0
     source: ast.expr | None = None
     doubtful: bool = False
-    """Whether a name, an earlier cut or a broadcast suggests that another axis is the ragged one."""
+    """Whether another axis may be the ragged one, as a name, a broadcast or another cut can suggest."""
 
 
 _FLAT_ROW, _FIRST, _UNKNOWN = Axis("flat"), Axis("cut", 1), Axis("unknown")
@@ -161,7 +161,8 @@ def _indexed(scope: Scope, row: ast.Subscript, hops: int) -> set[Axis]:
         return {_FIRST}
     named = by_name(_row(scope, row.value, hops), last_name(row))
     by_features = vocabulary.has(text(kept[cuts[0]]), vocabulary.FEATURES)
-    return {Axis("cut", cuts[0] + 1, doubtful=by_features or named == {_FIRST})}
+    is_each_rows_own = _varies(scope, kept[cuts[0]], surely=True)
+    return {Axis("cut", cuts[0] + 1, doubtful=by_features or named == {_FIRST} or not is_each_rows_own)}
 
 
 def _with_new_axes(scope: Scope, row: ast.expr, indices: list[ast.expr], hops: int) -> set[Axis]:
@@ -305,16 +306,19 @@ def _sizes(call: ast.Call) -> list[ast.expr]:
     return shapes[0].elts if shapes else call.args
 
 
-def _varies(scope: Scope, size: ast.expr) -> bool:
-    """In a loop, only what uses a name that the loop sets can differ between rows."""
+def _varies(scope: Scope, size: ast.expr, *, surely: bool = False) -> bool:
+    """Whether a size may differ between rows. It `surely` does only if it comes from the loop's own row."""
     loops = [
         each for each in scope.ancestors(size) if isinstance(each, ast.ListComp | ast.GeneratorExp | ast.For)
     ]
     if not loops:
-        return integer(size) in (None, -1)
+        return not surely and integer(size) in (None, -1)
     inside = (each for name in names(size) for each in scope.bindings(name, size))
     return integer(size) == -1 or any(
-        each.kind != "value" or not each.value or _is_drawn(each.value) or _varies(scope, each.value)
+        each.kind != "value"
+        or not each.value
+        or (not surely and _is_drawn(each.value))
+        or _varies(scope, each.value, surely=surely)
         for each in inside
         if scope.inside(each.node, loops[0])
     )

@@ -4,9 +4,22 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from typing import TypeGuard
 
 from ...analysis.scope import Scope
-from ...analysis.syntax import Loop, assignment, callee, is_empty, last_name, position, positional, string
+from ...analysis.syntax import (
+    Loop,
+    assignment,
+    callee,
+    is_empty,
+    is_path,
+    last_name,
+    names,
+    position,
+    positional,
+    string,
+    walk,
+)
 from ...edits import DropUse
 
 _QUESTIONS = ("any", "all", "bool", "get", "getattr", "hasattr", "isinstance", "len", "keys", "sum")
@@ -76,13 +89,30 @@ def _is_private(scope: Scope, name: str) -> bool:
 
 
 def _removable(scope: Scope, statement: ast.AST) -> ast.stmt | None:
-    """The statement, or the `if` of which it is the whole body."""
+    """The statement, or the `if` or the loop around it that would be left with nothing to do."""
+    if search := _search_around(scope, statement):
+        return _removable(scope, search)
     above = scope.parent.get(statement)
     if isinstance(statement, ast.stmt) and len(scope.block(statement)) > 1:
         return statement
-    if not isinstance(above, ast.If) or above.orelse or scope.is_elif(above) or not only_asks(above.test):
+    return _removable(scope, above) if _is_a_bare_if(above, scope) else None
+
+
+def _is_a_bare_if(node: ast.AST | None, scope: Scope) -> TypeGuard[ast.If]:
+    return isinstance(node, ast.If) and not (node.orelse or scope.is_elif(node)) and only_asks(node.test)
+
+
+def _search_around(scope: Scope, statement: ast.AST) -> ast.For | None:
+    """The loop that does nothing else: `for row in rows: if row.image: seen = True; break`."""
+    loop = next((each for each in scope.ancestors(statement) if isinstance(each, Loop | ast.While)), None)
+    if not isinstance(loop, ast.For) or loop.orelse or not is_path(loop.iter):
         return None
-    return _removable(scope, above)
+    steps = (each for each in walk(loop.body) if isinstance(each, ast.stmt) and each is not statement)
+    if not all(isinstance(each, ast.Break | ast.Continue) or _is_a_bare_if(each, scope) for each in steps):
+        return None
+    reads = (read for name in names(loop.target) for read in scope.reads_of(name, loop))
+    is_private = all(_is_private(scope, name) for name in names(loop.target))
+    return loop if is_private and all(scope.inside(read, loop) for read in reads) else None
 
 
 def _list_of_answers(scope: Scope, value: ast.expr) -> list[ast.stmt]:
