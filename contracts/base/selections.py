@@ -98,8 +98,7 @@ class Ranges:
         if self.copy and not (
             copies.direct_bytes() and max(map(Tensor.numel, tensors)) < copies.RUN_ELEMENTS
         ):
-            runs = list(zip(*np.array([self.bounds[:-1], sizes])[..., None], strict=True))
-            return [plan.copy([copies.Take(tensor, a, n, dim) for a, n in runs]) for tensor in tensors]
+            return self._by_table(tensors, plan, dim)
         if len(sizes) == 1:
             views: list[Any] = [[tensor.narrow(dim, self.bounds[0], sizes[0])] for tensor in tensors]
         else:
@@ -107,6 +106,18 @@ class Ranges:
         if self.copy:
             return [[view.clone(memory_format=torch.contiguous_format) for view in parts] for parts in views]
         return views
+
+    def _by_table(self, tensors: Sequence[Tensor], plan: Plan, dim: int) -> list[Output]:
+        starts, sizes = np.array([self.bounds[:-1], self.sizes])[..., None]
+        outputs = []
+        for tensor in tensors:
+            # Each copy's gradient is as large as its source, so many must not have the whole as theirs.
+            if tensor.requires_grad and len(sizes) > 1:
+                sources, firsts = tensor.split_with_sizes(self.sizes, dim), np.zeros_like(starts)
+            else:
+                sources, firsts = (tensor,) * len(sizes), starts
+            outputs.append(plan.copy(list(map(copies.Take, sources, firsts, sizes, itertools.repeat(dim)))))
+        return outputs
 
     def of_array(self, array: np.ndarray[Any, Any]) -> list[Any]:
         views = [array[start:stop] for start, stop in self.spans]

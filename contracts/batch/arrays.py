@@ -24,7 +24,8 @@ _NUMBERS = (numbers.Number, np.bool_)
 # Where an annotation refuses the values' own dtype, it gets the first of these that it allows.
 _NAMES = "float32 float64 int64 int32 int16 int8 uint64 uint32 uint16 uint8 bool float16 complex64 complex128"
 _IN_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
-_FROM_NUMPY = {dtype: ours for ours, dtype in _IN_NUMPY.items()}
+_WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
+_FROM_NUMPY: dict[Any, torch.dtype] = {dtype: ours for ours, dtype in _IN_NUMPY.items()}
 
 
 class Wanted(NamedTuple):
@@ -65,6 +66,9 @@ class Wanted(NamedTuple):
     def of_cells(self, cells: list[Any]) -> Any:
         return np.array(cells) if self.is_text and isinstance(cells[0], str) else object_array(cells)
 
+    def is_whole(self) -> bool:
+        return bool(self.dtypes) and not any(d.is_floating_point or d.is_complex for d in self.dtypes or ())
+
     def dtype_for(self, own: torch.dtype) -> torch.dtype:
         if not self.dtypes or own in self.dtypes:
             return own
@@ -85,30 +89,61 @@ def as_arrays(cells: list[Any], wanted: Wanted, path: str, fill: Fill | None = N
         return cells
     if fill and isinstance(fill.value, _NUMBERS):
         dtypes.add(_read(fill.value, wanted, path, None)[1])
-    dtype = wanted.dtype_for(functools.reduce(torch.promote_types, dtypes or {torch.int64}))
+    dtype = wanted.dtype_for(_promoted(dtypes or {torch.int64}, wanted.is_numpy))
     if model is not None:
         dtype = _FROM_NUMPY.get(model.dtype, dtype) if isinstance(model, np.ndarray) else model.dtype
     _require_held(exact, dtype, model is not None or wanted.dtypes == (dtype,), path)
+    # `[]` can't show the axes after its first.
+    shaped = model if model is not None else next(filter(torch.Tensor.numel, exact.values()), None)
+    empty = (0, *getattr(shaped, "shape", ())[1:])
     built: dict[int, Any] = {
-        index: tensor.to(getattr(model, "device", None), dtype) for index, tensor in exact.items()
+        index: (tensor.reshape(empty) if tensor.shape == (0,) else tensor).to(
+            getattr(model, "device", None), dtype
+        )
+        for index, tensor in exact.items()
     }
     if wanted.is_numpy:
-        built = {index: tensor.numpy() for index, tensor in built.items()}
+        built = {index: tensor.numpy(force=True) for index, tensor in built.items()}
     return [built.get(index, cell) for index, cell in enumerate(cells)]
 
 
+def _promoted(dtypes: set[torch.dtype], is_numpy: bool) -> torch.dtype:
+    """As the wanted library promotes. torch refuses to for its wide unsigned types."""
+    if dtypes <= _IN_NUMPY.keys() and (is_numpy or not dtypes.isdisjoint(_WIDE_UNSIGNED)):
+        return _FROM_NUMPY[np.result_type(*map(_IN_NUMPY.__getitem__, dtypes))]
+    return functools.reduce(torch.promote_types, dtypes)
+
+
 def _read(cell: Any, wanted: Wanted, path: str, row: int | None) -> tuple[torch.Tensor, torch.dtype]:
-    """The numbers with no digit lost, and the dtype that the wanted library would give them."""
     try:
-        tensor = torch.as_tensor(cell.item() if isinstance(cell, np.bool_) else cell)
-        if isinstance(cell, np.generic) or not (tensor.is_floating_point() or tensor.is_complex()):
-            return tensor, tensor.dtype
-        wide = torch.as_tensor(cell, dtype=torch.promote_types(tensor.dtype, torch.float64))
+        return _numbers(cell, wanted)
     except (TypeError, ValueError, RuntimeError, OverflowError) as cause:
         raise ContractError(
             f"is no array: {cause}", "type", path=path, shard=row, found=show(cell)
         ) from cause
-    return wide, wide.dtype if wanted.is_numpy else tensor.dtype
+
+
+def _numbers(cell: Any, wanted: Wanted) -> tuple[torch.Tensor, torch.dtype]:
+    """The numbers with no digit lost, and the dtype that the wanted library would give them."""
+    if isinstance(cell, torch.Tensor):
+        return cell, cell.dtype
+    if _holds_tensors(cell):  # stacked, so that gradients flow
+        parts, dtypes = zip(*(_numbers(each, wanted) for each in cell), strict=True)
+        device = next((part.device for part in parts if not part.is_cpu), None)
+        return torch.stack([part.to(device) for part in parts]), _promoted(set(dtypes), wanted.is_numpy)
+    array = np.array(cell)
+    exact = torch.from_numpy(array.view(array.dtype.str))  # torch knows uint64 by one of its two names
+    if array.dtype.kind not in "fc" or isinstance(cell, np.generic):
+        return exact, exact.dtype
+    if wanted.is_whole() and (abs(array) >= 2**53).any() and (np.array(cell, object) != array).any():
+        raise ValueError("the floats beside a large integer would round it")
+    return exact, exact.dtype if wanted.is_numpy else torch.as_tensor(cell).dtype
+
+
+def _holds_tensors(cell: Any) -> bool:
+    if not isinstance(cell, (list, tuple)) or (classes := set(map(type, cell))) <= {int, float, bool}:
+        return False
+    return any(issubclass(cls, torch.Tensor) for cls in classes) or any(map(_holds_tensors, cell))
 
 
 def _require_held(exact: dict[int, torch.Tensor], dtype: torch.dtype, is_chosen: bool, path: str) -> None:

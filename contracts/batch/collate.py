@@ -54,6 +54,8 @@ def collate(
     except ContractError as error:
         for fault in faults_of(error):
             fault.row = fault.shard
+            if fault.kind == "ids" and fault.path.endswith("[0]"):  # each row was a batch of its own
+                fault.path = f"{fault.path.removesuffix('[0]')}[{fault.row}]"
         raise
     if root.has_rules():
         try:
@@ -172,9 +174,8 @@ def _lift_rows(rows: Sequence[Any], paths: Paths, place: Place) -> tuple[list[An
     schema, keys = place.nesting.schema(), _ordered_keys(rows)
     declared = place.nesting.fields(keys)
     # A field that is declared with a fill is there even if no row of this batch has it.
-    named = [path.rpartition(".") for path in paths.markings if path not in paths.globs]
     unseen = [name for name, field in declared.items() if not field.resolved.is_lost]
-    unseen += [name for parent, _, name in named if parent == place.path]
+    unseen += paths.children.get(place.path, ())
     if paths.annotations:
         declared = paths.annotate(declared, {key: place.paths_of(key) for key in (*keys, *unseen)})
     keyed = layout_of(_ONE_ROW, dict, [(((*keys, *unseen), None), 0, False)])

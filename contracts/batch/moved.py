@@ -122,12 +122,17 @@ def _surplus(hashes: Hashes, others: Hashes) -> list[int]:
     return rows
 
 
-def _under_old_ids(old: FieldHashes, new: FieldHashes) -> Hashes:
-    """The new hashes, with each fresh id of a repeated row replaced by the id that it stems from."""
-    hashes = new.hashes
+def _under_old_ids(old: FieldHashes, new: FieldHashes, rest: _Pair) -> Hashes:
+    """The new hashes, with each fresh id of a repeated row replaced by the id that it stems from.
+
+    A fresh id may be that of a row which was dropped, so the `rest` of the row has the first say.
+    """
+    known = new.hashes
     for stems in new.stems:
-        hashes = np.where(is_among(hashes, old.hashes), hashes, stems)
-    return hashes
+        known = np.where(is_among(known, old.hashes), known, stems)
+    for ids in reversed([new.hashes, *new.stems]):
+        known = np.where(_together([_Pair(old.hashes, ids), rest]).strangers(), known, ids)
+    return known
 
 
 def _under_old_groups(pairs: dict[str, _Pair], groups: list[str], may_drop: bool) -> dict[str, _Pair]:
@@ -135,33 +140,50 @@ def _under_old_groups(pairs: dict[str, _Pair], groups: list[str], may_drop: bool
 
     A fresh number does not tell which group it repeats, so the other fields must.
     """
-    fresh = np.flatnonzero(np.any([pairs[name].strangers() for name in groups], axis=0)).tolist()
-    if not fresh:
-        return {}
     label = _together(map(pairs.__getitem__, groups))
     rest = _together(pair for name, pair in pairs.items() if name not in groups)
+    is_unknown = np.any([pairs[name].strangers() for name in groups], axis=0)
+    is_kept = ~_together([label, rest]).strangers()
+    # It may be the number of a group that was dropped. Then the group that it repeats must be there too.
+    is_reused = may_drop & ~is_unknown & ~is_among(label.new, label.new[is_kept])
+    if not (fresh := np.flatnonzero(is_unknown | is_reused).tolist()):
+        return {}
     old_rest, new_rest = (np.broadcast_to(*both).tolist() for both in zip(rest, map(len, label), strict=True))
     old_labels, new_labels = label.old.tolist(), label.new.tolist()
-    holders: dict[int, set[int]] = collections.defaultdict(set)
-    sizes: collections.Counter[int] = collections.Counter()
-    for row, group in set(zip(old_rest, old_labels, strict=True)):
-        holders[row].add(group)
-        sizes[group] += 1
-    members: dict[int, set[int]] = collections.defaultdict(set)
-    for row in fresh:
-        members[new_labels[row]].add(new_rest[row])
-    old_row, sources = dict(zip(old_labels, itertools.count())), {}
-    for group, rows in members.items():
-        fewest, *others = sorted(map(holders.__getitem__, rows), key=len)
-        whole = (old for old in fewest if may_drop or sizes[old] == len(rows))
-        if (source := next((old for old in whole if all(old in each for each in others)), None)) is not None:
-            sources[group] = old_row[source]
+    old_groups = _members(zip(old_labels, old_rest, strict=True))
+    kept = {group: old_groups[group] for group in set(label.new[is_kept].tolist())}
+    sources: dict[int, int] = {}
+    for chosen, candidates in ((is_unknown, old_groups), (is_reused, kept)):
+        new_groups = _members((new_labels[row], new_rest[row]) for row in np.flatnonzero(chosen).tolist())
+        sources |= _sources(new_groups, candidates, may_drop)
+    old_row = dict(zip(old_labels, itertools.count()))
     traced = [row for row in fresh if new_labels[row] in sources]
-    origins = [sources[new_labels[row]] for row in traced]
+    origins = [old_row[sources[new_labels[row]]] for row in traced]
     result = {name: _Pair(pairs[name].old, pairs[name].new.copy()) for name in groups}
     for old, new in result.values():
         new[traced] = old[origins]
     return result
+
+
+def _members(rows: Iterable[tuple[int, int]]) -> dict[int, set[int]]:
+    """For each first number, the second ones that it comes with."""
+    members: dict[int, set[int]] = collections.defaultdict(set)
+    for group, row in rows:
+        members[group].add(row)
+    return members
+
+
+def _sources(new: dict[int, set[int]], old: dict[int, set[int]], may_drop: bool) -> dict[int, int]:
+    """For each new group, an old one with the same rows or, failing that and with `may_drop`, with more."""
+    by_rows = {frozenset(rows): group for group, rows in old.items()}
+    sources = {group: by_rows[key] for group, rows in new.items() if (key := frozenset(rows)) in by_rows}
+    if may_drop and len(sources) < len(new):
+        holders = _members((row, group) for group, rows in old.items() for row in rows)
+        for group in new.keys() - sources.keys():
+            fewest = min(map(holders.__getitem__, new[group]), key=len)
+            if (source := next((each for each in fewest if old[each] >= new[group]), None)) is not None:
+                sources[group] = source
+    return sources
 
 
 class _Move:
@@ -174,10 +196,12 @@ class _Move:
 
     def check(self) -> None:
         old, new = self.old.fields, self.new.fields
-        pairs = {name: _Pair(old[name].hashes, _under_old_ids(old[name], new[name])) for name in self.names}
-        if groups := [
-            name for name in self.names if old[name].is_numbered_group or new[name].is_numbered_group
-        ]:
+        groups = [name for name in self.names if old[name].is_numbered_group or new[name].is_numbered_group]
+        pairs = {name: _Pair(old[name].hashes, new[name].hashes) for name in self.names}
+        if stemmed := [name for name in self.names if new[name].stems]:
+            rest = _together(pair for name, pair in pairs.items() if name not in (*stemmed, *groups))
+            pairs |= {n: _Pair(old[n].hashes, _under_old_ids(old[n], new[n], rest)) for n in stemmed}
+        if groups:
             pairs |= _under_old_groups(pairs, groups, self.may_drop)
         self._check(pairs)
         if not self.may_repeat and any(pairs[name].new is not new[name].hashes for name in self.names):

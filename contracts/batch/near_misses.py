@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 _SHORTEST, _LONG = 4, 12  # the letters that a name needs to be allowed one slip, and two
 
@@ -19,23 +19,27 @@ def near_misses(
     patterns: tuple[str, ...], keys: tuple[tuple[str, str], ...], optional: frozenset[str]
 ) -> list[tuple[str, str]]:
     """Pairs of a pattern and a path. `keys` has both paths of each field. `optional` are no slips."""
-    regexes = {pattern: glob_regex(pattern) for pattern in patterns}
-    matched = {p: {key for key in keys if any(map(regex.fullmatch, key))} for p, regex in regexes.items()}
-    # A key that has a declaration of its own is not what another path was meant for.
-    named = {key for p, found in matched.items() if p.rpartition(".")[2] != "*" for key in found}
-    present = {name for key in keys for name in key}
+    by_name: dict[str, set[tuple[str, str]]] = {}
+    for key in keys:
+        for name in key:
+            by_name.setdefault(name, set()).add(key)
+
+    @functools.cache
+    def matched(pattern: str) -> set[tuple[str, str]]:
+        names = filter(glob_regex(pattern).fullmatch, by_name) if _is_glob(pattern) else [pattern]
+        return {key for name in names for key in by_name.get(name, ())}
+
+    # A key that has a declaration of its own, or holds one, is not what another path was meant for.
+    named = {key for p in patterns if p.rpartition(".")[2] != "*" for key in matched(p)}
+    parents = {parent for p in patterns if matched(p) for parent in _up(p)}
+    free = [key for key in keys if key not in named and parents.isdisjoint(key)]
     misses = []
-    for pattern in (p for p in patterns if not matched[p] and p not in optional):
-        parents = {
-            parent for other in patterns if other != pattern and matched[other] for parent in _up(other)
-        }
-        for path, short_path in keys:
-            if (path, short_path) in named or parents & {path, short_path}:
-                continue
+    for pattern in (p for p in patterns if not matched(p) and p not in optional):
+        for path, short_path in free:
             is_moved = short_path.endswith("." + pattern) or (
                 path != short_path and pattern.partition(".")[2] == short_path and path[0] != "["
             )
-            if is_moved or any(_is_misspelt(pattern, name, present) for name in {path, short_path}):
+            if is_moved or any(_is_misspelt(pattern, name, matched) for name in {path, short_path}):
                 misses.append((pattern, path))
                 break
     return misses
@@ -58,26 +62,37 @@ def dead_ends(
             yield pattern, f"since the cells of {parent!r} are not opened", fix
 
 
+def _is_glob(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern
+
+
+@functools.lru_cache(maxsize=4096)
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name)
+
+
 def _up(path: str) -> Iterator[str]:
     return (path[:end] for end, char in enumerate(path) if char == ".")
 
 
-def _is_misspelt(pattern: str, path: str, present: Iterable[str]) -> bool:
+def _is_misspelt(pattern: str, path: str, matched: Callable[[str], object]) -> bool:
     """Whether the pattern, or the part of it that would name a parent, is this path with a slip in it."""
     meant = path.split(".")
     written = pattern.split(".")[: len(meant)]
-    if any(map(glob_regex(".".join(written)).fullmatch, present)):
+    if matched(".".join(written)):
         return False
     # What they share does not make the rest more alike.
     for end in (0, -1):
         while written and meant and written[end] == meant[end]:
             del written[end], meant[end]
     a, b = ".".join(written).lower(), ".".join(meant).lower()
-    if "*" in a or "?" in a:
-        letters = len(re.sub(r"[\W_]", "", a))
+    if _is_glob(a):
+        letters = len(_letters(a))
     else:
-        a, b = (re.sub(r"[\W_]", "", name) for name in (a, b))
+        a, b = _letters(a), _letters(b)
         letters = max(len(a), len(b))
+        if len(set(a) ^ set(b)) > 4:  # more than two slips can do, which spares the search
+            return False
     return bool(a) and _is_within(a, b, (letters >= _SHORTEST) + (letters >= _LONG))
 
 

@@ -328,10 +328,8 @@ def _place_row_axes(markings: dict[Any, Marking], declared: Mapping[str, Declare
 def _fills(declared: Mapping[str, Declared], paths: Paths, place: Place) -> dict[str, Fill]:
     """By name, the fills that are declared here. A rule may name such a field though no shard has it."""
     fills = {name: m for name, field in declared.items() for m in field.markers if isinstance(m, Fill)}
-    for path, marking in paths.markings.items():
-        parent, _, name = path.rpartition(".")
-        if marking.fill and parent in (place.path, place.short_path) and path not in paths.globs:
-            fills[name] = marking.fill
+    for parent in (place.short_path, place.path):
+        fills |= {name: each.fill for name, each in paths.children.get(parent, {}).items() if each.fill}
     return fills
 
 

@@ -109,6 +109,11 @@ class Paths:
         # The most specific pattern comes first.
         globs = sorted((path for path in markings if "*" in path or "?" in path), key=len, reverse=True)
         self.globs = {glob: glob_regex(glob) for glob in globs}
+        # The markings of the paths that are no globs, by parent and name.
+        self.children: dict[str, dict[str, Marking]] = {}
+        for path in (path for path in markings if path not in self.globs):
+            parent, _, name = path.rpartition(".")
+            self.children.setdefault(parent, {})[name] = markings[path]
         self._parents = {path[:end] for path in markings for end, char in enumerate(path) if char == "."}
         # Recipes hold their markers, so with such a marker they must die with this object.
         holds_data = any(marker.may_hold_data() for each in markings.values() for marker in each.markers())

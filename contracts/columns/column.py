@@ -108,6 +108,9 @@ class Column:
         values, live = at.values[self.index], at.live[self.index]
         return values if len(live) == len(values) else [values[shard] for shard in live]
 
+    def first_live(self, at: Shards) -> Any:
+        return at.values[self.index][at.live[self.index][0]]
+
     def counts(self, at: Shards) -> list[Any]:
         """The row count that each shard's value claims. An empty list claims none: it may mean absent."""
         values = at.values[self.index]
@@ -166,7 +169,7 @@ class Column:
         """Raise if the shards cannot be joined, and fill those that may lack the field."""
         live, lacking = at.live[self.index], self.lacking(at)
         if lacking and not self.may_be_absent(at):
-            raise absence_error(self.path, live[0], at.values[self.index][live[0]], lacking[0], at.rows)
+            raise absence_error(self.path, live[0], self.first_live(at), lacking[0], at.rows)
         if variants := self.variants(at):
             compare_traits(self.path, ((shard, self.traits(at, shard)) for shard in variants))
         if lacking and self.per_row and self.field.fill:
@@ -190,9 +193,7 @@ class Column:
 
     def filled(self, at: Shards, shard: int, fill: Fill) -> Any:
         """The value for a shard that lacks the field."""
-        return fill_like(
-            fill, at.values[self.index][at.live[self.index][0]], at.rows[shard], self.path, shard
-        )
+        return fill_like(fill, self.first_live(at), at.rows[shard], self.path, shard)
 
     def absent(self, at: Shards, rows: int) -> Any:
         """The result where no shard has the field."""

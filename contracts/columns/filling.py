@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...triton_kernels.copies import beside, upload
+from ...triton_kernels.copies import beside, check_fill, upload
 from ..base.errors import ContractError
 from ..markers import Fill
 from ..values import dtype_name, object_array, show
@@ -28,16 +28,25 @@ def fill_like(fill: Fill, template: Any, rows: int, path: str, shard: int) -> An
     shape = (rows, *template.shape[1:])
     if not rows:
         return template[:0]
+    if fill.value is np.ma.masked and isinstance(template, np.ndarray):
+        return np.ma.array(np.zeros(shape, template.dtype), mask=True)
     if template.dtype == object and template.ndim == 1:
         return object_array(fill_cells(fill, rows))
     row = exact_scalar(fill.value, template, path, shard)
     try:
         if isinstance(row, torch.Tensor):
-            return beside(template, _sent(row, template)).expand(shape)
-        return np.broadcast_to(row, shape)
+            return beside(template, _sent(_one_row(row, shape), template)).expand(shape)
+        return np.broadcast_to(_one_row(row, shape), shape)
     except (RuntimeError, ValueError):
         problem = f"the fill {show(row)} does not fit rows of shape {shape[1:]}"
         raise ContractError(problem, "shape", path=path, shard=shard) from None
+
+
+def _one_row(fill: Any, shape: tuple[int, ...]) -> Any:
+    """The fill, unless it has an axis that would be spread over the rows."""
+    if fill.ndim >= len(shape) and fill.shape[0] != 1:
+        raise ValueError
+    return fill
 
 
 def _sent(row: torch.Tensor, template: Any) -> torch.Tensor:
@@ -62,6 +71,8 @@ def exact_scalar(value: Any, template: Any, path: str, shard: int | None) -> Any
         rounds = value is not None and not isinstance(value, str) and ("float" in name or "complex" in name)
         if rounds and not _is_finite(result) and _is_finite(torch.as_tensor(given, dtype=torch.complex128)):
             raise OverflowError
+        if isinstance(template, torch.Tensor) and isinstance(given, (int, float, complex)):
+            check_fill(given, template.dtype)  # some float8 types saturate, where others overflow
         if rounds or name == "object_" or result.tolist() == given:
             return result
     except (TypeError, ValueError, RuntimeError, OverflowError):

@@ -24,8 +24,9 @@ class Listed:
         return list(value) if isinstance(value, Sequence) and not isinstance(value, (str, bytes)) else value
 
     def closed(self, result: Any, given: Sequence[Any], is_view: bool) -> Any:
-        model = next(value for value in given if value is not None)
-        if result is None or isinstance(model, (list, tuple)):
+        listed = [value for value in given if isinstance(value, Sequence)]
+        model = next(filter(len, listed), listed[0])
+        if not isinstance(result, (list, tuple)) or isinstance(model, (list, tuple)):
             return result
         # A subclass's constructor may take anything.
         cls: Any = type(model)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -106,10 +106,11 @@ class GroupsColumn(Column):
             raise self.error(problem, "ids", None, found=show(ids[0]), fix="give the groups a field of ids")
         greatest = None if are_strings else max(used)
         fresh: dict[tuple[Any, int], Any] = {}
+        suffixes: dict[str, Iterator[int]] = collections.defaultdict(lambda: itertools.count(1))
         for row in np.flatnonzero(repeats).tolist():
             if (key := (taken[row], int(repeats[row]))) not in fresh:
                 if greatest is None:
-                    names = (f"{taken[row]}#{n}" for n in itertools.count(key[1]))
+                    names = (f"{taken[row]}#{n}" for n in suffixes[taken[row]])
                     fresh[key] = next(name for name in names if name not in used)
                 else:
                     fresh[key] = greatest = greatest + 1

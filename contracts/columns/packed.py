@@ -98,7 +98,7 @@ class PackedColumn(RowsColumn):
     def filled(self, at: Shards, shard: int, fill: Fill) -> Any:
         lengths = self._read_lengths(at, shard)
         lengths = at.notes[self, shard] = np.zeros(at.rows[shard], np.int64) if lengths is None else lengths
-        return fill_like(fill, self.live_values(at)[0], int(lengths.sum()), self.path, shard)
+        return fill_like(fill, self.first_live(at), int(lengths.sum()), self.path, shard)
 
     def compare(self, at: Shards) -> None:
         if self.cutter:

@@ -58,13 +58,17 @@ class PaddedColumn(RowsColumn):
         return len(self.widths(at)) > 1 or super().gains_values(at)
 
     def filled(self, at: Shards, shard: int, fill: Fill) -> Any:
-        # Any narrower, and the row would be part fill and part padding, by the order of the shards.
-        axis = slice(self.field.marker.dim, None)
-        widest = max(self.live_values(at), key=lambda value: tuple(value.shape or ())[axis])
+        if (self, "widest") not in at.notes:
+            at.notes[self, "widest"] = self._widest(at)
+        return fill_like(fill, at.notes[self, "widest"], at.rows[shard], self.path, shard)
+
+    def _widest(self, at: Shards) -> Any:
+        """A model for a fill. Any narrower, and a row would be part fill and part padding."""
         dim, width = self.field.marker.dim, max((w for o in self.as_wide for w in o.widths(at)), default=0)
+        widest = max(self.live_values(at), key=lambda value: tuple(value.shape or ())[dim:])
         if isinstance(widest, (torch.Tensor, np.ndarray)) and width > widest.shape[dim]:
-            widest = widest[:0].reshape(0, *widest.shape[1:dim], width, *widest.shape[dim + 1 :])
-        return fill_like(fill, widest, at.rows[shard], self.path, shard)
+            return widest[:0].reshape(0, *widest.shape[1:dim], width, *widest.shape[dim + 1 :])
+        return widest
 
     def widths(self, at: Shards) -> set[int]:
         return {value.shape[self.field.marker.dim] for value in self.live_values(at) if not is_lazy(value)}

@@ -88,7 +88,7 @@ class RaggedColumn(Column):
                 "use Fill(None), for rows of length zero",
             )
             raise self.error(problem, "declaration", shard, fix=fix)
-        model, row_shape = self.live_values(at)[0], at.notes[self, at.live[self.index][0]][0][2]
+        model, row_shape = self.first_live(at), at.notes[self, at.live[self.index][0]][0][2]
         model = layout.stored_values(model) if layout.is_jagged(model) else model
         dense = model.new_empty([at.rows[shard], *(size or 0 for size in row_shape)])
         return layout.from_dense(dense, row_shape.index(None) + 1)

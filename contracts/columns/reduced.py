@@ -86,7 +86,8 @@ class ReducedColumn(Column):
                 return [values]
             return [[item for value in values for item in (value if isinstance(value, list) else [value])]]
         try:
-            return [_reduce(self.how, values, [at.rows[shard] for shard in at.live[self.index]])]
+            result = _reduce(self.how, values, [at.rows[shard] for shard in at.live[self.index]])
+            return [_copied(result) if any(result is value for value in values) else result]
         except OverflowError as cause:
             problem, fix = f"its {self.how} does not fit its dtype", "widen it where it is produced"
             raise self.error(problem, "dtype", None, found=show(values[0]), fix=fix) from cause
@@ -98,7 +99,8 @@ class ReducedColumn(Column):
 
     def take(self, at: Shards, selection: Selection, plan: Plan) -> Output:
         """The first part keeps a total, so that joining the parts counts it once."""
-        return [self._share(at.values[self.index][0], part) for part in range(len(selection.sizes))]
+        shares = [self._share(at.values[self.index][0], part) for part in range(len(selection.sizes))]
+        return list(map(_copied, shares)) if selection.copy else shares
 
     def _share(self, value: Any, part: int) -> Any:
         if not part or self.how not in ("sum", "collect"):
@@ -108,6 +110,13 @@ class ReducedColumn(Column):
         if isinstance(value, torch.Tensor):
             return torch.zeros_like(value)
         return np.zeros_like(value) if isinstance(value, np.ndarray) else type(value)(0)
+
+
+def _copied(value: Any) -> Any:
+    """A trainer may add to a metric in place."""
+    if isinstance(value, torch.Tensor):
+        return value.clone()
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _can_reduce(tensor: torch.Tensor, how: str) -> bool:

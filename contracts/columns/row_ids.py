@@ -81,7 +81,7 @@ class RowIdsColumn(RowsColumn):
         value = at.values[self.index][0]
         ids = _with_fresh_repeats(self.ids(at, 0), selection.positions()[0].tolist())
         if isinstance(value, np.ndarray):
-            return [object_array(ids) if value.dtype == object else np.array(ids)]
+            return [object_array(ids) if value.dtype == object else np.array(ids, value.dtype.kind)]
         return [type(value)(ids)]
 
     def store(self, at: Shards, capacity: int) -> Store:

@@ -28,7 +28,6 @@ _FAULTS: dict[str, tuple[ErrorKind, str | None]] = {
 }
 # NumPy gives a column of lists a further axis if they happen to be of one length.
 _CELLS = "that of any cell"
-_array_dtype_name = functools.lru_cache(maxsize=256)(str)
 DENSE_BESIDE_JAGGED = "mark it Ragged(dim), which takes a dense tensor as rows of equal length"
 
 
@@ -71,11 +70,19 @@ class Widening:
         return self.dtype + ("" if self.exact_as_float else " with values that float64 would round")
 
 
+@functools.lru_cache(maxsize=256)
+def _array_dtype_name(dtype: np.dtype[Any]) -> str:
+    """Without its byte order, which NumPy makes the native one as it joins."""
+    return str(dtype if dtype.isnative else dtype.newbyteorder("="))
+
+
 def traits_of(value: Any, *, free_axes: Sequence[int] | None = (), widens: bool = False) -> Traits:
     """The traits of a per-row value. `free_axes` may differ between shards; None frees them all."""
     traits: Traits
     if isinstance(value, torch.Tensor):
         traits = {"kind": "tensor", "dtype": dtype_name(value.dtype), "device": home_of(value)}
+        if value.is_quantized and value.qscheme() == torch.per_tensor_affine:
+            traits["dtype"] = f"{traits['dtype']} of scale {value.q_scale()} from {value.q_zero_point()}"
     elif isinstance(value, np.ndarray):
         kind = value.dtype.kind
         dtype = {"U": "str", "S": "bytes"}.get(kind) or _array_dtype_name(value.dtype)

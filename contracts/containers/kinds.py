@@ -52,6 +52,7 @@ _BUILT_IN: dict[type, Kind] = {
     **dict.fromkeys((bool, int, float, str), ATOM),
 }
 _ARRAYS = {Tensor: TENSOR, ndarray: ARRAY}
+_QUANTIZED = {torch.qint8, torch.quint8, torch.qint32}
 # Tensor's own __len__ is written in Python, and takes ten times as long.
 # For a tensor with no axis this one gives 0, or a TypeError under a mode such as `torch.device`.
 tensor_len = vars(torch._C.TensorBase)["__len__"]
@@ -120,6 +121,8 @@ def kinds_of(fields: Sequence[Sequence[Any]], lengths: list[Any]) -> tuple[Any, 
 def _lengths_if_alike(values: Sequence[Any], length: Callable[[Any], int]) -> list[int] | None:
     """A tensor with no axis that follows one with an axis may pass here, but then fails the count of rows."""
     cls, dtype = type(values[0]), values[0].dtype
+    if dtype in _QUANTIZED:  # their scales must agree too
+        return None
     lengths = []
     for value in values:
         if type(value) is not cls or (value.dtype is not dtype and value.dtype != dtype):

@@ -65,4 +65,6 @@ def _attributes(batch: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def _holds_items(value: Any, batch: Mapping[Any, Any]) -> bool:
+    if isinstance(batch, collections.ChainMap) and value is batch.maps:
+        return True
     return isinstance(value, Mapping) and list(value) == list(batch)

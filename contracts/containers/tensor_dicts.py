@@ -69,8 +69,11 @@ class TensorDictContainer(Container):
 
 def _size_of(fields: Fields, model: Any, rows: int, unrowed: Collection[Any]) -> torch.Size:
     """A batch size of several axes, of which a further one may have been padded."""
-    tensors = (value for key, value in fields.items() if type(value) is Tensor and key not in unrowed)
-    return torch.Size((rows, *next(tensors, model).shape[1 : len(model.batch_size)]))
+    from tensordict import is_tensor_collection
+
+    rowed = (value for key, value in fields.items() if key not in unrowed)
+    shaped = (value for value in rowed if type(value) is Tensor or is_tensor_collection(value))
+    return torch.Size((rows, *next(shaped, model).shape[1 : len(model.batch_size)]))
 
 
 def entries_of(batch: Any) -> tuple[Fields, tuple[tuple[str, bool | None], ...]]:

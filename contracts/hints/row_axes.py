@@ -45,7 +45,9 @@ def row_axes(fields: Mapping[Any, Declared]) -> dict[Any, RowAxis]:
 
 
 def _names(spec: ArraySpec) -> list[str | None]:
-    return [axis.value if axis.kind == "named" else None for axis in spec.axes]
+    """That of `*b` is left out, as `...` is: it stands for any number of axes."""
+    is_named = [axis.kind == "named" and place != spec.variadic_at for place, axis in enumerate(spec.axes)]
+    return [axis.value if named else None for axis, named in zip(spec.axes, is_named, strict=True)]
 
 
 def _places(spec: ArraySpec, row_name: str | None) -> set[int]:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...triton_kernels.rules import Kind, Side, Task, reference
 from ..base.errors import ContractError, ErrorKind
+from ..ragged.layout import is_jagged
 from ..values import show
 from .grids import Grid, read
 from .numbers import are_numbers, cells_of, farthest, without_none
@@ -93,6 +94,8 @@ class Claim:
             grid = read(subject, axis, is_unordered=not (is_sequence or mask or other))
             if (is_sequence or flat_is_one_row) and grid.axis is None:
                 grid = read(subject, axis, as_one_row=True)
+            if grid.row_ndim > 1:
+                grid = self._along_siblings(grid, mask, other)
         self.grid, self.named = grid, (mask, other)
         if grid.verify:
             self.cut_grids = [grid]
@@ -101,11 +104,25 @@ class Claim:
         if other:
             self.other = self._read_beside(other, may_spread=False)
 
+    def _along_siblings(self, grid: Grid, mask: Subject | None, other: Subject | None) -> Grid:
+        """The subject, with its tokens where a sibling of as many axes declares them. Its own word wins."""
+        for sibling in filter(None, (mask, other)) if self.subject.cutter is None else ():
+            if sibling.layout.token_axis is not None or is_jagged(sibling.value):
+                beside = read(sibling, None, as_one_row=not grid.has_rows)
+                grid = read(self.subject, beside.axis) if beside.row_ndim == grid.row_ndim else grid
+        named = _named_axis(self.subject, mask) if mask else None
+        if mask and named is not None and named % grid.row_ndim != grid.axis:
+            problem = (
+                f"{self.rule!r} cannot apply: {mask.path} is annotated with another axis than the tokens'"
+            )
+            raise self.error(problem, "declaration", fix="give the mask all the axes of the field")
+        return grid
+
     def _read_beside(self, sibling: Subject, *, may_spread: bool) -> Grid:
         """A mask `may_spread` one entry over a row's tokens, or over a token's further axes."""
         grid = self.grid
         beside = (grid.has_rows and sibling.only_grid) or read(sibling, None, as_one_row=not grid.has_rows)
-        if grid.axis and beside.row_ndim == grid.row_ndim:
+        if grid.axis is not None and beside.axis != grid.axis and beside.row_ndim == grid.row_ndim:
             beside = read(sibling, grid.axis, as_one_row=not grid.has_rows)
         if beside.verify:
             self.cut_grids = [*self.cut_grids, beside]

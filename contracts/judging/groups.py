@@ -19,7 +19,7 @@ from ..base.errors import ContractError
 from ..base.offsets import host_ints
 from ..markers import Groups, Padded, Rows
 from ..values import MAX_DEPTH, show
-from ..values.digests import digest
+from ..values.digests import SNAPSHOT_ERRORS, digest, snapshot
 from .claim import Claim
 from .numbers import cells_of
 
@@ -63,12 +63,20 @@ class GroupsClaim(Claim):
         ids = self._fetched_ids() if self.fetched else self.subject.value
         ids = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
         if countOf(map(type, ids), str) < len(ids) and not _PLAIN_IDS.issuperset(map(type, ids)):
-            ids = list(map(_hashable, ids))
-            for row in (row for row, each in enumerate(ids) if each is None or each != each):
-                raise self.error(
-                    f"row {row} is {ids[row]}, which is no group's id", "ids", row=row, found=str(ids[row])
-                )
+            ids = list(map(self._id_of, ids, itertools.count()))
         return ids
+
+    def _id_of(self, cell: Any, row: int) -> Hashable:
+        try:
+            found = _hashable(cell)
+        except SNAPSHOT_ERRORS as cause:
+            problem = f"row {row} cannot be compared with other ids: {cause!r}"
+            raise self.error(problem, "ids", row=row, found=show(cell), fix="use a key for it") from cause
+        if found is None or found != found:
+            raise self.error(
+                f"row {row} is {found}, which is no group's id", "ids", row=row, found=str(found)
+            )
+        return found
 
 
 def _hashable(cell: Any, depth: int = 0) -> Hashable:
@@ -81,7 +89,7 @@ def _hashable(cell: Any, depth: int = 0) -> Hashable:
         return tuple(
             cell if _PLAIN_IDS.issuperset(map(type, cell)) else [_hashable(c, depth + 1) for c in cell]
         )
-    return cell if isinstance(cell, (enum.Enum, uuid.UUID)) else digest(cell)
+    return cell if isinstance(cell, (enum.Enum, uuid.UUID)) else digest(snapshot(cell))
 
 
 def require_groups(path: str, rule: Groups, shards: Mapping[int | None, Sequence[Hashable]]) -> None:

@@ -10,7 +10,7 @@ from ..ragged.layout import is_dense
 from ..values import leading_size, show
 from .claim import Claim
 from .grids import read
-from .numbers import NotNumbersError, require_memory
+from .numbers import NotNumbersError, cells_of, require_memory
 from .subjects import Subject
 
 
@@ -28,7 +28,7 @@ class HoldsClaim(Claim):
             grid = read(Subject(verdict, path, has_rows=self.subject.has_rows), None, is_unordered=True)
         except NotNumbersError:
             grid = None
-        if grid is None or not (grid.dtype is torch.bool or not grid.values.numel()):
+        if grid is None or _is_mixed(verdict) or not (grid.dtype is torch.bool or not grid.values.numel()):
             expected = "True or False, for the whole value or for each row"
             raise self.error(f"{name} gave no verdict", "declaration", expected=expected, found=show(verdict))
         self.grid, self.cut_grids = grid, [grid] if grid.verify else ()
@@ -57,3 +57,9 @@ class HoldsClaim(Claim):
         if row_axis := self.subject.layout.row_axis:
             return int(value.shape[row_axis])
         return len(value) - 1 if isinstance(role, Offsets) else leading_size(value)
+
+
+def _is_mixed(verdict: object) -> bool:
+    """True for `[True, []]`, as `row and row[-1] == 1` gives it. An empty list of verdicts would pass."""
+    cells = cells_of(verdict) or ()
+    return len({leading_size(cell) is None for cell in cells if cell is not None}) > 1

@@ -135,6 +135,9 @@ def _of_array(array: np.ndarray[Any, Any]) -> Tensor:
 def _of_numbers(cells: Sequence[Any]) -> Tensor:
     array = np.array(cells)
     try:
+        # NumPy takes floats for integers of which only some need an unsigned type.
+        if array.dtype.kind == "f" and all(type(cell) is int and cell >= 0 for cell in cells) and len(cells):
+            array = np.array(cells, np.uint64)
         return _of_array(array.astype(np.float64) if array.dtype == object else array)
     except OverflowError:
         raise NotNumbersError("a number beyond float64") from None

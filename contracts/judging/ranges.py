@@ -81,12 +81,14 @@ class WithinClaim(_RangeClaim):
         for name in (name for name, size in sizes.items() if size is None):
             problem = f"the bound {bound!r} uses {name}, which no axis here is named"
             raise self.error(problem, "declaration", fix=f"for an argument or a field, write {{{name}}}")
+        # NumPy's integers would wrap around.
+        given = {k: int(v) if isinstance(v, np.integer) else v for k, v in self.frame.arguments().items()}
         try:
-            number = expression.evaluate(sizes, self.frame.arguments())
+            number = expression.evaluate(sizes, given)
         except KeyError as cause:
             problem = f"the bound {bound!r} names {cause}, but there is no such field or argument"
             raise self.error(problem, "absent") from None
-        except (AttributeError, IndexError, TypeError, ValueError, ArithmeticError) as cause:
+        except (AttributeError, IndexError, TypeError, ValueError, ArithmeticError, RuntimeError) as cause:
             raise self.error(f"the bound {bound!r} cannot be evaluated: {cause!r}", "declaration") from cause
         if isinstance(number, (torch.Tensor, np.ndarray, np.generic)) and not number.ndim:
             number = number.item()

@@ -27,6 +27,8 @@ class Marker(Validator):
     per_row: ClassVar[bool] = True
     # Whether a container holds this one value for all its rows. Marked per-row, it is repeated for each.
     is_broadcast: ClassVar[bool] = False
+    # The attributes that are no arguments.
+    _notes: ClassVar[tuple[str, ...]] = ("_identity",)
 
     def __init__(self) -> None:
         """The validator is set up only if beartype asks for it: see `__getattr__`."""
@@ -48,7 +50,7 @@ class Marker(Validator):
         return not all(map(_is_weightless, self._arguments().values()))
 
     def _arguments(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {name: value for name, value in vars(self).items() if name not in self._notes}
 
     @functools.cached_property
     def _identity(self) -> tuple[Any, ...]:

@@ -20,6 +20,8 @@ Bound = float | str | None
 class ValueRule(Marker):
     """A promise about values. Any number of them may stand beside a field's layout marker."""
 
+    _notes = ("_identity", "_choice", "_spares_none")
+
     @property
     def choice(self) -> Any:
         """Which options of a union have this rule, if not all do. It is no part of the rule's identity."""

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import pickle
 import struct
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -18,8 +17,8 @@ import torch
 from ...triton_kernels.hashes import Hashes
 from ..base.errors import ContractError
 from . import MAX_DEPTH, show
-from .digests import digest, snapshot
-from .equality import Parts, TooDeepError, take_apart
+from .digests import SNAPSHOT_ERRORS, digest, snapshot
+from .equality import SCALARS, Parts, TooDeepError, pickled_apart, take_apart
 
 # A hash, or a function that gives it once the kernels have run.
 Pending = int | Callable[[], int]
@@ -67,7 +66,7 @@ class CellHasher:
         for row, cell in enumerate(cells):
             try:
                 pending.append(self._cell(cell))
-            except (TooDeepError, pickle.PickleError, TypeError, AttributeError, RuntimeError) as cause:
+            except SNAPSHOT_ERRORS as cause:
                 reason = (
                     f"it nests more than {MAX_DEPTH} levels deep" if type(cause) is TooDeepError else cause
                 )
@@ -108,6 +107,8 @@ class CellHasher:
                 return hash_of(b"n" + numbers.tobytes())
             value = array.tolist() if array.ndim == 1 else list(map(_AsList, array))
         parts = Parts("mapping", value) if type(value) is dict else take_apart(value)
+        if parts is value and not isinstance(value, (*SCALARS, set, frozenset)):
+            parts = pickled_apart(value)  # the pickle itself may differ between equal objects
         if isinstance(parts, list):
             if (numbers := _as_floats(parts)) is not None:
                 return hash_of(b"n" + numbers.tobytes())

@@ -31,6 +31,7 @@ MAX_BYTES = 2048
 # both the size and the depth of what `digest` and pickle must walk.
 _MAX_WEIGHT = 50_000
 _NUMBERS = {type(None), bool, int, float}
+SNAPSHOT_ERRORS = (TooDeepError, pickle.PickleError, TypeError, AttributeError, RuntimeError)
 
 
 class _Level(NamedTuple):

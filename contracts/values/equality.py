@@ -272,9 +272,16 @@ def _differing_elements(a: Elements, b: Elements) -> list[tuple[str, Any, Any]]:
         x, y = comparable(x), comparable(y.to(x.device))
         positions = [] if torch.equal(x, y) else ((x != y) & ((x == x) | (y == y))).nonzero()[:1, 0].tolist()
     else:
-        positions = np.flatnonzero((x != y) & ((x == x) | (y == y)))[:1].tolist()
+        positions = np.flatnonzero(_unequal(x, y))[:1].tolist()
     scalar = a.kind.endswith("[]")
     return [("" if scalar else f".flat[{i}]", *_as_numbers(x[i], y[i])) for i in positions]
+
+
+def _unequal(x: Any, y: Any) -> Any:
+    """For each element of two flat arrays. A NaN in one field of a record does not excuse its others."""
+    if x.dtype.names:
+        return np.any([_unequal(x[name], y[name]) for name in x.dtype.names], axis=0)
+    return ((x != y) & ((x == x) | (y == y))).any(axis=tuple(range(1, x.ndim)))
 
 
 def comparable(tensor: torch.Tensor) -> torch.Tensor:

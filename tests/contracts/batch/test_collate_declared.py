@@ -166,3 +166,45 @@ def test_an_annotation_in_fields_builds_and_fills_as_a_schema_does():
     fields = {"x": Annotated[Float64[Tensor, " b"], Fill(1e-50)]}
     for row in ({}, {"x": 1e-50}):
         assert collate([row], fields=fields)["x"].tolist() == [1e-50]
+
+
+def column_of(cells, declaration):
+    return collate([{"x": cell} for cell in cells], fields={"x": declaration})["x"]
+
+
+def test_gradients_flow_through_lists_of_scalar_tensors():
+    weight = tensor(1.0, requires_grad=True)
+    padded = column_of([[weight, weight * 2], [weight * 3], [0.5]], Padded(1))
+    padded.sum().backward()
+    assert (padded.tolist(), padded.dtype, weight.grad) == ([[1, 2], [3, 0], [0.5, 0]], torch.float32, 6)
+
+
+@pytest.mark.parametrize(
+    ("cells", "hint"),
+    [
+        ([np.float16(5), 2049], np.ndarray),
+        ([np.uint64(5)], np.ndarray),
+        ([np.uint32(5), 1], np.ndarray),
+        ([np.uint32(5), 1], Tensor),
+        ([2**63 + 1, 1], NDArray[np.uint64]),
+    ],
+)
+def test_numbers_of_mixed_or_unsigned_types_keep_their_values(cells, hint):
+    schema = TypedDict("Batch", {"x": hint})  # noqa: UP013
+    assert collate([{"x": cell} for cell in cells], schema=schema)["x"].tolist() == list(map(int, cells))
+
+
+def test_a_large_integer_is_not_rounded_by_a_float_beside_it():
+    with refused("would round it", "x", 0):
+        column_of([[2**53 + 1, 1.0]], Int[Tensor, "b n"])
+
+
+def test_an_empty_list_is_a_row_of_no_boxes():
+    cells = [[], [[1.0, 2.0]]]
+    assert column_of(cells, Padded(1)).tolist() == [[[0, 0]], [[1, 2]]]
+    assert [row.tolist() for row in column_of(cells, Ragged(1)).unbind()] == cells
+
+
+def test_the_path_of_a_repeated_id_has_its_row():
+    with refused("repeats", "x[2]", 2):
+        column_of("aba", RowIds())

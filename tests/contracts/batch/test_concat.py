@@ -514,3 +514,49 @@ def test_a_padded_fill_is_as_wide_as_the_sibling_with_the_same_axis(step):
         {"tokens": torch.tensor([[1, 2]])},
     ]
     assert concat(shards[::step], schema=Batch)["weights"].tolist() == [[0.5, 0], [1, 1]][::step]
+
+
+def filled(column, value, rows=1):
+    shards = [{"x": column, "id": [0] * len(column)}, {"id": [1] * rows}]
+    return concat(shards, fields={"x": Fill(value)})["x"]
+
+
+@pytest.mark.parametrize("make", [tensor, np.array])
+def test_a_fill_is_one_row_even_where_it_is_as_long_as_the_shard(make):
+    with refused("does not fit rows of shape", "x", 1):
+        filled(make([1.0]), make([5.0, 6.0]), rows=2)
+    assert filled(make([[1.0, 2.0]]), make([5.0, 6.0]), rows=2).tolist() == [[1, 2], [5, 6], [5, 6]]
+
+
+def test_a_masked_fill_stays_masked():
+    assert filled(np.array([1.0]), np.ma.masked).tolist() == [1.0, None]
+
+
+def test_a_fill_or_a_padding_that_float8_would_saturate_is_refused():
+    narrow, wide = (ones(1, width).to(torch.float8_e4m3fn) for width in (1, 2))
+    with refused("is not a value of float8_e4m3fn", "x", 1):
+        filled(narrow, 1e4)
+    with refused("is not a value of float8_e4m3fn", "x", 0):
+        concat([{"x": narrow}, {"x": wide}], fields={"x": Padded(1, 1e4)})
+
+
+@pytest.mark.filterwarnings("ignore:.*quantize")
+def test_quantized_shards_must_have_one_scale():
+    def shard(scale):
+        return {"x": torch.quantize_per_tensor(tensor([100.0]), scale, 0, torch.qint8)}
+
+    assert concat([shard(1.0), shard(1.0)])["x"].dequantize().tolist() == [100, 100]
+    with refused("scale 1.0 .* but .* scale 0.5", "x", 1):
+        concat([shard(0.5), shard(1.0)])
+
+
+def test_byte_order_is_no_difference():
+    assert merges([{"x": np.array([1], ">i4")}, {"x": np.array([2], "<i4")}])["x"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("how", ["sum", "mean", "min", "max"])
+@pytest.mark.parametrize("make", [tensor, np.array])
+def test_a_reduced_result_is_no_shards_own_array(how, make):
+    shard = {"id": [0], "seconds": make([1.0])}
+    concat([shard], fields={"seconds": Reduced(how)})["seconds"][0] += 5
+    assert shard["seconds"].tolist() == [1.0]

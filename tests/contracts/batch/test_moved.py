@@ -357,3 +357,41 @@ def test_a_fresh_group_id_is_that_of_a_repeat_of_its_own_group(ids, fresh, rewar
     before, after = {"uid": make(ids), "r": [1, 2, 3, 4]}, {"uid": make(fresh), "r": rewards}
     with contextlib.nullcontext() if is_sound else pytest.raises(ContractError):
         check_moved(before, after, fields={"uid": Groups(2)}, may_repeat=True)
+
+
+@pytest.mark.parametrize(
+    ("ids", "marker"),
+    [
+        (torch.tensor([0, 0, 1, 1, 2, 2, 3, 3]), Groups(2)),
+        (["a", "a", "b", "b", "c", "c", "a#1", "a#1"], Groups(2)),
+        (["a", "b", "c", "d", "e", "f", "a#1", "b#1"], RowIds()),
+    ],
+)
+def test_padding_may_take_the_id_of_what_a_filter_dropped(ids, marker):
+    batch, fields = {"uid": ids, "answer": list("stuvwxyz"), "reward": torch.arange(8.0)}, {"uid": marker}
+    padded, _ = pad_to_multiple(select(batch, slice(6), fields=fields), 4, fields=fields)
+    assert list(padded["uid"]) == list(ids)
+    check_moved(batch, padded, may_drop=True, may_repeat=True, fields=fields)
+    swapped = batch | {"reward": batch["reward"][[2, 3, 0, 1, 4, 5, 6, 7]]}
+    with refused("came apart", "reward"):
+        check_moved(batch, swapped, may_drop=True, may_repeat=True, fields=fields)
+    ids_left_behind = select(batch, [2, 3, 0, 1, 4, 5, 6, 7], fields=fields) | {"uid": ids}
+    with refused("came apart", "uid"):
+        check_moved(batch, ids_left_behind, may_drop=True, may_repeat=True, fields=fields)
+
+
+class Sentence:
+    __hash__ = None
+
+    def __init__(self, *words):
+        self.words = words
+
+    def __eq__(self, other):
+        return self.words == other.words
+
+
+def test_cells_with_their_own_equality_go_by_their_contents():
+    word = "hello world"
+    check_moved({"x": [Sentence(word, word)]}, {"x": [Sentence(word, "".join(list(word)))]})
+    with refused("no row had before", "x"):
+        check_moved({"x": [Sentence(word, word)]}, {"x": [Sentence(word, "other")]})

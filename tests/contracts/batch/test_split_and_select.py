@@ -252,3 +252,28 @@ def test_memory_is_freed_without_the_garbage_collector(use):
         assert [reference() for reference in watched] == [None] * len(watched)
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("make", [tensor, np.array])
+def test_each_part_has_its_own_copy_of_a_reduced_array(make):
+    batch = {"id": [0, 1], "loss": make([1.0])}
+    first, second = split(batch, 2, fields={"loss": Reduced("mean")})
+    first["loss"] += 5
+    assert (batch["loss"].tolist(), second["loss"].tolist()) == ([1.0], [1.0])
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_the_gradients_of_many_large_parts_are_not_each_as_large_as_the_batch(dim):
+    x = ones(256, 256, requires_grad=True)
+    parts = split({"x": x}, 64, fields={"x": Rows(dim=dim)})
+    loss = sum((part["x"] * number).sum() for number, part in enumerate(parts))
+    with torch.profiler.profile(profile_memory=True) as profile:
+        loss.backward()
+    assert sum(max(event.self_cpu_memory_usage, 0) for event in profile.events()) < 10 * x.nbytes
+    assert x.grad.movedim(dim, 0)[:, 0].tolist() == [row // 4 for row in range(256)]
+
+
+def test_fresh_row_ids_keep_numpys_string_dtype():
+    batch = {"uid": np.array(["a"], np.dtypes.StringDType())}
+    ids = select(batch, [0, 0], fields={"uid": RowIds()})["uid"]
+    assert (ids.tolist(), ids.dtype) == (["a", "a#1"], batch["uid"].dtype)

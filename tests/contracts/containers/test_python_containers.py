@@ -14,6 +14,7 @@ from verdicts import merges, rejects
 from batchpact.contracts import (
     Fill,
     Reduced,
+    Rows,
     Shared,
     Tracks,
     check,
@@ -375,3 +376,21 @@ def test_any_class_with_its_own_concat_nests():
 def test_a_lone_tensor_is_a_batch():
     assert merges([ones(1), ones(2)]).shape == (3,)
     rejects([ones(1), ones(2).long()], "dtype", "", 1)
+
+
+def test_a_chain_map_moves_as_a_mapping():
+    batch = collections.ChainMap({"x": [1, 2]}, {"y": tensor([3, 4])})
+    assert plain(dict(select(batch, [1]))) == plain({"x": [2], "y": tensor([4])})
+    assert concat([batch, batch])["x"] == [1, 2, 1, 2]
+
+
+def test_a_list_beside_a_mappings_items_is_shared_unless_it_is_marked():
+    batch = type("Batch", (dict,), {})(x=tensor([10, 20]))
+    batch.uids = ["a", "b"]
+    assert select(batch, [1, 0]).uids == ["a", "b"]
+    assert select(batch, [1, 0], fields={"__dict__.uids": Rows()}).uids == ["b", "a"]
+
+
+def test_a_shard_of_no_rows_does_not_decide_whether_a_field_is_a_deque():
+    assert concat([{"x": collections.deque()}, {"x": ones(2)}])["x"].tolist() == [1, 1]
+    assert concat([{"x": ones(0)}, {"x": collections.deque([1])}])["x"] == collections.deque([1])

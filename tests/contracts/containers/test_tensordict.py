@@ -197,3 +197,9 @@ def test_rows_on_another_axis_are_refused_unless_there_is_no_batch_size():
 def test_metrics_that_are_no_mapping_are_a_setting():
     td = TensorDict({"x": ones(2), "metrics": NonTensorData(["accuracy", "f1"])}, [2])
     assert [part["metrics"] for part in (*split(td, 2), concat([td, td]))] == [["accuracy", "f1"]] * 3
+
+
+def test_padding_a_nested_field_widens_the_batch_size_around_it():
+    shards = [TensorDict({"inner": TensorDict({"x": ones(2, n)}, [2, n])}, [2, n]) for n in (3, 4)]
+    merged = concat(shards, fields={"inner.x": Padded(1)})
+    assert merged.batch_size == merged["inner"].batch_size == (4, 4)

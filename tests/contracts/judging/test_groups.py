@@ -6,6 +6,7 @@ import itertools
 import math
 import pickle
 import random
+import threading
 from typing import Annotated, TypedDict
 
 import numpy as np
@@ -282,3 +283,23 @@ def test_prompts_of_any_layout_are_ids(layout):
         select(merged, [0, 1, 2], fields=fields)
     with pytest.raises(ContractError, match=r"row 0 has the id \(7, 7\), whose group has 1 row"):
         check(second, fields=fields)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda first: [{"type": "text", "text" if first else "".join("text"): "hi"}],
+        lambda first: {"a": 1, "b": 2} if first else {"b": 2, "a": 1.0},
+        lambda first: {"ids": torch.tensor([1, 2])},
+    ],
+    ids=["a string that is one object or two", "another order", "tensors"],
+)
+def test_equal_prompts_are_one_group_however_they_were_built(make):
+    batch = {"prompt": [make(True), make(False), {"a": 2}, {"a": 2}]}
+    assert [len(part["prompt"]) for part in split(batch, 3, fields={"prompt": Groups(2)})] == [2, 2, 0]
+
+
+def test_an_id_that_cannot_be_compared_is_named():
+    with pytest.raises(ContractError, match="row 1 cannot be compared") as caught:
+        check({"prompt": [{}, {"lock": threading.Lock()}]}, fields={"prompt": Groups()})
+    assert (caught.value.path, caught.value.row) == ("prompt", 1)

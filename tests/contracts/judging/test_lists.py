@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import Annotated, TypedDict
 
+import numpy as np
 import pytest
 import torch
 from rollouts import refused
@@ -11,8 +12,10 @@ from torch import Tensor, tensor
 
 from batchpact.contracts import (
     Close,
+    ContractError,
     Fill,
     Finite,
+    Holds,
     Mask,
     Positions,
     Within,
@@ -113,3 +116,21 @@ def test_collate_takes_none_from_a_row_whose_class_allows_it():
         reward: Annotated[float, Finite()] | None
 
     assert collate([Row(1.0), Row(None)], fields={"reward": Fill(None)}) == {"reward": [1.0, None]}
+
+
+def test_an_empty_list_among_plain_verdicts_is_no_verdict():
+    ends_in_eos = Holds(lambda rows, batch: [row and row[-1] == 1 for row in rows], "ends in eos")
+    with pytest.raises(ContractError, match="gave no verdict"):
+        check({"tokens": [[1], []]}, fields={"tokens": ends_in_eos})
+
+
+def test_integers_past_int64_are_exact():
+    with pytest.raises(ContractError, match="row 0 is 9223372036854775808"):
+        check({"seed": [2**63, 1]}, fields={"seed": Within(high=2**63 - 1)})
+
+
+def test_a_bound_does_not_wrap_around_below_an_unsigned_step():
+    fields = {"version": Within("{step}-2", "{step}")}
+    check({"version": [0, 1], "step": np.uint32(1)}, fields=fields)
+    with pytest.raises(ContractError, match="cannot be evaluated"):
+        check({"version": [0, 1], "step": torch.ones(2)}, fields={"version": Within(0, "{step.item()}")})

@@ -48,3 +48,15 @@ def test_an_argument_cannot_be_deleted():
     with pytest.raises(AttributeError):
         del marker.value
     assert marker.value == 0
+
+
+class Pad(Fill):
+    value = property(lambda self: self._value)
+
+    def __init__(self, value):
+        self._value = value
+
+
+def test_an_argument_in_a_private_attribute_counts():
+    assert Pad(1) == Pad(1) != Pad(2)
+    assert pickle.loads(pickle.dumps(Pad(2))).value == 2

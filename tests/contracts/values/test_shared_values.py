@@ -155,3 +155,12 @@ def test_a_function_of_the_global_generator_does_not_change_as_it_draws():
 def test_one_object_twice_equals_two_equal_objects():
     one = linked(1, 3)
     check_shards([signature([one, one]), signature([linked(1, 3), linked(1, 3)])])
+
+
+def test_a_nan_in_a_record_does_not_hide_its_other_fields():
+    def shard(step):
+        return {"id": [0], "value": np.array([(step, np.nan)], [("step", "i4"), ("loss", "f4")])}
+
+    concat([shard(1), shard(1)], fields=FIELDS)
+    with pytest.raises(ContractError, match="1 != 2"):
+        concat([shard(1), shard(2)], fields=FIELDS)
