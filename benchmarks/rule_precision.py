@@ -1,6 +1,6 @@
-"""The precision table of docs/rules.md: `python benchmarks/rule_precision.py TUNED HELD_OUT`.
+"""The precision table of docs/rules.md: `python benchmarks/rule_precision.py TUNED... HELD_OUT`.
 
-The two folders hold the trainers, installed as that page says. The exit status is 1 if one of today's
+The folders hold the trainers, installed as that page says. The exit status is 1 if one of today's
 findings has no label, so that a change to a rule is followed by reading what it changed.
 """
 
@@ -34,18 +34,18 @@ def findings(folder: Path) -> dict[str, set[Place]]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tuned", type=Path)
+    parser.add_argument("tuned", type=Path, nargs="+")
     parser.add_argument("held_out", type=Path)
     args = parser.parse_args()
-    tuned, held_out = args.tuned.resolve(), args.held_out.resolve()
+    tuned, held_out = [each.resolve() for each in args.tuned], args.held_out.resolve()
     with LABELS.open(newline="") as file:
         labels = {(row["path"], int(row["line"]), row["code"]): row["label"] for row in csv.DictReader(file)}
-    absent = (path for path, *_ in labels if not ((tuned / path).exists() or (held_out / path).exists()))
+    absent = (path for path, *_ in labels if not any((top / path).exists() for top in (*tuned, held_out)))
     if path := next(absent, None):
         parser.error(f"{path} is not installed")
 
     rows: dict[str, list[set[Place]]] = defaultdict(list, {group: [] for group in OWN_ROWS.values()})
-    for name, found in findings(tuned).items():
+    for name, found in (each for folder in tuned for each in findings(folder).items()):
         rows[OWN_ROWS.get(name.partition("/")[0], "The other tuned code")].append(found)
     rows["The held-out trainers, today"] = list(findings(held_out).values())
     print("| Code | Files | Findings | Worth changing | Merely true | False |")

@@ -152,8 +152,12 @@ def contained(node: ast.expr, key: str, holder: Value, *, holds: bool = True) ->
 
 def all_of(tests: Sequence[Value], node: ast.expr) -> Value:
     """Tests that are joined by `and` or `or`."""
-    if aggregate := next((each for each in tests if isinstance(each, Aggregate)), None):
-        return aggregate._replace(alone=False)
+    if aggregates := [each for each in tests if isinstance(each, Aggregate)]:
+        # `rows[0].extra and "turn" in rows[0].extra` asks for both fields.
+        alike = (each for each in aggregates if each.across == aggregates[0].across == "first")
+        return aggregates[0]._replace(
+            alone=False, fields=aggregates[0].fields.union(*(a.fields for a in alike))
+        )
     rows = [each for each in tests if isinstance(each, Row)]
     if not rows:
         return Unknown(node)

@@ -48,7 +48,7 @@ MEDIA = _set("pixel image img video audio clips frame patch grid media modal mul
 
 COMPUTED = _set(
     "mask position logprob logp prob logit entropy advantage return value baseline embed embedding hidden "
-    "latent"
+    "latent routed router"
 )
 """A run computes these, so its settings decide whether rows have them. Most else comes with the data."""
 

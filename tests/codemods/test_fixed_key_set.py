@@ -317,6 +317,7 @@ def test_an_array_of_other_entries_may_refuse_their_shapes(project, field, fix):
     [
         ("all(row.FIELD is not None for row in rows)", "log_probs", "batch", "BP204"),
         ("rows[0].FIELD is not None", "log_probs", "batch", "BP204"),
+        ("rows[0].FIELD is not None", "routed_experts", "dict(batch, input_ids=ids)", "BP204"),
         ("any(row.FIELD is not None for row in rows)", "log_probs", "batch", "BP204"),
         ("any(row.FIELD is not None for row in rows)", "log_probs", "DataProto.from_dict(batch)", "BP201"),
         ("any(row.FIELD is not None for row in rows)", "audio", "batch", "BP201"),
@@ -437,3 +438,14 @@ def test_a_condition_stays_if_it_keeps_the_list_from_reading_none(project, media
         unsafe=True,
     )
     assert executed(fixed)["collate"]([None if media == "rows" else {"media": None}])["images"] == [None]
+
+
+def test_a_key_inside_the_first_rows_mapping_that_every_row_must_have_raises_at_once(project):
+    project.extra = ("BP203",)
+    assert project.verdicts("""
+        def convert(rows):
+            batch = {"tokens": [row.tokens for row in rows]}
+            if rows[0].extra and "turn" in rows[0].extra:
+                batch["turn"] = [row.extra["turn"] for row in rows]
+            return batch
+    """) == [("BP203", None)]
