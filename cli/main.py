@@ -46,8 +46,14 @@ class _Version(argparse.Action):
     """Looks the version up only when asked, since importlib.metadata is slow to import."""
 
     def __call__(self, parser: argparse.ArgumentParser, *parsed: object) -> None:
-        print(f"batchpact {importlib.import_module('importlib.metadata').version('batchpact')}")
-        parser.exit()
+        from .linting import reporting_errors
+
+        parser.exit(reporting_errors(_print_version, argparse.Namespace()))
+
+
+def _print_version(args: argparse.Namespace) -> int:
+    print(f"batchpact {importlib.import_module('importlib.metadata').version('batchpact')}")
+    return 0
 
 
 def _run(words: list[str]) -> int:

@@ -23,7 +23,10 @@ def write(path: Path, old: bytes, new: bytes) -> None:
 
 def patch(path: Path, old: bytes, new: bytes) -> bytes:
     """A unified diff that `git apply` and `patch -p1` accept."""
-    name = os.fsencode(Path(reports.shown(path)).as_posix()).lstrip(b"/")
+    real = path.resolve()  # neither writes through a link
+    name = os.fsencode(
+        Path(reports.shown(real if real.is_relative_to(Path.cwd()) else path)).as_posix()
+    ).lstrip(b"/")
     before, after = (re.findall(rb"[^\n]*\n|[^\n]+", data) for data in (old, new))
     lines = difflib.diff_bytes(
         difflib.unified_diff, before, after, _quoted(b"a/" + name), _quoted(b"b/" + name)

@@ -63,12 +63,20 @@ class DropFilters(NamedTuple):
     node: ast.ListComp | ast.DictComp | ast.GeneratorExp
 
 
+class Shell(NamedTuple):
+    """An `if` or a loop that has nothing to do once its `work` is removed."""
+
+    node: ast.If | ast.For
+    work: frozenset[ast.stmt]
+
+
 class DropUse(NamedTuple):
     """Another edit removes `read`. Once all `total` reads of its variable are gone, `statements` go too."""
 
     read: ast.Name
     total: int
     statements: tuple[ast.stmt, ...]
+    around: tuple[Shell, ...]
 
 
 class Import(NamedTuple):
@@ -92,14 +100,19 @@ def settled(edits: Iterable[Edit | DropUse]) -> list[Edit]:
     """The edits of all the fixes that are made together, with the removal of what they leave unused."""
     result: list[Edit] = []
     gone: dict[tuple[ast.stmt, ...], set[ast.Name]] = {}
+    removed: list[ast.stmt] = []
+    shells: set[Shell] = set()
     for edit in edits:
         if not isinstance(edit, DropUse):
             result.append(edit)
             continue
         gone.setdefault(edit.statements, set()).add(edit.read)
         if len(gone[edit.statements]) == edit.total:
-            result += [ReplaceStatement(statement, "") for statement in edit.statements]
-    return result
+            removed += edit.statements
+            shells.update(edit.around)
+    emptied = [shell.node for shell in shells if shell.work.issubset(removed)]
+    inside = {node for each in emptied for statement in each.body for node in ast.walk(statement)}
+    return [*result, *(ReplaceStatement(each, "") for each in (*removed, *emptied) if each not in inside)]
 
 
 def builtins_used(edits: Iterable[Edit | DropUse]) -> list[str]:

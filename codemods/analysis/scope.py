@@ -17,7 +17,9 @@ from typing import Any, Literal, NamedTuple
 from ..edits import Import
 from ..source import Source
 from .outline import COMPOUND, Outline
-from .syntax import Function, Loop, assignment, callee, item_read, last_name, position, string, text
+from .syntax import Function, Loop, assignment, callee, item_read, last_name, position, receiver, string, text
+
+_TRACERS = ("torch.compile", "torch.export.export", "torch.jit.script", "torch.jit.trace")
 
 
 class Binding(NamedTuple):
@@ -293,6 +295,16 @@ class Module(Source):
         if found is None or any(last_name(base) != "NamedTuple" for base in found.bases):
             return []
         return [text(each.target) for each in found.body if isinstance(each, ast.AnnAssign)]
+
+    @cached_property
+    def compiles(self) -> bool:
+        """Whether it gives anything to `torch.compile` or a tracer, which any of its code may then meet."""
+        for scope in self.scopes:
+            if any(receiver(call, "compile") and not call.args for call in scope.all(ast.Call)):
+                return True  # `model.compile()`
+            if any(scope.dotted(each) in _TRACERS for each in scope.all(ast.Attribute, ast.Name)):
+                return True
+        return False
 
     def close(self) -> None:
         """Undo the cycle with the scopes, so that the tree is freed now and its memory used again."""

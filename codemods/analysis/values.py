@@ -102,7 +102,7 @@ class Aggregate(NamedTuple):
     """A test across rows: whether some row, every row or the first row has `fields`.
 
     It is the opposite test if `present` is False. `node` is where it is written, and it stands `alone` unless
-    `and` or `or` join it to another test.
+    `and`, `or` or a branch joins it to another test.
     """
 
     rows: Rows
@@ -193,7 +193,8 @@ def join(fork: Fork, yes: Value, no: Value, known: Sides | None = None) -> Value
     ):
         if isinstance(fork.test, Row) and type(yes) is type(no) is Unknown:
             return fork.test  # a flag
-        return next((each for each in (yes, no) if isinstance(each, Row | Aggregate)), Unknown(fork))
+        kept = next((each for each in (yes, no) if isinstance(each, Row | Aggregate)), Unknown(fork))
+        return kept._replace(alone=False) if isinstance(kept, Aggregate) else kept
     size = sum(each.size if isinstance(each, Choice) else 1 for each in (yes, no))
     return Choice(fork, yes, no, size) if size <= _MAX_LEAVES else Unknown(fork)
 

@@ -141,7 +141,8 @@ class Folder:
         return matcher(lines, None) if lines else None
 
     def excludes(self, path: Path) -> bool:
-        return any(_covers(each._excluded, each, path, "") for each in self.line)
+        # Outermost first, since the pyproject.toml of what is excluded may be a template, and no TOML.
+        return any(_covers(each._excluded, each, path, "") for each in reversed(self.line))
 
     def python_files(self, *, with_excluded: bool = False) -> Iterator[str | OSError]:
         """The files below, as strings since a `Path` is slow to make, or the error for an unlistable folder.

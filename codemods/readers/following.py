@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
+from typing import cast
 
 from ..analysis.scope import Module, Scope
 from ..analysis.syntax import (
@@ -13,6 +14,7 @@ from ..analysis.syntax import (
     is_constructor,
     item_read,
     last_name,
+    positional,
     receiver,
     string,
     text,
@@ -28,6 +30,7 @@ Search = Callable[[str], Iterable[Module]]
 _Visit = Callable[[Scope, ast.expr], None]
 _MAX_CALLERS = 3
 _SAME_BATCH = ("to_dict", "copy", "to", "cpu", "cuda", "clone", "contiguous")
+_SAME_ENTRIES = ("list", "tuple", "iter", "reversed", "tqdm")
 _PLAIN_DECORATORS = ("staticmethod", "classmethod", "no_grad", "inference_mode")
 LOOKUPS = ("get", "pop", "setdefault", "getattr", "hasattr")
 
@@ -156,7 +159,10 @@ class Following:
             elif key_of(above.left) is None and keys:
                 self._object(scope, above, "tests for a key that may be this one")
         elif isinstance(above, ast.Return):
-            self._returned(scope)
+            self._returned(scope, self._batch)
+        elif isinstance(above, ast.Yield):
+            self._object(scope, node, "uses the batch as a whole")
+            self._returned(scope, self._batches)
         elif isinstance(above, ast.Assign) and isinstance(target := above.targets[0], ast.Attribute):
             self._object(scope, node, f"keeps the batch in `{text(target)}`")
             for other in scope.module.scopes:
@@ -166,10 +172,22 @@ class Following:
         else:
             self._handed_over(scope, node, outer if isinstance(above, ast.keyword) else above)
 
+    def _batches(self, scope: Scope, node: ast.expr) -> None:
+        """`node` gives many changed mappings, as a list, a generator or a loader does."""
+        if not self._is_new("batches", node) or self._moved(scope, node, self._batches):
+            return
+        above = scope.parent[node]
+        if found := _loop_over(scope, node):
+            self._variable(scope, *found, self._batch)
+        elif isinstance(above, ast.Call) and callee(above) in (*_SAME_ENTRIES, "next"):
+            (self._batch if callee(above) == "next" else self._batches)(scope, above)
+
     def _handed_over(self, scope: Scope, node: ast.expr, to: ast.AST | None) -> None:
         call = scope.parent[to] if isinstance(to, ast.List | ast.Tuple) else to
         if isinstance(call, ast.Call) and scope.dotted(call.func).startswith("batchpact."):
             return
+        if isinstance(to, ast.ListComp | ast.GeneratorExp):
+            self._batches(scope, to)
         wrapped = isinstance(to, ast.Call) and (is_constructor(to) or callee(to) == "dict")
         if isinstance(to, ast.expr) and (wrapped or isinstance(to, ast.Dict)):
             key = to.keys[to.values.index(node)] if isinstance(to, ast.Dict) else None
@@ -208,7 +226,7 @@ class Following:
         is_read = name == "get" or (name == "pop" and not isinstance(scope.parent[call], ast.Expr))
         return scope is self._producer and not is_read
 
-    def _returned(self, scope: Scope) -> None:
+    def _returned(self, scope: Scope, visit: _Visit) -> None:
         if not self._is_new("callers", scope.node):
             return
         name = scope.name
@@ -232,16 +250,18 @@ class Following:
             for each in other.module.scopes if len(aliases) > 1 else [other]:
                 for alias in aliases:
                     for use in each.spelled(alias, ast.Name, ast.Attribute, ast.Constant):
-                        self._caller(each, use, name)
+                        self._caller(each, use, name, visit)
         self._callers -= 1
 
-    def _caller(self, scope: Scope, use: ast.expr, name: str) -> None:
+    def _caller(self, scope: Scope, use: ast.expr, name: str, visit: _Visit) -> None:
         """`use` is the function's name, as code or as the string in `getattr(module, "name")`."""
         above = scope.parent[use]
         if isinstance(above, ast.Call) and above.func is use:
-            self._batch(scope, above)
+            visit(scope, above)
         elif item_read(above) if string(use) else isinstance(getattr(use, "ctx", None), ast.Load):
             self._object(scope, use, f"hands on `{name}`, whose callers then can't be found")
+            if isinstance(above, ast.keyword) and above.arg == "collate_fn":
+                self._batches(scope, cast(ast.Call, scope.parent[above]))
 
     def _membership(self, scope: Scope, test: ast.Compare) -> None:
         if self._is_new("test", test):
@@ -269,15 +289,17 @@ class Following:
         elif isinstance(above, ast.Compare):
             self._object(scope, node, verdicts.of_comparison(above, change))
         elif (stored := self._stored(scope, node)) is not None:
-            # Elsewhere, what is returned is found by its key. What is passed on, as in `f(**given)`, is not.
-            passed = (each for each in stored if isinstance(scope.parent[each], ast.Call | ast.keyword))
+            # What a method returns is found by its key, since its callers can't be told from its namesakes'.
+            passed = (
+                each for each in stored if not (scope.owner and isinstance(scope.parent[each], ast.Return))
+            )
             for holder in stored if scope is self._producer else passed:
                 self._batch(scope, holder)
-        elif isinstance(above, Loop | ast.comprehension) and above.iter is node:
-            entries: list[ast.expr] = []
-            self._variable(scope, text(above.target), above, lambda _, read: entries.append(read))
-            own = [each for each in entries if each in scope.parent]
-            self._object(scope, node, verdicts.of_entry(scope, own, change))
+        elif found := _loop_over(scope, node):
+            self._entries(scope, node, *found)
+        elif isinstance(above, ast.Call) and callee(above) in _SAME_ENTRIES:
+            self._object(scope, node, verdicts.of_call(scope, node, above, change))
+            self._column(scope, above)
         elif isinstance(above, ast.Subscript) and above.value is node:
             if isinstance(above.slice, ast.Slice):
                 self._column(scope, above)
@@ -287,6 +309,20 @@ class Following:
             self._object(scope, node, verdicts.of_call(scope, node, call, change))
         elif not (isinstance(above, ast.Attribute) and scope is self._producer):
             self._object(scope, node, "passes it on")
+
+    def _entries(self, scope: Scope, column: ast.expr, name: str, loop: Loop | ast.comprehension) -> None:
+        """The loop gives `name` each entry of the changed list."""
+        entries: list[ast.expr] = []
+        self._variable(scope, name, loop, lambda _, read: entries.append(read))
+        own = [each for each in entries if each in scope.parent]
+        self._object(scope, column, verdicts.of_entry(scope, own, self._change))
+        copy = scope.parent[loop]
+        if (
+            isinstance(copy, ast.ListComp | ast.GeneratorExp)
+            and own == [copy.elt]
+            and verdicts.sees_new_none(self._change)
+        ):
+            self._column(scope, copy)
 
     def _stored(self, scope: Scope, node: ast.expr) -> list[ast.expr] | None:
         """The mapping in which the list is stored, if a search by name can find it there."""
@@ -308,7 +344,41 @@ class Following:
         if key and key not in self._change.keys:
             self._object(scope, node, f"stores it as `{key}`")
             self._keys += [key] if self._sure and key not in self._keys else []
+        if key and scope is not self._producer:
+            self._kept_in_an_object(scope, node, key, target or call)
         return [*holders] if key else None
+
+    def _kept_in_an_object(self, scope: Scope, node: ast.expr, key: str, place: ast.AST | None) -> None:
+        """`self.images = column` or `Request(images=column)`. A search by key misses such attributes."""
+        if isinstance(place, ast.Attribute) and not self._change.maker:
+            owner = scope.owner if text(place.value) == "self" else None
+        elif isinstance(place, ast.Call) and is_constructor(place):
+            if callee(place) in (self._change.maker, "cls", "type"):
+                return
+            owner = scope.module.classes.get(callee(place))
+        else:
+            return
+        self._object(scope, node, "stores it in another object")
+        for method in (each for each in scope.module.scopes if owner and each.owner is owner):
+            for read in method.spelled(key, ast.Attribute):
+                if isinstance(read.ctx, ast.Load) and text(read.value) == "self":
+                    self._column(method, read)
+            if method.name == "__init__" and isinstance(place, ast.Call):
+                for parameter in (each for each in method.parameters if each.arg == key):
+                    self._variable(method, key, parameter, self._column)
+
+
+def _loop_over(scope: Scope, node: ast.expr) -> tuple[str, Loop | ast.comprehension] | None:
+    """The name that a loop gives to each of its items, perhaps through `enumerate` or `zip`, and the loop."""
+    above = scope.parent[node]
+    if isinstance(above, Loop | ast.comprehension) and above.iter is node:
+        return text(above.target), above
+    loop = scope.parent[above]
+    if callee(above) in ("enumerate", "zip") and isinstance(loop, Loop | ast.comprehension):
+        given = [None] * (callee(above) == "enumerate") + positional(above)
+        pairs = zip(given, getattr(loop.target, "elts", ()), strict=False)
+        return next(((text(target), loop) for each, target in pairs if each is node), None)
+    return None
 
 
 def _holds_its_arguments(call: ast.Call) -> bool:

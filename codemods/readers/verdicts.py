@@ -19,6 +19,7 @@ from ..analysis.syntax import (
     positional,
     receiver,
     text,
+    walk,
 )
 from ..edits import KEPT, Replace
 from ..findings import Change
@@ -41,6 +42,8 @@ def of_membership(scope: Scope, test: ast.Compare, change: Change) -> Objection 
         return None
     if _is_prepared(scope, test):
         return _unless_of_none(change)
+    if _removals(scope, test):  # rewritten, it would leave the new list where there was to be none
+        return Objection("takes the key out if it is there", True)
     code, asks = scope.module.code, isinstance(test.ops[0], ast.In)
     mend = None
     if change.one_row:
@@ -51,18 +54,29 @@ def of_membership(scope: Scope, test: ast.Compare, change: Change) -> Objection 
     return Objection("tests for the key with `in`", True, Replace(test, mend) if mend else None)
 
 
+def _removals(scope: Scope, test: ast.Compare) -> list[ast.expr]:
+    """Each `batch.pop("key")` and `del batch["key"]` that `if "key" in batch` guards."""
+    above = scope.parent[test]
+    if not (isinstance(above, ast.If | ast.IfExp) and isinstance(test.ops[0], ast.In)):
+        return []
+    guarded = walk(above.body if isinstance(above, ast.If) else [above.body])
+    removing = (
+        each for each in guarded if callee(each) == "pop" or isinstance(getattr(each, "ctx", 0), ast.Del)
+    )
+    tested = [text(test.comparators[0]), text(test.left)]
+    return [
+        each
+        for each in removing
+        if isinstance(each, ast.expr) and [*map(text, item_read(each) or ())] == tested
+    ]
+
+
 def _only_removes_it(scope: Scope, test: ast.Compare) -> bool:
     """`if "key" in batch: del batch["key"]`, which should remove the new list too."""
     above = scope.parent[test]
-    if not (isinstance(above, ast.If) and isinstance(test.ops[0], ast.In)) or above.orelse or above.body[1:]:
-        return False
-    [statement] = above.body
-    removed = statement.targets if isinstance(statement, ast.Delete) else []
-    if isinstance(statement, ast.Expr) and receiver(statement.value, "pop"):
-        removed = [statement.value]
-    return [list(map(text, item_read(each) or ())) for each in removed] == [
-        [text(test.comparators[0]), text(test.left)]
-    ]
+    statements = [scope.parent[each] for each in _removals(scope, test)]
+    is_bare = all(isinstance(each, ast.Delete | ast.Expr) for each in statements)
+    return isinstance(above, ast.If) and not above.orelse and above.body == statements and is_bare
 
 
 def of_lookup(scope: Scope, read: ast.expr, change: Change) -> Objection | None:
@@ -215,7 +229,10 @@ def of_entry(scope: Scope, reads: list[ast.expr], change: Change) -> Objection |
         return None
     if asks:
         return Objection("goes through it, and used to find it empty") if change.before == "empty" else None
-    breaks = any(isinstance(each, ast.Attribute | ast.Subscript | ast.BinOp) for each in above)
+    breaks = any(
+        isinstance(each, ast.Attribute | ast.Subscript | ast.BinOp) or callee(each) in (*STACKING, "len")
+        for each in above
+    )
     return Objection("uses its entries, which may now be None", breaks)
 
 

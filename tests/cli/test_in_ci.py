@@ -189,7 +189,7 @@ def test_a_table_that_is_none_is_named(project, content, table):
     assert f"pyproject.toml: [{table}] must be a table" in errors
 
 
-@pytest.mark.parametrize("arguments", [["check"], ["fix", "--diff"], ["rule", "BP201"]])
+@pytest.mark.parametrize("arguments", [["check"], ["fix", "--diff"], ["rule", "BP201"], ["--version"]])
 def test_a_full_disk_or_a_closed_pipe_gives_no_traceback(project, arguments):
     project.write("a.py", FAULTY)
     reader, writer = os.pipe()
@@ -300,3 +300,16 @@ def test_per_file_ignores_take_a_dot_and_a_negation(project, pattern):
 def test_a_patch_names_a_file_and_not_a_link_to_it(project):
     (project.root / "a_link.py").symlink_to(project.write("src/a.py", FAULTY))
     assert project.run("fix", "--diff")[1].startswith("--- a/src/a.py\n")
+
+
+def test_an_excluded_folder_may_have_a_pyproject_that_is_a_template(project):
+    configure(project, 'exclude = ["template"]')
+    project.write("template/pyproject.toml", "name = {{ name }}")
+    names = [project.write(name, FAULTY) for name in ("a.py", "template/a.py")]
+    assert reported(project, *names) == ["a.py BP201"]
+
+
+def test_a_patch_names_a_file_by_its_real_folder(project):
+    project.write("real/a.py", FAULTY)
+    (project.root / "link").symlink_to("real")
+    assert project.run("fix", "--diff", "link")[1].startswith("--- a/real/a.py\n")

@@ -108,3 +108,14 @@ def test_a_random_producer(tmp_path, seed):
     for place, (before, caught) in old.items():
         assert caught or all(new[place][0][key] == column for key, column in before.items() if column)
     assert project.check(fixed) == []
+
+
+def test_a_list_is_no_safe_fill_for_what_may_be_one_samples_own_value(tmp_path):
+    assert Project(tmp_path).verdicts("""
+        class Sample:
+            def to_dict(self):  # batchpact: producer
+                out = {"messages": [each.strip() for each in self.messages]}
+                if self.image is not None:
+                    out["image"] = self.image
+                return out
+    """) == [("BP201", "unsafe")]

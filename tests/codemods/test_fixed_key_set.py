@@ -449,3 +449,64 @@ def test_a_key_inside_the_first_rows_mapping_that_every_row_must_have_raises_at_
                 batch["turn"] = [row.extra["turn"] for row in rows]
             return batch
     """) == [("BP203", None)]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "seen = False\n    if wanted:\n        seen = any(row.image for row in rows)",
+        "seen = any(row.image for row in rows) if wanted else False",
+        "seen = False\n    if wanted:\n        for row in rows:\n            if row.image: seen = True",
+        "try: seen = any(row.image for row in rows)\n    except AttributeError: seen = False",
+    ],
+)
+def test_a_flag_that_more_than_the_rows_decide_is_filled_and_not_dropped(project, setting):
+    code = f"""\
+def produce(rows, wanted):
+    {setting}
+    return Conditions(ids=[id(row) for row in rows], images=[row.image for row in rows] if seen else None)
+"""
+    assert project.verdicts(code) == [("BP201", "unsafe")]
+    assert producer(project.fixed(code, unsafe=True))([object()], False)["images"] == [None]
+
+
+def test_no_fix_takes_the_length_of_rows_that_the_function_tests_for_none(project):
+    assert project.verdicts("""
+        def produce(rows):
+            seen = False if rows is None else any(row.image for row in rows)
+            return Conditions(images=[row.image for row in rows] if seen else None)
+    """) == [("BP201", None)]
+
+
+def test_dropping_the_condition_is_unsafe_if_a_setting_can_leave_the_list_empty(project):
+    assert project.verdicts("""
+        def produce(rows, wanted):
+            images = [row.image for row in rows] if wanted else []
+            return Conditions(images=images if any(images) else None)
+    """) == [("BP201", "unsafe")]
+
+
+@pytest.mark.parametrize(
+    "search",
+    [
+        "for row in rows:\n        if row.image: pixels = True\n        if row.video: frames = True",
+        "for row in rows:\n        pixels = pixels or bool(row.image)\n"
+        "        frames = frames or bool(row.video)",
+        "for n, row in enumerate(rows):\n        found = row.image\n        if found: pixels = True; break\n"
+        "    for n in range(len(rows)):\n        if rows[n].video: frames = True",
+    ],
+)
+def test_loops_go_with_all_the_flags_that_they_set(project, search):
+    fixed = project.fixed(f"""\
+def produce(rows):
+    images, videos = [row.image for row in rows], [row.video for row in rows]
+    pixels = False
+    frames = False
+    {search}
+    return Conditions(images=images if pixels else None, videos=videos if frames else None)
+""")
+    assert fixed.splitlines()[2:] == ["    return Conditions(images=images, videos=videos)"]
+
+
+def test_a_flag_that_locals_may_read_stays(project):
+    assert producer(project.fixed(SEARCHING % ("", ", seen=locals()['seen']")))([{}])["seen"] is False

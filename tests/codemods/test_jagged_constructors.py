@@ -298,3 +298,9 @@ def test_a_cut_whose_size_is_not_the_rows_own_has_no_safe_fix(project, body):
     code = f"import torch\ndef build(x, width):\n    {body}\n    return {made}\n"
     assert project.verdicts(code) == [("BP102", "unsafe")]
     assert executed(project.fixed(code))["build"]([torch.ones(2, 8), torch.ones(3, 8)], 4)._ragged_idx == 1
+
+
+@pytest.mark.parametrize("before", ["step = torch.compile(print)", "x[0].squeeze_(0)"])
+def test_the_fix_is_unsafe_beside_compiled_code_and_axes_that_change_in_place(project, before):
+    code = building("[row[:, :n] for row, n in zip(x, lengths)]").replace("masks =", f"{before}; masks =")
+    assert project.verdicts(code) == [("BP102", "unsafe")]

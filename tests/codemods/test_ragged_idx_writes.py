@@ -316,10 +316,12 @@ def test_a_write_is_not_folded_into_the_tensor_under_another_key(project):
         ("", "pattern = re.compile(build.__doc__)", "safe"),
         ("@torch.compile", "", "unsafe"),
         ("@torch.compile(fullgraph=True)", "", "unsafe"),
-        ("", "fast = torch.compile(build)", "unsafe"),
+        ("", "fast = torch.compile(lambda *given: build(*given))", "unsafe"),
+        ("@partial(torch.compile, fullgraph=True)", "", "unsafe"),
+        ("", "model.compile(fullgraph=True)", "unsafe"),
     ],
 )
-def test_the_fold_is_unsafe_in_a_function_that_is_compiled(project, above, below, fix):
+def test_the_fold_is_unsafe_in_a_file_that_compiles(project, above, below, fix):
     assert project.verdicts(f"""
         import re, torch
         {above}
@@ -334,3 +336,26 @@ def test_the_fold_is_unsafe_in_a_function_that_is_compiled(project, above, below
 def test_a_parameter_that_only_an_assert_reads_afterwards_is_not_repacked(project):
     code = "def mend(t):\n    t._ragged_idx = 2\n    assert t._ragged_idx == 2\n"
     assert project.verdicts(code) == [("BP101", None)]
+
+
+def test_the_fold_keeps_the_order_in_which_arguments_are_worked_out(project):
+    fixed = project.fixed("""
+        import torch
+
+        def load(parts):
+            t = torch.nested.nested_tensor_from_jagged(next(parts), next(parts))
+            t._ragged_idx = 2
+            return t
+    """)
+    assert "_ragged_idx" not in fixed
+    assert_rows(executed(fixed)["load"](iter([torch.cat(UNEQUAL, 1), torch.tensor([0, 5, 12])])), UNEQUAL)
+
+
+def test_a_loops_variable_is_not_repacked_where_its_batch_is_returned(project):
+    assert project.verdicts("""
+        def mend(batch):
+            for key, t in batch.items():
+                t._ragged_idx = 2
+                print(t.shape)
+            return batch
+    """) == [("BP101", None)]

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from linted_projects import FAULTY, PYPROJECT, Project, dedented, executed
+from torch.utils.data import DataLoader
 
 from batchpact.codemods.workspace import Workspace
 
@@ -474,3 +475,98 @@ def test_a_later_default_of_the_producer_keeps_its_say(project):
     fixed = project.fixed(code, unsafe=True)
     made = [executed(fixed, BLANK=blank)["collate"]([{"prompt": "a"}])["images"] for blank in ("white", "")]
     assert made == [["white"], [None]]
+
+
+OPTIONAL = """\
+def collate(rows):
+    images = [row.get("image") for row in rows]
+    return dict(images=images if any(images) else None)
+"""
+UPPER = '"text" if {0} is None else [each.upper() for each in {0}]'
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        f"""
+class Request:
+    def __init__(self, images):
+        self.kind = {UPPER.format("images")}
+def use(rows):
+    return Request(images=collate(rows)["images"]).kind
+""",
+        f"""
+class Step:
+    def run(self, rows):
+        self.images = collate(rows)["images"]
+        return self.kind()
+    def kind(self):
+        return {UPPER.format("self.images")}
+use = Step().run
+""",
+        f"""
+def encode(images=None):
+    return {UPPER.format("images")}
+def arguments(batch):
+    given = {{}}
+    given["images"] = batch["images"]
+    return given
+def use(rows):
+    return encode(**arguments(collate(rows)))
+""",
+    ],
+    ids=["a constructor", "an attribute", "keyword arguments"],
+)
+def test_a_list_is_followed_into_what_holds_it_under_the_same_name(project, reader):
+    assert project.verdicts(OPTIONAL + reader) == [("BP201", "unsafe")]
+    use = executed(project.fixed(OPTIONAL + reader, unsafe=True))["use"]
+    assert [use([{}]), use([{"image": "a"}])] == ["text", ["A"]]
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for each in DataLoader(rows, collate_fn=collate)",
+        "for step, each in enumerate(DataLoader(rows, collate_fn=collate))",
+        "for each in [collate([row]) for row in rows]",
+        "for each in stream(rows)",
+    ],
+)
+def test_a_batch_is_followed_through_a_loader_a_list_and_a_generator(project, loop):
+    code = f"""{FAULTY}
+def stream(rows):
+    for row in rows:
+        yield collate([row])
+def use(rows):
+    return ["images" in each {loop}]
+"""
+    use = executed(project.fixed(code, unsafe=True), DataLoader=DataLoader)["use"]
+    assert "if any(" not in project.fixed(code, unsafe=True).partition("def stream")[0]
+    assert use([{"prompt": "a"}, {"prompt": "b", "image": "cat"}]) == [False, True]
+
+
+def test_no_fix_leaves_a_list_where_a_reader_took_the_key_out(project):
+    reader = (
+        'def use(rows):\n    batch = collate(rows)\n    if "images" in batch: show(batch.pop("images"))\n'
+    )
+    assert project.verdicts(FAULTY + reader) == [("BP201", None)]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "torch.stack(list(column))",
+        "torch.stack([each for each in column])",
+        "[torch.as_tensor(each) for each in column]",
+        "[each.size for n, each in enumerate(column)]",
+        "[each.size for row, each in zip(rows, column)]",
+    ],
+)
+def test_no_fix_sends_none_through_a_wrapper_to_what_takes_none(project, use):
+    assert project.verdicts(f"""
+        def collate(rows):
+            return {{"ids": [r["id"] for r in rows], "images": [r["image"] for r in rows if "image" in r]}}
+        def use(rows):
+            column = collate(rows)["images"]
+            return {use}
+    """) == [("BP202", None)]

@@ -15,13 +15,13 @@ from ...analysis.syntax import (
     is_none,
     is_path,
     item_read,
-    last_name,
     names,
     position,
     receiver,
     root,
     string,
     text,
+    walk,
 )
 from ...edits import ChangeArguments, Edit, Insert, Replace, ReplaceStatement
 from ...findings import Fix, Hazard
@@ -29,7 +29,7 @@ from .holders import is_a_tuple, lockable, place_of
 from .shapes import row_shape
 from .writes import TAG, Write, writes
 
-_TRACERS = ("torch.compile", "torch.export.export", "torch.jit.script", "torch.jit.trace")
+_ROLES = ("values", "offsets", "lengths")
 
 
 def find(scope: Scope) -> Iterator[Hazard]:
@@ -80,10 +80,16 @@ def _fold(scope: Scope, write: Write) -> Fix | None:
         name = code(cuts)
         if not is_path(cuts):
             name = scope.fresh("lengths" if lengths else "offsets")
-            edits += [
-                Insert(scope.statement(call), f"{name} = {code(cuts)}"),
-                Replace(cuts, name),
-            ]
+            # The arguments before it must still be worked out first.
+            given = ((role, argument(call, place, role)) for place, role in enumerate(_ROLES))
+            named = {
+                each: scope.fresh(role)
+                for role, each in given
+                if each
+                and (each is cuts or (position(each) < position(cuts) and any(map(callee, walk([each])))))
+            }
+            lines = (f"{named[each]} = {code(each)}" for each in sorted(named, key=position))
+            edits += [Insert(scope.statement(call), "\n".join(lines)), *map(Replace, named, named.values())]
         sizes = name if lengths else f"{name}.diff()"
         if lengths and not _is_a_tensor(scope, lengths):  # a tensor without holes has None for its lengths
             offsets = _given(call, 1, "offsets")
@@ -93,22 +99,9 @@ def _fold(scope: Scope, write: Write) -> Fix | None:
         # With no maximum cached, `to_padded_tensor` truncates rows that are ragged past axis 1.
         added.append(f"max_seqlen=max({sizes}.tolist(), default=0)")
     replaced = tuple(each.partition("=")[0] for each in added)
-    risk = "it reads the longest row's length on the host, and the function is compiled"
-    risks = [risk] * ("max_seqlen" in replaced and _is_compiled(scope))
+    risk = "it reads the longest row's length on the host, and this file compiles code"
+    risks = [risk] * ("max_seqlen" in replaced and scope.module.compiles)
     return Fix([*edits, ChangeArguments(call, tuple(added), drop=replaced)], risks)
-
-
-def _is_compiled(scope: Scope) -> bool:
-    """Whether its file gives it, or a function or class around it, to `torch.compile`."""
-    if scope.outer is None:
-        return False
-    decorated = [getattr(each, "decorator_list", []) for each in (scope.node, scope.owner)]
-    tracers = [getattr(each, "func", each) for decorators in decorated for each in decorators]
-    own = {scope.name, scope.owner.name if scope.owner else scope.name}
-    for other in scope.module.scopes:
-        calls = (call for call in other.all(ast.Call) if call.args)
-        tracers += [call.func for call in calls if last_name(other.resolve(call.args[0])) in own]
-    return any(scope.dotted(each) in _TRACERS for each in tracers) or _is_compiled(scope.outer)
 
 
 def _is_a_tensor(scope: Scope, value: ast.expr) -> bool:
@@ -170,7 +163,7 @@ def _repack(scope: Scope, write: Write) -> Fix | None:
     code = f"{target} = {ragged}.repack({target}, dim={dim}{f', row_shape={shape}' if shape else ''})"
     # A name for an item would otherwise be mended alone, and the item stay as it was.
     item = _item_behind(scope, tensor) or tensor
-    if item is tensor and _is_never_read_again(scope, tensor, statement):
+    if item is tensor and _was_for_its_holder(scope, tensor, statement):
         return None
     lines = [code] if item is tensor else [code, f"{place_of(scope, item)} = {target}"]
     if holders := lockable(scope, item):
@@ -210,17 +203,27 @@ def _item_behind(scope: Scope, tensor: ast.expr) -> ast.expr | None:
     )
 
 
-def _is_never_read_again(scope: Scope, tensor: ast.expr, statement: ast.stmt) -> bool:
-    """A name for another's tensor that at most an `assert` reads afterwards: the write was for that other."""
+def _was_for_its_holder(scope: Scope, tensor: ast.expr, statement: ast.stmt) -> bool:
+    """Whether it is a name for another's tensor, and the code shows that the write was meant for that other.
+
+    Then at most an `assert` reads the name afterwards, or the holder is used again without getting it back.
+    """
     binding = scope.definition(tensor)
     if not (isinstance(tensor, ast.Name) and binding) or scope.home_of(tensor.id).outer is None:
         return False
-    if binding.kind == "value" and not (
-        binding.value and (is_path(binding.value) or item_read(binding.value))
-    ):
+    source = binding.value
+    if binding.kind == "value" and not (source and (is_path(source) or item_read(source))):
         return False  # made here
-    later = (scope.statement(each) for each in scope.reads(tensor.id) if position(each) > position(tensor))
-    return all(each is statement or isinstance(each, ast.Assert) for each in later)
+
+    def later(name: str) -> list[ast.Name]:
+        reads = (each for each in scope.reads(name) if position(each) > position(tensor))
+        return [each for each in reads if not scope.inside(each, statement)]
+
+    if all(isinstance(scope.statement(each), ast.Assert) for each in later(tensor.id)):
+        return True
+    is_handed_on = any(isinstance(scope.parent[each], ast.Assign | ast.Return) for each in later(tensor.id))
+    holder = text(root(source)) if source else ""
+    return not is_handed_on and any(isinstance(scope.parent[each], ast.Return) for each in later(holder))
 
 
 def _is_outside(scope: Scope, tensor: ast.expr) -> bool:

@@ -26,6 +26,7 @@ from .stacking import Choice, drop_stacking, stack_or_jagged, stacks_unbound_row
 _CONSTRUCTORS = ("as_nested_tensor", "nested_tensor")
 _DENSE_IF_EQUAL = "the result is dense when the rows have equal lengths and jagged when not, so shards differ"
 _MAY_BE = "the rows may be ragged past their first axis"
+_RESHAPING = ("squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "resize_")
 _TENSOR_METHODS = ("clone", "contiguous", "cpu", "detach", "narrow", "to", "unbind", "unsqueeze")
 
 
@@ -144,8 +145,12 @@ def _pack(scope: Scope, call: ast.Call, rows: ast.expr, axes: set[Axis]) -> Fix 
     ]
     if methods := _conversions(scope, call):
         edits.append(Replace(call, KEPT + methods, keep=call))
-    risk = "the cut may be of features, and the rows ragged on their first axis"
-    return Fix(edits, [risk] * any(axis.doubtful for axis in axes))
+    risks = ["`ragged.pack` breaks a graph, and this file compiles code"] * scope.module.compiles
+    if any(callee(each) in _RESHAPING for each in scope.all(ast.Call)):
+        risks.append("a row's axes may have been changed in place")
+    if any(axis.doubtful for axis in axes):
+        risks.append("the cut may be of features, and the rows ragged on their first axis")
+    return Fix(edits, risks)
 
 
 def _may_be_arrays(scope: Scope, call: ast.Call, rows: ast.expr) -> bool:

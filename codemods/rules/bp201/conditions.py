@@ -34,6 +34,8 @@ class Condition(NamedTuple):
     holds: bool
     value: Value
     absent: tuple[Absent, ...]
+    is_only_condition: bool
+    """Whether the field is sure to be there where the test comes out so."""
 
     @property
     def across(self) -> str:
@@ -72,7 +74,8 @@ def _conditions(field: Field, value: Value) -> Iterator[Condition]:
             if isinstance(given, Unknown) and isinstance(test, Aggregate) and given.origin in test.rows:
                 given = Column(test.rows, Row(test.rows))  # the test itself shows it to be a list of rows
             if not isinstance(given, Absent) or absent[0].how == "missing" != given.how:
-                yield Condition(field, value.fork, holds, given, absent)
+                is_sure = not any(isinstance(each, Absent) for each in leaves(side))
+                yield Condition(field, value.fork, holds, given, absent, is_sure)
     yield from _conditions(field, value.yes)
     yield from _conditions(field, value.no)
 

@@ -11,7 +11,7 @@ from ...analysis import vocabulary
 from ...analysis.batches import Field
 from ...analysis.operations import SAME_LAYOUT
 from ...analysis.scope import Scope
-from ...analysis.syntax import callee, is_path, last_name, root, text
+from ...analysis.syntax import callee, is_none, is_path, last_name, root, text
 from ...analysis.values import ANY_KEY, Absent, Column, Row, Unknown, Value, columns, leaves
 from ...edits import AddElse, AddItems, ChangeArguments, Edit, Insert, Replace
 from ...findings import Fix
@@ -31,6 +31,8 @@ def filled(scope: Scope, group: Sequence[Condition]) -> Fix | None:
             risks.append(f"{found.field.shown} may be no list with one entry for each row")
         if one_row and "uid" in found.field.batch.fields:
             risks.append("it is taken to be one row, though `uid` may be a list")
+        if not one_row and _may_be_a_rows_own(scope, found):
+            risks.append(f"{found.field.shown} gets a list, though the mapping may be one row")
         if found.across in ("first", "every"):
             if not scope.declared:
                 return None
@@ -73,6 +75,12 @@ def is_a_tensor(scope: Scope, found: Condition) -> bool:
 def _is_given(scope: Scope, found: Condition) -> bool:
     """What a declared producer is given is taken to have one entry for each row."""
     return all(store.source and is_path(scope.resolve(store.source)) for store in found.field.stores)
+
+
+def _may_be_a_rows_own(scope: Scope, found: Condition) -> bool:
+    """True for `self.image` in a `to_dict(self)`: the lists beside it may be one row's tokens or messages."""
+    is_single = not isinstance(found.value, Column) and not found.field.key.endswith(("s", "list"))
+    return is_single and scope.owner is not None and not scope.parameters
 
 
 def _in_an_else(scope: Scope, found: Condition) -> tuple[str, list[Edit]] | None:
@@ -165,7 +173,7 @@ def _counts(scope: Scope, found: Condition, at: ast.expr | None) -> Iterator[str
             if batch.name and not batch.maker and at and scope.precedes(made, at):
                 yield f"len({batch.name}[{scope.module.spell(ast.Constant(key))}])"
         yield from length(column.source)
-    if isinstance(found.value, Column) and not _is_tested(found, found.value.source):
+    if isinstance(found.value, Column) and not _may_be_none(scope, found, found.value.source):
         yield from length(found.value.source)
     if any(each.arg == "batch_size" for each in scope.parameters):
         yield "batch_size"
@@ -178,13 +186,12 @@ def _counts(scope: Scope, found: Condition, at: ast.expr | None) -> Iterator[str
                 yield from length(store.source if is_plural or found.field.is_merged else None)
 
 
-def _is_tested(found: Condition, rows: ast.expr | None) -> bool:
-    """True under `if rows` and `if rows is not None`, since they may be None where the condition fails."""
+def _may_be_none(scope: Scope, found: Condition, rows: ast.expr | None) -> bool:
+    """True under `if rows`, and wherever the function asks whether they are None."""
     test = getattr(found.fork.node, "test", None)
-    subjects = (
-        getattr(each, "operand", getattr(each, "left", each)) for each in getattr(test, "values", [test])
-    )
-    return rows is not None and any(each and text(each) == text(rows) for each in subjects)
+    asked = [getattr(each, "operand", each) for each in getattr(test, "values", [test])]
+    asked += [each.left for each in scope.all(ast.Compare) if is_none(each.comparators[0])]
+    return rows is not None and any(each and text(each) == text(rows) for each in asked)
 
 
 def _is_as_long(column: Column, value: Value) -> bool:

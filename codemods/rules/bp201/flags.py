@@ -12,7 +12,6 @@ from ...analysis.syntax import (
     assignment,
     callee,
     is_empty,
-    is_path,
     last_name,
     names,
     position,
@@ -20,16 +19,17 @@ from ...analysis.syntax import (
     string,
     walk,
 )
-from ...edits import DropUse
+from ...edits import DropUse, Shell
 
 _QUESTIONS = ("any", "all", "bool", "get", "getattr", "hasattr", "isinstance", "len", "keys", "sum")
+_LOOPS = ("range", "enumerate", "zip")
 
 
 def only_asks(test: ast.expr) -> bool:
     """Whether nothing is lost if it is not evaluated."""
     return not any(
         isinstance(each, ast.NamedExpr | ast.Await | ast.Yield)
-        or (isinstance(each, ast.Call) and callee(each) not in _QUESTIONS)
+        or (isinstance(each, ast.Call) and callee(each) not in (*_QUESTIONS, *_LOOPS))
         for each in ast.walk(test)
     )
 
@@ -64,15 +64,16 @@ def dropped_flag(scope: Scope, test: ast.expr) -> Iterator[DropUse]:
         return
     bindings, statements = scope.bindings(flag.id, flag), []
     for binding in bindings:
-        target, value = assignment(binding.node) or (None, None)
-        if not (isinstance(target, ast.Name) and value and only_asks(value)):
+        target, value = assignment(setter := binding.node) or (None, None)
+        if not (isinstance(target, ast.Name) and value and only_asks(value) and _is_removable(setter, scope)):
             return
-        if not (statement := _removable(scope, binding.node)):
-            return
-        statements += [statement, *_list_of_answers(scope, value)]
+        statements += [setter, *_list_of_answers(scope, value)]
     if statements:
         reads = {read for each in bindings for read in scope.reads_of(flag.id, each.node)}
-        yield DropUse(flag, len(reads), tuple(sorted(statements, key=position)))
+        count = sum(scope.statement(read) not in statements for read in reads)  # not `seen = seen or ...`
+        around = {above for each in statements for above in scope.ancestors(each)}
+        shells = [Shell(each, frozenset(_work(scope, each))) for each in around if _is_a_shell(each, scope)]
+        yield DropUse(flag, count, tuple(sorted(statements, key=position)), tuple(shells))
 
 
 def _is_private(scope: Scope, name: str) -> bool:
@@ -82,37 +83,44 @@ def _is_private(scope: Scope, name: str) -> bool:
     ):
         return False
     inner = (each for each in scope.module.scopes if each.outer and each is not scope)
-    captured = any(
-        each.reads(name) for each in inner if each.qualified_name.startswith(f"{scope.qualified_name}.")
-    )
+    captured = any(each.reads(name) and each.home_of(name) is scope for each in inner)
+    captured = captured or bool(scope.reads("locals"))
     return scope.outer is not None and not captured and not scope.all(ast.Global, ast.Nonlocal)
 
 
-def _removable(scope: Scope, statement: ast.AST) -> ast.stmt | None:
-    """The statement, or the `if` or the loop around it that would be left with nothing to do."""
-    if search := _search_around(scope, statement):
-        return _removable(scope, search)
-    above = scope.parent.get(statement)
-    if isinstance(statement, ast.stmt) and len(scope.block(statement)) > 1:
-        return statement
-    return _removable(scope, above) if _is_a_bare_if(above, scope) else None
+def _is_removable(statement: ast.AST, scope: Scope) -> TypeGuard[ast.stmt]:
+    """Whether no `pass` would have to take its place."""
+    is_alone = len(scope.block(statement)) == 1
+    return isinstance(statement, ast.stmt) and (not is_alone or _is_a_shell(scope.parent[statement], scope))
 
 
-def _is_a_bare_if(node: ast.AST | None, scope: Scope) -> TypeGuard[ast.If]:
-    return isinstance(node, ast.If) and not (node.orelse or scope.is_elif(node)) and only_asks(node.test)
+def _is_a_shell(node: ast.AST, scope: Scope) -> TypeGuard[ast.If | ast.For]:
+    """Whether it is an `if` or a loop that does nothing but run its body."""
+    if isinstance(node, ast.If):
+        return not (node.orelse or scope.is_elif(node)) and only_asks(node.test)
+    if not isinstance(node, ast.For) or node.orelse or not only_asks(node.iter):
+        return False
+    return all(_stays_inside(scope, name, node, node) for name in names(node.target))
 
 
-def _search_around(scope: Scope, statement: ast.AST) -> ast.For | None:
-    """The loop that does nothing else: `for row in rows: if row.image: seen = True; break`."""
-    loop = next((each for each in scope.ancestors(statement) if isinstance(each, Loop | ast.While)), None)
-    if not isinstance(loop, ast.For) or loop.orelse or not is_path(loop.iter):
-        return None
-    steps = (each for each in walk(loop.body) if isinstance(each, ast.stmt) and each is not statement)
-    if not all(isinstance(each, ast.Break | ast.Continue) or _is_a_bare_if(each, scope) for each in steps):
-        return None
-    reads = (read for name in names(loop.target) for read in scope.reads_of(name, loop))
-    is_private = all(_is_private(scope, name) for name in names(loop.target))
-    return loop if is_private and all(scope.inside(read, loop) for read in reads) else None
+def _stays_inside(scope: Scope, name: str, binder: ast.AST, shell: ast.AST) -> bool:
+    return _is_private(scope, name) and all(
+        scope.inside(each, shell) for each in scope.reads_of(name, binder)
+    )
+
+
+def _work(scope: Scope, shell: ast.If | ast.For) -> Iterator[ast.stmt]:
+    """The statements in it whose effect can be seen after it."""
+    for statement in (each for each in walk(shell.body) if isinstance(each, ast.stmt)):
+        target, value = assignment(statement) or (None, None)
+        if isinstance(statement, ast.Break | ast.Continue):
+            is_idle = isinstance(shell, ast.For)
+        elif isinstance(target, ast.Name) and value and only_asks(value):
+            is_idle = _stays_inside(scope, target.id, statement, shell)
+        else:
+            is_idle = _is_a_shell(statement, scope)
+        if not is_idle:
+            yield statement
 
 
 def _list_of_answers(scope: Scope, value: ast.expr) -> list[ast.stmt]:
@@ -129,5 +137,5 @@ def _list_of_answers(scope: Scope, value: ast.expr) -> list[ast.stmt]:
         return []
     statements = [bindings[0].node, *(scope.parent[call] for call in appends)]
     pure = all(only_asks(each) for call in appends for each in call.args)
-    found = [each for each in statements if isinstance(each, ast.stmt) and _removable(scope, each) is each]
+    found = [each for each in statements if _is_removable(each, scope)]
     return found if pure and found == statements else []

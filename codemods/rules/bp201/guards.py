@@ -57,6 +57,8 @@ def dropped(scope: Scope, group: Sequence[Condition]) -> Fix | None:
     if None in cells:
         return None
     risks = [] if test.across == "some" else ["a list may now have None for some of its rows"]
+    if not all(each.is_only_condition for each in group):
+        risks.append("another condition may still leave the list empty")
     arrays = (each.value for each in group if isinstance(each.value, Column) and each.value.form != "list")
     if not all(getattr(main(each.cell), "fields", None) == test.fields for each in arrays):
         risks.append("an array is now made of entries that the condition does not ask about")
