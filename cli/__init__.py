@@ -1,1 +1,4 @@
 """The `batchpact` command."""
+
+RARELY = 500_000
+"""New objects between two runs of the garbage collector."""

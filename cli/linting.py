@@ -16,7 +16,7 @@ from typing import TextIO, TypeVar
 from ..codemods.project.settings import ConfigError
 from ..codemods.source import MAX_BYTES, SourceError
 from ..codemods.workspace import Workspace
-from .main import RARELY
+from . import RARELY
 from .processes import mapped
 from .reports import printable, shown
 

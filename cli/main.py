@@ -11,6 +11,8 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from . import RARELY
+
 COMMANDS = {
     "run": "run a command with its trainer's batches checked",
     "report": "say what a run found",
@@ -22,8 +24,6 @@ COMMANDS = {
     "compare-per": "explain where two prioritized replay runs diverge",
     "doctor": "show versions and run every kernel against the reference",
 }
-RARELY = 500_000
-"""New objects between two runs of the garbage collector."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:

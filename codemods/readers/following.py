@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
-from typing import cast
 
 from ..analysis.scope import Module, Scope
 from ..analysis.syntax import (
@@ -30,7 +29,7 @@ Search = Callable[[str], Iterable[Module]]
 _Visit = Callable[[Scope, ast.expr], None]
 _MAX_CALLERS = 3
 _SAME_BATCH = ("to_dict", "copy", "to", "cpu", "cuda", "clone", "contiguous")
-_SAME_ENTRIES = ("list", "tuple", "iter", "reversed", "tqdm")
+_SAME_ENTRIES = ("list", "tuple", "iter", "reversed", "tqdm", "islice", "cycle")
 _PLAIN_DECORATORS = ("staticmethod", "classmethod", "no_grad", "inference_mode")
 LOOKUPS = ("get", "pop", "setdefault", "getattr", "hasattr")
 
@@ -260,8 +259,10 @@ class Following:
             visit(scope, above)
         elif item_read(above) if string(use) else isinstance(getattr(use, "ctx", None), ast.Load):
             self._object(scope, use, f"hands on `{name}`, whose callers then can't be found")
-            if isinstance(above, ast.keyword) and above.arg == "collate_fn":
-                self._batches(scope, cast(ast.Call, scope.parent[above]))
+            if getattr(above, "arg", "") == "collate_fn" and isinstance(
+                loader := scope.parent[above], ast.Call
+            ):
+                self._batches(scope, loader)
 
     def _membership(self, scope: Scope, test: ast.Compare) -> None:
         if self._is_new("test", test):
@@ -315,6 +316,8 @@ class Following:
         entries: list[ast.expr] = []
         self._variable(scope, name, loop, lambda _, read: entries.append(read))
         own = [each for each in entries if each in scope.parent]
+        if not name.isidentifier() and verdicts.sees_new_none(self._change):
+            self._object(scope, column, Objection("unpacks its entries, which may now be None", True))
         self._object(scope, column, verdicts.of_entry(scope, own, self._change))
         copy = scope.parent[loop]
         if (
@@ -373,7 +376,7 @@ def _loop_over(scope: Scope, node: ast.expr) -> tuple[str, Loop | ast.comprehens
     above = scope.parent[node]
     if isinstance(above, Loop | ast.comprehension) and above.iter is node:
         return text(above.target), above
-    loop = scope.parent[above]
+    loop = scope.parent.get(above)
     if callee(above) in ("enumerate", "zip") and isinstance(loop, Loop | ast.comprehension):
         given = [None] * (callee(above) == "enumerate") + positional(above)
         pairs = zip(given, getattr(loop.target, "elts", ()), strict=False)

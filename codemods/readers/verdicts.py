@@ -56,7 +56,7 @@ def of_membership(scope: Scope, test: ast.Compare, change: Change) -> Objection 
 
 def _removals(scope: Scope, test: ast.Compare) -> list[ast.expr]:
     """Each `batch.pop("key")` and `del batch["key"]` that `if "key" in batch` guards."""
-    above = scope.parent[test]
+    above = next(each for each in scope.ancestors(test) if not isinstance(each, ast.BoolOp))
     if not (isinstance(above, ast.If | ast.IfExp) and isinstance(test.ops[0], ast.In)):
         return []
     guarded = walk(above.body if isinstance(above, ast.If) else [above.body])
@@ -75,7 +75,9 @@ def _only_removes_it(scope: Scope, test: ast.Compare) -> bool:
     """`if "key" in batch: del batch["key"]`, which should remove the new list too."""
     above = scope.parent[test]
     statements = [scope.parent[each] for each in _removals(scope, test)]
-    is_bare = all(isinstance(each, ast.Delete | ast.Expr) for each in statements)
+    is_bare = all(isinstance(each, ast.Delete | ast.Expr) for each in statements) and not any(
+        getattr(each, "targets", [])[1:] for each in statements
+    )
     return isinstance(above, ast.If) and not above.orelse and above.body == statements and is_bare
 
 

@@ -25,7 +25,7 @@ _NUMBERS = (numbers.Number, np.bool_)
 _NAMES = "float32 float64 int64 int32 int16 int8 uint64 uint32 uint16 uint8 bool float16 complex64 complex128"
 _IN_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
 _WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
-_FROM_NUMPY: dict[Any, torch.dtype] = {dtype: ours for ours, dtype in _IN_NUMPY.items()}
+_FROM_NUMPY = {dtype: ours for ours, dtype in _IN_NUMPY.items()}
 
 
 class Wanted(NamedTuple):
@@ -89,7 +89,7 @@ def as_arrays(cells: list[Any], wanted: Wanted, path: str, fill: Fill | None = N
         return cells
     if fill and isinstance(fill.value, _NUMBERS):
         dtypes.add(_read(fill.value, wanted, path, None)[1])
-    dtype = wanted.dtype_for(_promoted(dtypes or {torch.int64}, wanted.is_numpy))
+    dtype = wanted.dtype_for(_promoted(dtypes or {torch.int64}))
     if model is not None:
         dtype = _FROM_NUMPY.get(model.dtype, dtype) if isinstance(model, np.ndarray) else model.dtype
     _require_held(exact, dtype, model is not None or wanted.dtypes == (dtype,), path)
@@ -107,10 +107,10 @@ def as_arrays(cells: list[Any], wanted: Wanted, path: str, fill: Fill | None = N
     return [built.get(index, cell) for index, cell in enumerate(cells)]
 
 
-def _promoted(dtypes: set[torch.dtype], is_numpy: bool) -> torch.dtype:
-    """As the wanted library promotes. torch refuses to for its wide unsigned types."""
-    if dtypes <= _IN_NUMPY.keys() and (is_numpy or not dtypes.isdisjoint(_WIDE_UNSIGNED)):
-        return _FROM_NUMPY[np.result_type(*map(_IN_NUMPY.__getitem__, dtypes))]
+def _promoted(dtypes: set[torch.dtype]) -> torch.dtype:
+    """torch refuses to promote its wide unsigned types, so beside others they count as int64."""
+    if len(dtypes) > 1:
+        dtypes = {torch.int64 if dtype in _WIDE_UNSIGNED else dtype for dtype in dtypes}
     return functools.reduce(torch.promote_types, dtypes)
 
 
@@ -126,12 +126,14 @@ def _read(cell: Any, wanted: Wanted, path: str, row: int | None) -> tuple[torch.
 def _numbers(cell: Any, wanted: Wanted) -> tuple[torch.Tensor, torch.dtype]:
     """The numbers with no digit lost, and the dtype that the wanted library would give them."""
     if isinstance(cell, torch.Tensor):
-        return cell, cell.dtype
+        return cell.reshape(()), cell.dtype
     if _holds_tensors(cell):  # stacked, so that gradients flow
         parts, dtypes = zip(*(_numbers(each, wanted) for each in cell), strict=True)
-        device = next((part.device for part in parts if not part.is_cpu), None)
-        return torch.stack([part.to(device) for part in parts]), _promoted(set(dtypes), wanted.is_numpy)
-    array = np.array(cell)
+        own, device = _promoted(set(dtypes)), next((part.device for part in parts if not part.is_cpu), None)
+        is_mixed = own.is_floating_point and len({part.dtype for part in parts}) > 1
+        return torch.stack([part.to(device, torch.float64 if is_mixed else None) for part in parts]), own
+    if (array := np.array(cell)).dtype.kind not in "biufc":
+        raise TypeError("it holds None, text or something else that no dtype of numbers can")
     exact = torch.from_numpy(array.view(array.dtype.str))  # torch knows uint64 by one of its two names
     if array.dtype.kind not in "fc" or isinstance(cell, np.generic):
         return exact, exact.dtype
@@ -147,24 +149,32 @@ def _holds_tensors(cell: Any) -> bool:
 
 
 def _require_held(exact: dict[int, torch.Tensor], dtype: torch.dtype, is_chosen: bool, path: str) -> None:
-    """Floats may round, but not overflow, nor vanish in a dtype that the user has not chosen."""
-    if not (rows := [row for row, tensor in exact.items() if tensor.dtype != dtype]):
-        return
-    given = torch.cat([exact[row].reshape(-1) for row in rows])
+    for own in dict.fromkeys(tensor.dtype for tensor in exact.values() if tensor.dtype != dtype):
+        rows = [row for row, tensor in exact.items() if tensor.dtype == own]
+        given = torch.cat([exact[row].reshape(-1) for row in rows])
+        for position in _lost(given, dtype, is_chosen).nonzero()[:1, 0].tolist():
+            row = rows[np.cumsum([exact[row].numel() for row in rows]).searchsorted(position, "right")]
+            value, name = given[position].item(), dtype_name(dtype)
+            fix = "annotate the field with a dtype that holds it, such as Float64"
+            problem = f"{value} is not a value of {name}"
+            raise ContractError(problem, "dtype", path=path, shard=row, expected=name, found=value, fix=fix)
+
+
+def _lost(given: torch.Tensor, dtype: torch.dtype, is_chosen: bool) -> torch.Tensor:
+    """Floats may round, but not overflow. Unless the user chose the dtype, nothing may vanish either."""
     if given.is_complex() and not dtype.is_complex:
-        lost = given == given
-    elif dtype.is_floating_point or dtype.is_complex:
-        given = given.to(torch.promote_types(given.dtype, torch.float64))
-        lost = given.isfinite() & (given.abs() > torch.finfo(dtype).max)
-        lost |= (given != 0) & (given.to(dtype).to(given.dtype) == 0) & (not is_chosen)
-    else:
-        lost = (given.to(dtype).to(given.dtype) != given) | ((given.double() < 0) & (not dtype.is_signed))
-    for position in lost.nonzero()[:1, 0].tolist():
-        row = rows[np.cumsum([exact[row].numel() for row in rows]).searchsorted(position, "right")]
-        value, name = given[position].item(), dtype_name(dtype)
-        fix = "annotate the field with a dtype that holds it, such as Float64"
-        problem = f"{value} is not a value of {name}"
-        raise ContractError(problem, "dtype", path=path, shard=row, expected=name, found=value, fix=fix)
+        return given == given
+    if not (dtype.is_floating_point or dtype.is_complex):
+        held = given.to(dtype)
+        return (held.to(given.dtype) != given) | ((held.double() < 0) != (given.double() < 0))
+    wide = given.to(torch.complex128 if given.is_complex() else torch.float64)
+    held = wide.to(dtype) if dtype.is_complex else wide.to(dtype).double()
+    overflows = wide.isfinite() & (wide.abs() > torch.finfo(dtype).max)
+    # A float of 16 bits would round even small whole numbers.
+    must_be_exact = dtype.itemsize < 4 and not (given.is_floating_point() or given.is_complex())
+    return (
+        overflows if is_chosen else overflows | (held != wide if must_be_exact else (wide != 0) & (held == 0))
+    )
 
 
 def fill_absent(node: Node, batch: dict[Any, Any]) -> None:

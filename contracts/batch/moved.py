@@ -122,46 +122,51 @@ def _surplus(hashes: Hashes, others: Hashes) -> list[int]:
     return rows
 
 
-def _under_old_ids(old: FieldHashes, new: FieldHashes, rest: _Pair) -> Hashes:
+def _under_old_ids(old: FieldHashes, new: FieldHashes, rest: _Pair | None) -> Hashes:
     """The new hashes, with each fresh id of a repeated row replaced by the id that it stems from.
 
-    A fresh id may be that of a row which was dropped, so the `rest` of the row has the first say.
+    Given the `rest` of the rows, a fresh id may also be that of a row which was dropped.
     """
-    known = new.hashes
+    hashes = new.hashes
     for stems in new.stems:
-        known = np.where(is_among(known, old.hashes), known, stems)
-    for ids in reversed([new.hashes, *new.stems]):
-        known = np.where(_together([_Pair(old.hashes, ids), rest]).strangers(), known, ids)
-    return known
+        hashes = np.where(is_among(hashes, old.hashes), hashes, stems)
+    if rest is None:
+        return hashes
+    for stems in new.stems:
+        as_it_is, as_a_repeat = (_together([_Pair(old.hashes, ids), rest]) for ids in (hashes, stems))
+        is_a_repeat = as_it_is.strangers() & is_among(as_a_repeat.new, as_it_is.new)
+        hashes = np.where(is_a_repeat, stems, hashes)
+    return hashes
 
 
-def _under_old_groups(pairs: dict[str, _Pair], groups: list[str], may_drop: bool) -> dict[str, _Pair]:
+def _under_old_groups(
+    pairs: dict[str, _Pair], groups: list[str], *, may_drop: bool, may_reuse: bool
+) -> dict[str, _Pair]:
     """The group fields, with each fresh id replaced by that of an old group which has all its rows.
 
     A fresh number does not tell which group it repeats, so the other fields must.
     """
+    is_unknown = np.any([pairs[name].strangers() for name in groups], axis=0)
+    if not (may_reuse or is_unknown.any()):
+        return {}
     label = _together(map(pairs.__getitem__, groups))
     rest = _together(pair for name, pair in pairs.items() if name not in groups)
-    is_unknown = np.any([pairs[name].strangers() for name in groups], axis=0)
-    is_kept = ~_together([label, rest]).strangers()
-    # It may be the number of a group that was dropped. Then the group that it repeats must be there too.
-    is_reused = may_drop & ~is_unknown & ~is_among(label.new, label.new[is_kept])
-    if not (fresh := np.flatnonzero(is_unknown | is_reused).tolist()):
-        return {}
-    old_rest, new_rest = (np.broadcast_to(*both).tolist() for both in zip(rest, map(len, label), strict=True))
-    old_labels, new_labels = label.old.tolist(), label.new.tolist()
-    old_groups = _members(zip(old_labels, old_rest, strict=True))
-    kept = {group: old_groups[group] for group in set(label.new[is_kept].tolist())}
-    sources: dict[int, int] = {}
-    for chosen, candidates in ((is_unknown, old_groups), (is_reused, kept)):
-        new_groups = _members((new_labels[row], new_rest[row]) for row in np.flatnonzero(chosen).tolist())
-        sources |= _sources(new_groups, candidates, may_drop)
-    old_row = dict(zip(old_labels, itertools.count()))
-    traced = [row for row in fresh if new_labels[row] in sources]
+    old, new = (
+        _members(zip(labels.tolist(), np.broadcast_to(rows, len(labels)).tolist(), strict=True))
+        for labels, rows in zip(label, rest, strict=True)
+    )
+    sources = _sources({group: new[group] for group in label.new[is_unknown].tolist()}, old, may_drop)
+    if may_reuse:  # the number of a dropped group, for a whole copy of one that is there too
+        changed = {group: rows for group, rows in new.items() if group in old and not rows <= old[group]}
+        sources |= _sources(
+            changed, {group: rows for group, rows in new.items() if old.get(group) == rows}, False
+        )
+    old_row, new_labels = dict(zip(label.old.tolist(), itertools.count())), label.new.tolist()
+    traced = [row for row, group in enumerate(new_labels) if group in sources]
     origins = [old_row[sources[new_labels[row]]] for row in traced]
     result = {name: _Pair(pairs[name].old, pairs[name].new.copy()) for name in groups}
-    for old, new in result.values():
-        new[traced] = old[origins]
+    for before, after in result.values():
+        after[traced] = before[origins]
     return result
 
 
@@ -198,11 +203,15 @@ class _Move:
         old, new = self.old.fields, self.new.fields
         groups = [name for name in self.names if old[name].is_numbered_group or new[name].is_numbered_group]
         pairs = {name: _Pair(old[name].hashes, new[name].hashes) for name in self.names}
+        may_reuse = self.may_drop and self.may_repeat
         if stemmed := [name for name in self.names if new[name].stems]:
             rest = _together(pair for name, pair in pairs.items() if name not in (*stemmed, *groups))
-            pairs |= {n: _Pair(old[n].hashes, _under_old_ids(old[n], new[n], rest)) for n in stemmed}
+            pairs |= {
+                n: _Pair(old[n].hashes, _under_old_ids(old[n], new[n], rest if may_reuse else None))
+                for n in stemmed
+            }
         if groups:
-            pairs |= _under_old_groups(pairs, groups, self.may_drop)
+            pairs |= _under_old_groups(pairs, groups, may_drop=self.may_drop, may_reuse=may_reuse)
         self._check(pairs)
         if not self.may_repeat and any(pairs[name].new is not new[name].hashes for name in self.names):
             # Nothing was repeated, so no id had a reason to change.

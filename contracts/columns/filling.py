@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...triton_kernels.copies import beside, check_fill, upload
+from ...triton_kernels.copies import beside, upload
 from ..base.errors import ContractError
 from ..markers import Fill
 from ..values import dtype_name, object_array, show
@@ -71,8 +71,8 @@ def exact_scalar(value: Any, template: Any, path: str, shard: int | None) -> Any
         rounds = value is not None and not isinstance(value, str) and ("float" in name or "complex" in name)
         if rounds and not _is_finite(result) and _is_finite(torch.as_tensor(given, dtype=torch.complex128)):
             raise OverflowError
-        if isinstance(template, torch.Tensor) and isinstance(given, (int, float, complex)):
-            check_fill(given, template.dtype)  # some float8 types saturate, where others overflow
+        if name.startswith("float8") and _saturates(given, result):
+            raise OverflowError
         if rounds or name == "object_" or result.tolist() == given:
             return result
     except (TypeError, ValueError, RuntimeError, OverflowError):
@@ -86,6 +86,12 @@ def exact_scalar(value: Any, template: Any, path: str, shard: int | None) -> Any
         found=show(value),
         fix="give a value that the dtype holds, or keep the field as a per-row list",
     )
+
+
+def _saturates(given: Any, result: torch.Tensor) -> bool:
+    """Whether a number was too large, and became the largest of its dtype."""
+    wide = torch.as_tensor(given, dtype=torch.float64, device="cpu")
+    return bool(((wide.abs() > torch.finfo(result.dtype).max) & (result.double() != wide)).any())
 
 
 def _is_finite(array: Any) -> bool:

@@ -78,7 +78,7 @@ class PaddedColumn(RowsColumn):
         if len(values) == 1 or is_lazy(values[0]):
             return super().join_values(values, plan)
         if isinstance(values[0], torch.Tensor):
-            padding = marker.value.item() if hasattr(marker.value, "item") else marker.value
+            padding = exact_scalar(marker.value, values[0], self.path, None).item()
             return plan.copy([ConcatPadded(values, marker.dim, padding, marker.side)])
         widest = max(value.shape[marker.dim] for value in values)
         return super().join_values([self._pad_array(value, widest) for value in values], plan)

@@ -38,19 +38,15 @@ class Pixels(NamedTuple):
 
 def pixels_of(batch: Mapping[Any, Any]) -> Pixels | None:
     # A single number called `num_images` is a setting.
-    if (rows := leading_size(batch.get("num_images"))) is None or (
-        pixels := batch.get("pixel_values")
-    ) is None:
+    if leading_size(batch.get("num_images")) is None or (pixels := batch.get("pixel_values")) is None:
         return None
     unset = tuple(key for key in PIXEL_KEYS if batch.get(key) is None)
     # TRL makes a list of each row's stack of images or patches. A processor may list single ones.
     least = 5 if set(_LAYOUTS) <= set(unset) else 3
-    # A list with a cell for each row is empty only in a batch of no rows.
-    lists = [key for key, value in batch.items() if isinstance(value, (list, tuple)) and (value or not rows)]
+    lists = [key for key, value in batch.items() if isinstance(value, (list, tuple))]
     is_listed = "pixel_values" in lists and _axes(pixels) >= least
     by_row = [key for key in lists if is_listed or (key == "image_sizes" and _axes(batch[key]) > 2)]
-    has_no_image = isinstance(pixels, (list, tuple)) and "pixel_values" not in lists
-    return Pixels(4 if has_no_image else min(_axes(pixels), 5), tuple(by_row), unset)
+    return Pixels(min(_axes(pixels), 5), tuple(by_row), unset)
 
 
 def _axes(value: Any, depth: int = 0) -> int:

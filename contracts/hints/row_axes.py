@@ -30,11 +30,14 @@ def row_axes(fields: Mapping[Any, Declared]) -> dict[Any, RowAxis]:
     # Only the name can tell "t b d" beside "b" from "b t" beside "t".
     known = given or leading & USUAL_NAMES or later & USUAL_NAMES
     row_name = next(iter(known or leading)) if len(known or leading) == 1 else None
+    spread = {s.axes[0].value for field in fields.values() for s in field.array_specs if s.variadic_at == 0}
     found: dict[Any, RowAxis] = {}
     for key, field in fields.items():
         places = [_places(spec, row_name) for spec in field.array_specs]
         is_fixed = all(spec.axes[0].kind == "fixed" for spec in field.array_specs)
-        if row_name in leading and any(_names(spec)[0] == row_name for spec in field.item_specs):
+        if any(s.variadic_at and _names(s)[s.variadic_at] in spread - {None} for s in field.array_specs):
+            found[key] = "unclear"  # "3 *b t" beside "*b t"
+        elif row_name in leading and any(_names(spec)[0] == row_name for spec in field.item_specs):
             found[key] = "in each item"
         elif any(places) and not all(0 in place or not place for place in places):
             common = set.intersection(*places)
@@ -45,9 +48,9 @@ def row_axes(fields: Mapping[Any, Declared]) -> dict[Any, RowAxis]:
 
 
 def _names(spec: ArraySpec) -> list[str | None]:
-    """That of `*b` is left out, as `...` is: it stands for any number of axes."""
-    is_named = [axis.kind == "named" and place != spec.variadic_at for place, axis in enumerate(spec.axes)]
-    return [axis.value if named else None for axis, named in zip(spec.axes, is_named, strict=True)]
+    """That of a leading `*b` is left out, as `...` is: it stands for any number of axes."""
+    names = [axis.value if axis.kind == "named" else None for axis in spec.axes]
+    return [None, *names[1:]] if spec.variadic_at == 0 else names
 
 
 def _places(spec: ArraySpec, row_name: str | None) -> set[int]:

@@ -94,8 +94,10 @@ class Claim:
             grid = read(subject, axis, is_unordered=not (is_sequence or mask or other))
             if (is_sequence or flat_is_one_row) and grid.axis is None:
                 grid = read(subject, axis, as_one_row=True)
-            if grid.row_ndim > 1:
+            if grid.row_ndim > 1 and subject.cutter is None:
                 grid = self._along_siblings(grid, mask, other)
+                if mask:
+                    self._require_mask_of_tokens(grid, mask)
         self.grid, self.named = grid, (mask, other)
         if grid.verify:
             self.cut_grids = [grid]
@@ -104,19 +106,20 @@ class Claim:
         if other:
             self.other = self._read_beside(other, may_spread=False)
 
-    def _along_siblings(self, grid: Grid, mask: Subject | None, other: Subject | None) -> Grid:
+    def _along_siblings(self, grid: Grid, *siblings: Subject | None) -> Grid:
         """The subject, with its tokens where a sibling of as many axes declares them. Its own word wins."""
-        for sibling in filter(None, (mask, other)) if self.subject.cutter is None else ():
+        for sibling in filter(None, siblings):
             if sibling.layout.token_axis is not None or is_jagged(sibling.value):
                 beside = read(sibling, None, as_one_row=not grid.has_rows)
                 grid = read(self.subject, beside.axis) if beside.row_ndim == grid.row_ndim else grid
-        named = _named_axis(self.subject, mask) if mask else None
-        if mask and named is not None and named % grid.row_ndim != grid.axis:
+        return grid
+
+    def _require_mask_of_tokens(self, grid: Grid, mask: Subject) -> None:
+        if (named := _named_axis(self.subject, mask)) is not None and named % grid.row_ndim != grid.axis:
             problem = (
                 f"{self.rule!r} cannot apply: {mask.path} is annotated with another axis than the tokens'"
             )
             raise self.error(problem, "declaration", fix="give the mask all the axes of the field")
-        return grid
 
     def _read_beside(self, sibling: Subject, *, may_spread: bool) -> Grid:
         """A mask `may_spread` one entry over a row's tokens, or over a token's further axes."""

@@ -89,6 +89,8 @@ def _hashable(cell: Any, depth: int = 0) -> Hashable:
         return tuple(
             cell if _PLAIN_IDS.issuperset(map(type, cell)) else [_hashable(c, depth + 1) for c in cell]
         )
+    if type(cell) is dict and depth < MAX_DEPTH and _PLAIN_IDS.issuperset(map(type, cell)):
+        return frozenset([(key, _hashable(item, depth + 1)) for key, item in cell.items()])
     return cell if isinstance(cell, (enum.Enum, uuid.UUID)) else digest(snapshot(cell))
 
 

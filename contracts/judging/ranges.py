@@ -81,8 +81,7 @@ class WithinClaim(_RangeClaim):
         for name in (name for name, size in sizes.items() if size is None):
             problem = f"the bound {bound!r} uses {name}, which no axis here is named"
             raise self.error(problem, "declaration", fix=f"for an argument or a field, write {{{name}}}")
-        # NumPy's integers would wrap around.
-        given = {k: int(v) if isinstance(v, np.integer) else v for k, v in self.frame.arguments().items()}
+        given = {name: _signed(value) for name, value in self.frame.arguments().items()}
         try:
             number = expression.evaluate(sizes, given)
         except KeyError as cause:
@@ -104,3 +103,11 @@ class WithinClaim(_RangeClaim):
         if self.rule.low is None or self.rule.high is None:
             return f"at most {high}" if self.rule.low is None else f"at least {low}"
         return f"from {low} to {high}"
+
+
+def _signed(value: Any) -> Any:
+    """An unsigned step of 1, less 2, would wrap around."""
+    if isinstance(value, torch.Tensor):
+        return value if value.dtype is not torch.uint8 or value.ndim else value.long()
+    is_unsigned = isinstance(value, (np.generic, np.ndarray)) and not value.ndim and value.dtype.kind == "u"
+    return value.astype(np.int64) if is_unsigned and value < 2**63 else value

@@ -28,7 +28,7 @@ class Marker(Validator):
     # Whether a container holds this one value for all its rows. Marked per-row, it is repeated for each.
     is_broadcast: ClassVar[bool] = False
     # The attributes that are no arguments.
-    _notes: ClassVar[tuple[str, ...]] = ("_identity",)
+    _notes: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self) -> None:
         """The validator is set up only if beartype asks for it: see `__getattr__`."""
@@ -50,7 +50,9 @@ class Marker(Validator):
         return not all(map(_is_weightless, self._arguments().values()))
 
     def _arguments(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in self._notes}
+        cls, cached = type(self), functools.cached_property
+        given = (name for name in vars(self) if not isinstance(getattr(cls, name, None), cached))
+        return {name: vars(self)[name] for name in given if name not in self._notes}
 
     @functools.cached_property
     def _identity(self) -> tuple[Any, ...]:

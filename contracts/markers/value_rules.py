@@ -20,7 +20,7 @@ Bound = float | str | None
 class ValueRule(Marker):
     """A promise about values. Any number of them may stand beside a field's layout marker."""
 
-    _notes = ("_identity", "_choice", "_spares_none")
+    _notes = ("_choice", "_spares_none")
 
     @property
     def choice(self) -> Any:

@@ -508,5 +508,21 @@ def produce(rows):
     assert fixed.splitlines()[2:] == ["    return Conditions(images=images, videos=videos)"]
 
 
-def test_a_flag_that_locals_may_read_stays(project):
-    assert producer(project.fixed(SEARCHING % ("", ", seen=locals()['seen']")))([{}])["seen"] is False
+@pytest.mark.parametrize("names", ["locals", "vars"])
+def test_a_flag_that_may_be_read_by_its_name_stays(project, names):
+    assert producer(project.fixed(SEARCHING % ("", f", seen={names}()['seen']")))([{}])["seen"] is False
+
+
+@pytest.mark.parametrize(
+    ("header", "step"),
+    [
+        ("row in rows", "ack = queue.get()"),
+        ("row in rows", '_ = row["uid"]'),
+        ("row, other in zip(rows, others, strict=True)", "found = 0"),
+        ("log.index, row in enumerate(rows)", "found = 0"),
+    ],
+)
+def test_a_loop_that_does_more_than_set_the_flag_stays(project, header, step):
+    code = (SEARCHING % ("", "")).replace("for row in rows:\n", f"for {header}:\n        {step}\n")
+    fixed = project.fixed(code)
+    assert ("seen" in fixed, f"for {header}:\n        {step}\n" in fixed) == (False, True)

@@ -545,11 +545,24 @@ def use(rows):
     assert use([{"prompt": "a"}, {"prompt": "b", "image": "cat"}]) == [False, True]
 
 
-def test_no_fix_leaves_a_list_where_a_reader_took_the_key_out(project):
-    reader = (
-        'def use(rows):\n    batch = collate(rows)\n    if "images" in batch: show(batch.pop("images"))\n'
-    )
+@pytest.mark.parametrize(
+    "line",
+    [
+        'if "images" in batch: show(batch.pop("images"))',
+        'if rows and "images" in batch: batch.pop("images")',
+        'if "images" in batch: del batch["images"], batch["prompts"]',
+    ],
+)
+def test_no_fix_leaves_a_list_where_a_reader_took_the_key_out(project, line):
+    reader = f"def use(rows):\n    batch = collate(rows)\n    {line}\n"
     assert project.verdicts(FAULTY + reader) == [("BP201", None)]
+
+
+@pytest.mark.parametrize(
+    "line", ["@loads(collate_fn=collate)\nclass A: ...", "class A(B, collate_fn=collate): ..."]
+)
+def test_a_collator_that_is_given_to_a_decorator_or_a_class_has_unknown_callers(project, line):
+    assert project.verdicts(f"{FAULTY}{line}\n") == [("BP201", "unsafe")]
 
 
 @pytest.mark.parametrize(
@@ -558,6 +571,7 @@ def test_no_fix_leaves_a_list_where_a_reader_took_the_key_out(project):
         "torch.stack(list(column))",
         "torch.stack([each for each in column])",
         "[torch.as_tensor(each) for each in column]",
+        "[width for width, height in column]",
         "[each.size for n, each in enumerate(column)]",
         "[each.size for row, each in zip(rows, column)]",
     ],

@@ -13,7 +13,6 @@ from ...analysis.syntax import (
     callee,
     is_empty,
     last_name,
-    names,
     position,
     positional,
     string,
@@ -29,7 +28,8 @@ def only_asks(test: ast.expr) -> bool:
     """Whether nothing is lost if it is not evaluated."""
     return not any(
         isinstance(each, ast.NamedExpr | ast.Await | ast.Yield)
-        or (isinstance(each, ast.Call) and callee(each) not in (*_QUESTIONS, *_LOOPS))
+        or (isinstance(each, ast.Call) and callee(each) not in _QUESTIONS)
+        or (callee(each) == "get" and not positional(each))  # a queue's
         for each in ast.walk(test)
     )
 
@@ -84,7 +84,9 @@ def _is_private(scope: Scope, name: str) -> bool:
         return False
     inner = (each for each in scope.module.scopes if each.outer and each is not scope)
     captured = any(each.reads(name) and each.home_of(name) is scope for each in inner)
-    captured = captured or bool(scope.reads("locals"))
+    captured = captured or any(
+        callee(each) in ("locals", "vars") and not each.args for each in scope.all(ast.Call)
+    )
     return scope.outer is not None and not captured and not scope.all(ast.Global, ast.Nonlocal)
 
 
@@ -98,9 +100,14 @@ def _is_a_shell(node: ast.AST, scope: Scope) -> TypeGuard[ast.If | ast.For]:
     """Whether it is an `if` or a loop that does nothing but run its body."""
     if isinstance(node, ast.If):
         return not (node.orelse or scope.is_elif(node)) and only_asks(node.test)
-    if not isinstance(node, ast.For) or node.orelse or not only_asks(node.iter):
+    if not isinstance(node, ast.For) or node.orelse or getattr(node.iter, "keywords", None):
         return False
-    return all(_stays_inside(scope, name, node, node) for name in names(node.target))
+    given = positional(node.iter) if callee(node.iter) in _LOOPS else [node.iter]
+    targets = getattr(node.target, "elts", [node.target])
+    are_own = all(
+        isinstance(each, ast.Name) and _stays_inside(scope, each.id, node, node) for each in targets
+    )
+    return are_own and all(map(only_asks, given))
 
 
 def _stays_inside(scope: Scope, name: str, binder: ast.AST, shell: ast.AST) -> bool:
@@ -116,7 +123,8 @@ def _work(scope: Scope, shell: ast.If | ast.For) -> Iterator[ast.stmt]:
         if isinstance(statement, ast.Break | ast.Continue):
             is_idle = isinstance(shell, ast.For)
         elif isinstance(target, ast.Name) and value and only_asks(value):
-            is_idle = _stays_inside(scope, target.id, statement, shell)
+            # One that nothing reads is there to raise, as `_ = row["uid"]` is.
+            is_idle = bool(scope.reads(target.id)) and _stays_inside(scope, target.id, statement, shell)
         else:
             is_idle = _is_a_shell(statement, scope)
         if not is_idle:

@@ -182,7 +182,8 @@ def test_gradients_flow_through_lists_of_scalar_tensors():
 @pytest.mark.parametrize(
     ("cells", "hint"),
     [
-        ([np.float16(5), 2049], np.ndarray),
+        ([np.uint64(5), 1], Tensor),
+        ([np.uint32(5), 1, 2.0], np.ndarray),
         ([np.uint64(5)], np.ndarray),
         ([np.uint32(5), 1], np.ndarray),
         ([np.uint32(5), 1], Tensor),
@@ -208,3 +209,29 @@ def test_an_empty_list_is_a_row_of_no_boxes():
 def test_the_path_of_a_repeated_id_has_its_row():
     with refused("repeats", "x[2]", 2):
         column_of("aba", RowIds())
+
+
+@pytest.mark.parametrize(
+    ("cells", "hint", "row"),
+    [
+        ([1, 2**63 + 1], Int[Tensor, " b"], 1),
+        ([2**63 + 1, 1], np.ndarray, 0),
+        ([np.float16(5), 2049], np.ndarray, 1),
+    ],
+)
+def test_an_integer_that_would_wrap_or_round_is_refused(cells, hint, row):
+    with refused("is not a value of", "x", row):
+        collate([{"x": cell} for cell in cells], schema=TypedDict("Batch", {"x": hint}))
+
+
+@pytest.mark.parametrize(
+    ("cell", "hint"),
+    [([tensor(1.0), 2**24 + 1], Int), ([tensor(1.0).half(), 70000], Float64), ([ones(1), ones(1)], Float)],
+)
+def test_a_tensor_in_a_list_does_not_change_the_numbers_beside_it(cell, hint):
+    assert column_of([cell], hint[Tensor, "b n"]).tolist() == [list(map(int, cell))]
+
+
+def test_a_fill_does_not_widen_numpys_floats():
+    schema = TypedDict("Batch", {"x": Annotated[np.ndarray, Fill(0)]})  # noqa: UP013
+    assert collate([{"x": np.float32(1)}, {}], schema=schema)["x"].dtype == np.float32

@@ -536,6 +536,8 @@ def test_a_fill_or_a_padding_that_float8_would_saturate_is_refused():
     narrow, wide = (ones(1, width).to(torch.float8_e4m3fn) for width in (1, 2))
     with refused("is not a value of float8_e4m3fn", "x", 1):
         filled(narrow, 1e4)
+    with refused("is not a value of float8_e4m3fn", "x", 1):
+        filled(wide, [1e4, 1])
     with refused("is not a value of float8_e4m3fn", "x", 0):
         concat([{"x": narrow}, {"x": wide}], fields={"x": Padded(1, 1e4)})
 
@@ -560,3 +562,10 @@ def test_a_reduced_result_is_no_shards_own_array(how, make):
     shard = {"id": [0], "seconds": make([1.0])}
     concat([shard], fields={"seconds": Reduced(how)})["seconds"][0] += 5
     assert shard["seconds"].tolist() == [1.0]
+
+
+def test_the_lowest_float32_as_it_is_printed_fills_and_pads():
+    lowest = torch.finfo(torch.float32).min
+    assert filled(ones(1), -3.4028235e38).tolist() == [1, lowest]
+    shards = [{"x": ones(1, 0)}, {"x": ones(1, 1)}]
+    assert concat(shards, fields={"x": Padded(1, -3.4028235e38)})["x"].tolist() == [[lowest], [1]]

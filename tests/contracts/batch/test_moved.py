@@ -372,6 +372,9 @@ def test_padding_may_take_the_id_of_what_a_filter_dropped(ids, marker):
     padded, _ = pad_to_multiple(select(batch, slice(6), fields=fields), 4, fields=fields)
     assert list(padded["uid"]) == list(ids)
     check_moved(batch, padded, may_drop=True, may_repeat=True, fields=fields)
+    for flag in ("may_drop", "may_repeat"):
+        with refused("came apart", "uid"):
+            check_moved(batch, padded, fields=fields, **{flag: True})
     swapped = batch | {"reward": batch["reward"][[2, 3, 0, 1, 4, 5, 6, 7]]}
     with refused("came apart", "reward"):
         check_moved(batch, swapped, may_drop=True, may_repeat=True, fields=fields)
@@ -395,3 +398,9 @@ def test_cells_with_their_own_equality_go_by_their_contents():
     check_moved({"x": [Sentence(word, word)]}, {"x": [Sentence(word, "".join(list(word)))]})
     with refused("no row had before", "x"):
         check_moved({"x": [Sentence(word, word)]}, {"x": [Sentence(word, "other")]})
+
+
+def test_one_row_copied_over_all_groups_is_no_repeat_of_a_group():
+    batch, fields = {"uid": torch.tensor([0, 0, 1, 1]), "reward": torch.arange(4.0)}, {"uid": Groups(2)}
+    with pytest.raises(ContractError, match="came apart"):
+        check_moved(batch, batch | {"reward": torch.zeros(4)}, may_drop=True, may_repeat=True, fields=fields)

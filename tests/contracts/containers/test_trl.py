@@ -103,15 +103,3 @@ def test_a_list_of_images_for_each_row(images):
 def test_a_key_that_is_none_chooses_no_layout():
     batch = grpo_batch("gemma3", [2, 0]) | {"num_tiles": None, "image_grid_thw": None}
     assert len(select(batch, [0])["pixel_values"]) == 2
-
-
-@pytest.mark.parametrize(
-    "pixels",
-    [
-        {"pixel_values": torch.ones(3, 5, 3, 2, 2), "image_sizes": [[2, 2]] * 3},
-        {"pixel_values": [torch.ones(3, 2, 2)] * 3},
-    ],
-)
-def test_a_part_without_images_merges_by_its_signature_too(pixels):
-    batch = {"ids": torch.ones(2, 3), "num_images": [3, 0], **pixels}
-    assert plain(merges(split(batch, 2))) == plain(batch)

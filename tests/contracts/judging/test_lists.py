@@ -131,6 +131,8 @@ def test_integers_past_int64_are_exact():
 
 def test_a_bound_does_not_wrap_around_below_an_unsigned_step():
     fields = {"version": Within("{step}-2", "{step}")}
-    check({"version": [0, 1], "step": np.uint32(1)}, fields=fields)
+    for step in (np.uint32(1), np.array(1, np.uint64), tensor(1, dtype=torch.uint8)):
+        check({"version": [0, 1], "step": step}, fields=fields)
+        check({"version": [0, 1], "step": step}, fields={"version": Within(0, "{step.item()}")})
     with pytest.raises(ContractError, match="cannot be evaluated"):
         check({"version": [0, 1], "step": torch.ones(2)}, fields={"version": Within(0, "{step.item()}")})

@@ -20,6 +20,7 @@ from batchpact.contracts import (
     check,
     checked,
     ragged,
+    select,
 )
 
 
@@ -63,3 +64,10 @@ def test_a_mask_of_another_axis_is_not_laid_along_the_padded_one():
     }
     with refused("another axis than the tokens'", "x"):
         check({"x": torch.zeros(2, 4, 4), "mask": torch.ones(2, 4).long()}, fields=fields)
+
+
+def test_sections_before_any_number_of_leading_axes_are_not_taken_for_rows():
+    fields = {"ids": Int[Tensor, "*b t"], "positions": Int[Tensor, "3 *b t"]}
+    batch = {"ids": torch.ones(3, 2).long(), "positions": torch.ones(3, 3, 2).long()}
+    with refused("may hold rows", "positions"):
+        select(batch, [2, 1, 0], fields=fields)

@@ -1,6 +1,7 @@
 """Markers are parts of cache keys, so they compare by value and never change."""
 
 import copy
+import functools
 import pickle
 
 import pytest
@@ -52,11 +53,14 @@ def test_an_argument_cannot_be_deleted():
 
 class Pad(Fill):
     value = property(lambda self: self._value)
+    _doubled = functools.cached_property(lambda self: 2 * self._value)
 
     def __init__(self, value):
         self._value = value
 
 
 def test_an_argument_in_a_private_attribute_counts():
-    assert Pad(1) == Pad(1) != Pad(2)
+    used = Pad(1)
+    assert (used._doubled, used) == (2, Pad(1))
+    assert used != Pad(2)
     assert pickle.loads(pickle.dumps(Pad(2))).value == 2
