@@ -93,14 +93,8 @@ def as_arrays(cells: list[Any], wanted: Wanted, path: str, fill: Fill | None = N
     if model is not None:
         dtype = _FROM_NUMPY.get(model.dtype, dtype) if isinstance(model, np.ndarray) else model.dtype
     _require_held(exact, dtype, model is not None or wanted.dtypes == (dtype,), path)
-    # `[]` can't show the axes after its first.
-    shaped = model if model is not None else next(filter(torch.Tensor.numel, exact.values()), None)
-    empty = (0, *getattr(shaped, "shape", ())[1:])
     built: dict[int, Any] = {
-        index: (tensor.reshape(empty) if tensor.shape == (0,) else tensor).to(
-            getattr(model, "device", None), dtype
-        )
-        for index, tensor in exact.items()
+        index: tensor.to(getattr(model, "device", None), dtype) for index, tensor in exact.items()
     }
     if wanted.is_numpy:
         built = {index: tensor.numpy(force=True) for index, tensor in built.items()}

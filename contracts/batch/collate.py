@@ -13,7 +13,7 @@ from typing_extensions import is_typeddict
 
 from ..base.eager import eager
 from ..base.errors import ContractError, faults_of
-from ..columns.column import absence_error
+from ..columns.column import absence_error, is_empty_list
 from ..columns.filling import fill_cells
 from ..containers import add_container
 from ..containers.container import Flat
@@ -181,7 +181,9 @@ def _lift_rows(rows: Sequence[Any], paths: Paths, place: Place) -> tuple[list[An
     keyed = layout_of(_ONE_ROW, dict, [(((*keys, *unseen), None), 0, False)])
     markings = resolve_markings(keyed, declared, paths, place, _ONE_ROW, getattr(schema, "__name__", ""))
     filled = sorted((key for key, marking in markings.items() if marking.fill), key=str)
-    keys = [key for key in keys if not markings[key].fill] + filled
+    # What cuts a packed field is made below, and not filled, unless the rows bring it.
+    made = {_cutter(role, markings) for role, _, _ in markings.values() if isinstance(role, Packed)} - {*keys}
+    keys = [key for key in keys if not markings[key].fill] + [key for key in filled if key not in made]
     columns = {key: [row.get(key, _MISSING) for row in rows] for key in keys}
     # Two views of each cell would cost more than the join. A lengths function expects batches, though.
     has_function = any(callable(getattr(role, "lengths", None)) for role, _, _ in markings.values())
@@ -233,7 +235,9 @@ def _lift_cells(
         return _as_lists(cells, fill, path)
     cells = given
     if wanted or is_joined:
-        cells = as_arrays(cells, wanted or Wanted(), path, fill if is_plain else None)
+        cells = _with_shaped_empties(
+            given, as_arrays(given, wanted or Wanted(), path, fill if is_plain else None)
+        )
     elif isinstance(filler, _ARRAYS):
         cells = as_arrays([*cells, filler], Wanted(), path)[:-1] if present else [filler] * len(cells)
     for index, cell in enumerate(cells):
@@ -245,6 +249,13 @@ def _lift_cells(
     axis = role.row_axis if role else 0
     where = (*[slice(None)] * axis, None) if axis >= 0 else (..., None, *[slice(None)] * (-axis - 1))
     return [_lifted(cell, is_packed, where) for cell in cells]
+
+
+def _with_shaped_empties(given: list[Any], arrays: list[Any]) -> list[Any]:
+    """`[]` can't show the axes after its first, so it gets those of another row."""
+    rest = next((array.shape[1:] for array in arrays if array is not None and array.ndim > 1), ())
+    pairs = zip(given, arrays, strict=True)
+    return [array.reshape(0, *rest) if is_empty_list(cell) else array for cell, array in pairs]
 
 
 def _as_lists(cells: list[Any], fill: Fill | None, path: str) -> list[Any]:
@@ -274,6 +285,12 @@ def _require_present(cells: list[Any], path: str, absent: tuple[Any, ...]) -> No
         raise absence_error(path, holder, cells[holder], lacks.index(True), [1] * len(cells))
 
 
+def _cutter(role: Packed, markings: dict[Any, Marking]) -> str | None:
+    marked = [name for name, marking in markings.items() if isinstance(marking.role, Offsets)]
+    name = role.offsets or role.lengths or (marked[0] if len(marked) == 1 else None)
+    return name if isinstance(name, str) else None
+
+
 def _add_cuts(
     columns: dict[Any, list[Any]],
     key: Any,
@@ -282,9 +299,7 @@ def _add_cuts(
     declared: Mapping[str, Declared],
 ) -> None:
     """Rows do not carry the offsets or lengths that cut a packed field: they follow from the rows' sizes."""
-    marked = [name for name, marking in markings.items() if isinstance(marking.role, Offsets)]
-    name = role.offsets or role.lengths or (marked[0] if len(marked) == 1 else None)
-    if isinstance(name, str) and name not in columns:
+    if (name := _cutter(role, markings)) and name not in columns:
         sizes = [leading_size(cell) or 0 for cell in columns[key]]
         cuts = [[size] if role.lengths else [0, size] for size in sizes]
         columns[name] = as_arrays(cuts, Wanted.of(declared.get(name)) or Wanted(), name)

@@ -11,8 +11,9 @@ from ..containers.data_classes import DataclassContainer
 from ..containers.mappings import MappingContainer
 from ..containers.openrlhf import ExperienceContainer
 from ..containers.tuples import NamedTupleContainer
-from ..hints.records import fields_of
+from ..hints.records import Declared, fields_of
 from ..hints.row_axes import USUAL_NAMES
+from ..markers import Close, Mask, Positions
 from ..ragged import layout
 from ..values import record_names
 
@@ -67,7 +68,7 @@ def sample_test(cls: type) -> Callable[[Mapping[Any, Any]], bool] | None:
 def _may_be_sample(cls: type, seen: tuple[type, ...]) -> bool:
     """Whether nothing declares its rows, and it has a plain number or string, or needs no array."""
     fields = fields_of(cls).values()
-    if any(field.markers or field.spec for field in fields):
+    if any(field.markers or field.spec or _has_rule_about_rows(field) for field in fields):
         return False
     inner = [f.record for f in fields if f.record and f.record not in (*seen, cls) and f.is_contract()]
     needs_arrays = any(field.holds_arrays and not field.may_be_absent for field in fields)
@@ -76,6 +77,15 @@ def _may_be_sample(cls: type, seen: tuple[type, ...]) -> bool:
         not needs_arrays and (has_cells or bool(inner))
     )
     return is_like_one and all(_may_be_sample(record, (*seen, cls)) for record in inner)
+
+
+def _has_rule_about_rows(field: Declared) -> bool:
+    """One about a batch, or about a run of tokens where the field is a list of such runs."""
+    masks = [rule for rule in field.rules if isinstance(rule, Mask)]
+    is_along_tokens = any(mask.side or mask.nonempty for mask in masks) or any(
+        isinstance(rule, (Close, Positions)) for rule in field.rules
+    )
+    return any(mask.nonempty == "batch" for mask in masks) or (field.holds_sequences and is_along_tokens)
 
 
 def _axes(value: Any) -> int:

@@ -73,6 +73,8 @@ class Shards:
     given: dict[int, Sequence[Any]]
     # The ragged fields whose value in each shard is one row, with no axis for the rows, as collate has them.
     lone_rows: Container[Any] = ()
+    # Whether the shards' rows are kept apart, as in a buffer, and padded only when some are drawn.
+    is_padded_later = False
     # What the shards have to say to the rules about a whole batch, by path and rule.
     tallies: Mapping[tuple[str, ValueRule], Mapping[Any, Any]] = types.MappingProxyType({})
 

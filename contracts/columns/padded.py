@@ -60,15 +60,25 @@ class PaddedColumn(RowsColumn):
     def filled(self, at: Shards, shard: int, fill: Fill) -> Any:
         if (self, "widest") not in at.notes:
             at.notes[self, "widest"] = self._widest(at)
-        return fill_like(fill, at.notes[self, "widest"], at.rows[shard], self.path, shard)
+        model = at.notes[self, "widest"]
+        for other in self.as_wide if at.is_padded_later else ():
+            if shard in at.live[other.index] and not is_lazy(sibling := at.values[other.index][shard]):
+                model = self._as_wide_as(model, sibling.shape[other.field.marker.dim])
+        return fill_like(fill, model, at.rows[shard], self.path, shard)
 
     def _widest(self, at: Shards) -> Any:
         """A model for a fill. Any narrower, and a row would be part fill and part padding."""
         dim, width = self.field.marker.dim, max((w for o in self.as_wide for w in o.widths(at)), default=0)
         widest = max(self.live_values(at), key=lambda value: tuple(value.shape or ())[dim:])
-        if isinstance(widest, (torch.Tensor, np.ndarray)) and width > widest.shape[dim]:
-            return widest[:0].reshape(0, *widest.shape[1:dim], width, *widest.shape[dim + 1 :])
-        return widest
+        return widest if is_lazy(widest) or width <= widest.shape[dim] else self._as_wide_as(widest, width)
+
+    def _as_wide_as(self, model: Any, width: int) -> Any:
+        dim = self.field.marker.dim
+        return (
+            model
+            if is_lazy(model)
+            else model[:0].reshape(0, *model.shape[1:dim], width, *model.shape[dim + 1 :])
+        )
 
     def widths(self, at: Shards) -> set[int]:
         return {value.shape[self.field.marker.dim] for value in self.live_values(at) if not is_lazy(value)}

@@ -103,6 +103,9 @@ def _merge(shards: Mapping[int, Any], rules: Rules, join: Callable[[], Batch]) -
         blame_the_odd_rank(lambda ordered: require_joinable(ordered, rules, judge="nothing"), shards, kinds)
         # The shards agree, so it is the result that breaks a rule or could not be built.
         if error.shard is None:
+            # What is wrong with the batch as a whole is no rank's fault. What failed here is this rank's.
+            alike = dict.fromkeys(shards)
+            blame_the_odd_rank(lambda ordered: require_joinable(ordered, rules), shards, alike)
             raise
         error._name_ranks(list(shards))
         raise Blamed(error) from None

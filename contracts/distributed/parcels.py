@@ -22,6 +22,7 @@ from ..containers import container_for
 from ..containers.container import comes_from
 from ..containers.data_proto import DataProtoContainer
 from ..ragged import layout
+from ..values import is_named_tuple
 
 _CPU = torch.device("cpu")
 # The widest dtype is complex128, and a view of bytes must be aligned to its dtype.
@@ -114,6 +115,9 @@ class _Packer(pickle.Pickler):
                 # Or it would move whatever the receiver assigns to it onto the sender's GPU.
                 state["_device"] = _ArrivalDevice(torch.empty(0, device=value.device))
             return copyreg.__newobj__, (cls,), state  # type: ignore[attr-defined]
+        if is_named_tuple(cls):
+            # This protocol spares the constructor, which under @checked would take a part for a whole batch.
+            return value.__reduce_ex__(1)
         return NotImplemented
 
     def _reduce_tensor(self, tensor: Tensor) -> Any:

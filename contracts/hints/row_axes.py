@@ -65,5 +65,7 @@ def _is_unclear(spec: ArraySpec, later: set[str], row_name: str | None) -> bool:
     """It leads with a name that another has later, or with a number of sections, as "3 n t" does."""
     names = _names(spec)
     return names[0] in later or (
-        not row_name and spec.axes[0].kind == "fixed" and len(set(names) - {None}) > 1
+        not row_name
+        and spec.axes[0].kind == "fixed"
+        and (len(set(names) - {None}) > 1 or bool(spec.variadic_at))
     )

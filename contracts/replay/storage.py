@@ -42,6 +42,8 @@ def _parse(shards: Sequence[Any], rules: Rules, *, from_buffer: bool) -> Node:
     """Like `parse`, but Reduced fields are dropped here, and so need not agree. No value rule is judged."""
     root = open_root(shards, rules)
     columns = [(node, column) for node in root.nodes() for column in node.recipe.columns]
+    for node in root.nodes():
+        node.is_padded_later = True
     kept = [(node, column) for node, column in columns if not _is_reduced(column)]
     # A schema may require the Reduced fields that a buffer's own batches lack.
     check_each(root, annotations=not from_buffer or len(kept) == len(columns), values=False)

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from rollouts import rollout
 from torch import Tensor
 
-from batchpact.contracts import RowIds, ragged
+from batchpact.contracts import Mask, RowIds, checked, ragged
 from batchpact.contracts.distributed import agree, gather, scatter
 
 AWKWARD_DTYPES = [
@@ -131,3 +131,8 @@ def scatter_agree_gather(device, rank):
 def break_the_last_rank(device, rank):
     is_last = rank == dist.get_world_size() - 1
     gather(rollout([rank], device, **({"reward": torch.zeros(2, device=device)} if is_last else {})))
+
+
+@checked
+class Masked(NamedTuple):
+    mask: Annotated[Tensor, Mask(nonempty="batch")]

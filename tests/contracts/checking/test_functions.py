@@ -429,3 +429,16 @@ def test_context_managers_and_operators_of_a_checked_class():
     with refused("int is not str", "name"):
         Timer().running(1)
     assert Timer().__lt__(1) is NotImplemented
+
+
+@pytest.mark.parametrize(
+    "hint", [Annotated[collections.abc.Iterator[Vector], "steps"], collections.abc.Iterator[Vector] | None]
+)
+def test_a_generators_hint_may_be_annotated_or_optional(hint):
+    @checked
+    def steps(*items) -> hint:
+        yield from items
+
+    assert len(list(steps(ones(2)))) == 1
+    with pytest.raises(ContractError, match="yield"):
+        list(steps(ones(2, 2)))

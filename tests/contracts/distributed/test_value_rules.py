@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from rank_batches import traffic
+from rank_batches import Masked, traffic
 
 from batchpact.contracts import Finite, Groups, Mask
 from batchpact.contracts.distributed import agree, gather, scatter
@@ -59,3 +59,17 @@ def test_scatter_cuts_between_groups(four):
         return "".join(scatter(batch, fields={"uid": Groups()})["uid"])
 
     assert four.run(job) == ["aaaaa", "b", "cc", "ddd"]
+
+
+def test_gather_blames_no_rank_for_a_fault_of_the_whole_batch(four):
+    def job(rank):
+        gather({"mask": torch.zeros(1, 3)}, dst=1, fields={"mask": Mask(nonempty="batch")})
+
+    assert [(error.shard, "on rank" in str(error)) for error in four.outcomes(job)] == [(None, False)] * 4
+
+
+def test_a_checked_named_tuple_arrives_as_a_part_of_its_batch(four):
+    def job(rank):
+        return scatter(None if rank else Masked(torch.tensor([[1], [0], [0], [0]]))).mask.item()
+
+    assert four.run(job) == [1, 0, 0, 0]

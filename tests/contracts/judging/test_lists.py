@@ -136,3 +136,15 @@ def test_a_bound_does_not_wrap_around_below_an_unsigned_step():
         check({"version": [0, 1], "step": step}, fields={"version": Within(0, "{step.item()}")})
     with pytest.raises(ContractError, match="cannot be evaluated"):
         check({"version": [0, 1], "step": torch.ones(2)}, fields={"version": Within(0, "{step.item()}")})
+
+
+def test_a_rule_on_each_rows_tokens_shows_that_a_class_with_a_number_is_a_batch():
+    class Batch(TypedDict):
+        mask: Annotated[list[list[int]], Mask("right", nonempty="row")]
+        reward: Tensor
+        step: int
+
+    batch = {"mask": [[1, 1], [1]], "reward": torch.ones(2), "step": 1}
+    check(batch, Batch)
+    with refused("row 1 is all 0", "mask"):
+        check(batch | {"mask": [[1, 1], [0, 0]]}, Batch)

@@ -66,8 +66,9 @@ def test_a_mask_of_another_axis_is_not_laid_along_the_padded_one():
         check({"x": torch.zeros(2, 4, 4), "mask": torch.ones(2, 4).long()}, fields=fields)
 
 
-def test_sections_before_any_number_of_leading_axes_are_not_taken_for_rows():
-    fields = {"ids": Int[Tensor, "*b t"], "positions": Int[Tensor, "3 *b t"]}
+@pytest.mark.parametrize("shape", ["3 *b t", "3 ... t"])
+def test_sections_before_any_number_of_leading_axes_are_not_taken_for_rows(shape):
+    fields = {"ids": Int[Tensor, "*b t"], "positions": Int[Tensor, shape]}
     batch = {"ids": torch.ones(3, 2).long(), "positions": torch.ones(3, 3, 2).long()}
     with refused("may hold rows", "positions"):
         select(batch, [2, 1, 0], fields=fields)

@@ -334,3 +334,35 @@ def test_the_quick_way_and_the_full_way_agree(column, rules, monkeypatch):
     calls += [lambda b, other=other: b.add(first | {"x": other}) for other in others]
     for call in calls + random.Random(0).sample(calls, len(calls)):
         assert outcome(fast, call) == outcome(full, call)
+
+
+@pytest.mark.parametrize("marker", [Ragged(1), Padded(1, -1)])
+def test_an_empty_completion_is_a_row(marker):
+    buffer = PrioritizedBuffer(4, fields={"tokens": marker})
+    buffer.add_row({"tokens": [1, 2]}, 0.0)
+    buffer.add_row({"tokens": []}, 1.0)
+    assert [row.tolist() for row in buffer.sample(1)[0]["tokens"].unbind()] == [[]]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_packed_field_with_a_fill_may_come_and_go(step):
+    fields = {"pixels": [Packed("cuts"), Fill(None)], "cuts": [Offsets(), Fill(None)]}
+    rows = [{"n": 0, "pixels": torch.tensor([1, 2])}, {"n": 1}][::step]
+    buffer = PrioritizedBuffer(2, fields=fields)
+    for row in rows:
+        buffer.add_row(row)
+    for batch in (buffer.sample(2)[0], collate(rows, fields=fields)):
+        assert (batch["pixels"].tolist(), batch["cuts"].diff().tolist()) == ([1, 2], [2, 0][::step])
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_stored_fill_is_as_wide_as_its_own_row(step):
+    fields = {
+        "ids": Annotated[Int[Tensor, "b t"], Padded(1)],
+        "weight": Annotated[Int[Tensor, "b t"], Padded(1), Fill(1)],
+    }
+    wide, narrow = torch.full((1, 5), 7), torch.full((1, 2), 7)
+    buffer = PrioritizedBuffer(2, fields=fields)
+    for batch in [{"ids": wide, "weight": wide}, {"ids": narrow}][::step]:
+        buffer.add(batch)
+    assert buffer.sample(2)[0]["weight"].tolist() == [[7] * 5, [1, 1, 0, 0, 0]][::step]
