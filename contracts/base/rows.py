@@ -62,12 +62,7 @@ def row_indices(indices: Indices, rows: int) -> Ints:
 
 def part_sizes(parts: Parts, rows: int) -> list[int]:
     """The row count of each part. From a number of parts, the first ones get a row more than the rest."""
-    given: Any = parts.tolist() if isinstance(parts, (Tensor, np.ndarray)) else parts
-    try:
-        sizes = [whole_number(size) for size in given] if isinstance(given, Sequence) else None
-        count = whole_number(given) if sizes is None else len(sizes)
-    except TypeError as error:
-        raise ContractError(f"parts is a count or a list of sizes: {error}", "argument") from None
+    count, sizes = (parts, None) if type(parts) is int else _count_and_sizes(parts)
     if count < 1:
         raise ContractError("there must be at least one part", "argument", expected="1 or more", found=count)
     if sizes is None:
@@ -80,6 +75,15 @@ def part_sizes(parts: Parts, rows: int) -> list[int]:
             "the parts' sizes must sum to the row count", "argument", expected=rows, found=sum(sizes)
         )
     return sizes
+
+
+def _count_and_sizes(parts: Parts) -> tuple[int, list[int] | None]:
+    given: Any = parts.tolist() if isinstance(parts, (Tensor, np.ndarray)) else parts
+    try:
+        sizes = list(map(whole_number, given)) if isinstance(given, Sequence) else None
+        return whole_number(given) if sizes is None else len(sizes), sizes
+    except TypeError as error:
+        raise ContractError(f"parts is a count or a list of sizes: {error}", "argument") from None
 
 
 def whole_number(value: Any) -> int:

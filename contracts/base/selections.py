@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
+from itertools import repeat
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -100,12 +102,10 @@ class Ranges:
         ):
             return self._by_table(tensors, plan, dim)
         if len(sizes) == 1:
-            views: list[Any] = [[tensor.narrow(dim, self.bounds[0], sizes[0])] for tensor in tensors]
+            views: list[Any] = list(zip(map(methodcaller("narrow", dim, self.bounds[0], sizes[0]), tensors)))
         else:
-            views = [tensor.split_with_sizes(sizes, dim) for tensor in tensors]
-        if self.copy:
-            return [[view.clone(memory_format=torch.contiguous_format) for view in parts] for parts in views]
-        return views
+            views = list(map(torch.split_with_sizes, tensors, repeat(sizes), repeat(dim)))
+        return list(map(_clones, views)) if self.copy else views
 
     def _by_table(self, tensors: Sequence[Tensor], plan: Plan, dim: int) -> list[Output]:
         starts, sizes = np.array([self.bounds[:-1], self.sizes])[..., None]
@@ -116,7 +116,7 @@ class Ranges:
                 sources, firsts = tensor.split_with_sizes(self.sizes, dim), np.zeros_like(starts)
             else:
                 sources, firsts = (tensor,) * len(sizes), starts
-            outputs.append(plan.copy(list(map(copies.Take, sources, firsts, sizes, itertools.repeat(dim)))))
+            outputs.append(plan.copy(list(map(copies.Take, sources, firsts, sizes, repeat(dim)))))
         return outputs
 
     def of_array(self, array: np.ndarray[Any, Any]) -> list[Any]:
@@ -125,6 +125,10 @@ class Ranges:
 
     def of_list(self, cells: Sequence[Any]) -> list[Any]:
         return [list(cells[start:stop]) for start, stop in self.spans]
+
+
+def _clones(views: Sequence[Tensor]) -> list[Tensor]:
+    return [view.clone(memory_format=torch.contiguous_format) for view in views]
 
 
 Selection = Picks | Ranges
