@@ -30,12 +30,14 @@ def row_axes(fields: Mapping[Any, Declared]) -> dict[Any, RowAxis]:
     # Only the name can tell "t b d" beside "b" from "b t" beside "t".
     known = given or leading & USUAL_NAMES or later & USUAL_NAMES
     row_name = next(iter(known or leading)) if len(known or leading) == 1 else None
-    spread = {s.axes[0].value for field in fields.values() for s in field.array_specs if s.variadic_at == 0}
+    firsts = (s.axes[0] for field in fields.values() for s in field.array_specs if s.variadic_at == 0)
+    spread = {axis.value for axis in firsts if axis.kind == "named"}
     found: dict[Any, RowAxis] = {}
     for key, field in fields.items():
         places = [_places(spec, row_name) for spec in field.array_specs]
         is_fixed = all(spec.axes[0].kind == "fixed" for spec in field.array_specs)
-        if any(s.variadic_at and _names(s)[s.variadic_at] in spread - {None} for s in field.array_specs):
+        middles = {_names(spec)[spec.variadic_at] for spec in field.array_specs if spec.variadic_at}
+        if middles & spread or (middles and spread and is_fixed):
             found[key] = "unclear"  # "3 *b t" beside "*b t"
         elif row_name in leading and any(_names(spec)[0] == row_name for spec in field.item_specs):
             found[key] = "in each item"
@@ -65,7 +67,5 @@ def _is_unclear(spec: ArraySpec, later: set[str], row_name: str | None) -> bool:
     """It leads with a name that another has later, or with a number of sections, as "3 n t" does."""
     names = _names(spec)
     return names[0] in later or (
-        not row_name
-        and spec.axes[0].kind == "fixed"
-        and (len(set(names) - {None}) > 1 or bool(spec.variadic_at))
+        not row_name and spec.axes[0].kind == "fixed" and len(set(names) - {None}) > 1
     )

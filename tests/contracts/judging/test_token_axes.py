@@ -72,3 +72,8 @@ def test_sections_before_any_number_of_leading_axes_are_not_taken_for_rows(shape
     batch = {"ids": torch.ones(3, 2).long(), "positions": torch.ones(3, 3, 2).long()}
     with refused("may hold rows", "positions"):
         select(batch, [2, 1, 0], fields=fields)
+
+
+def test_a_fixed_number_of_rows_may_be_followed_by_any_axes():
+    batch = {"x": torch.arange(3).view(3, 1, 1)}
+    assert select(batch, [2, 1, 0], fields={"x": Int[Tensor, "3 ... t"]})["x"].flatten().tolist() == [2, 1, 0]
