@@ -299,10 +299,14 @@ class Module(Source):
     @cached_property
     def compiles(self) -> bool:
         """Whether it gives anything to `torch.compile` or a tracer, which any of its code may then meet."""
+        # Only these are worth resolving, which is slow.
+        words = {each.rpartition(".")[2] for each in _TRACERS}
+        words |= {local for local, dotted in self.imports.items() if dotted in _TRACERS}
         for scope in self.scopes:
             if any(receiver(call, "compile") and not call.args for call in scope.all(ast.Call)):
                 return True  # `model.compile()`
-            if any(scope.dotted(each) in _TRACERS for each in scope.all(ast.Attribute, ast.Name)):
+            suspects = (each for each in scope.all(ast.Attribute, ast.Name) if last_name(each) in words)
+            if any(scope.dotted(each) in _TRACERS for each in suspects):
                 return True
         return False
 

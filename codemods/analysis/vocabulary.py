@@ -68,6 +68,10 @@ def has(name: str, vocabulary: frozenset[str]) -> bool:
     return not vocabulary.isdisjoint(words(name))
 
 
+def is_plural(name: str) -> bool:
+    return name.endswith(("s", "list"))
+
+
 def is_not_data(name: str) -> bool:
     """True for `gen_kwargs`, `metrics_dict` and `state_dict`, but not for `log_probs` or `meta_batch`."""
     parts = [word for word in words(name) if word not in ("dict", "list", "info", "data", "map", "all")]

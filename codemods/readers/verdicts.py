@@ -38,11 +38,12 @@ class Objection(NamedTuple):
 def of_membership(scope: Scope, test: ast.Compare, change: Change) -> Objection | None:
     """`"key" in batch`."""
     holder = receiver(test.comparators[0], "keys") or test.comparators[0]
-    if change.before != "missing" or _only_removes_it(scope, test):
+    removals = _removals(scope, test)
+    if change.before != "missing" or _only_removes_it(scope, test, removals):
         return None
     if _is_prepared(scope, test):
         return _unless_of_none(change)
-    if _removals(scope, test):  # rewritten, it would leave the new list where there was to be none
+    if removals:  # rewritten, it would leave the new list where there was to be none
         return Objection("takes the key out if it is there", True)
     code, asks = scope.module.code, isinstance(test.ops[0], ast.In)
     mend = None
@@ -71,10 +72,10 @@ def _removals(scope: Scope, test: ast.Compare) -> list[ast.expr]:
     ]
 
 
-def _only_removes_it(scope: Scope, test: ast.Compare) -> bool:
+def _only_removes_it(scope: Scope, test: ast.Compare, removals: list[ast.expr]) -> bool:
     """`if "key" in batch: del batch["key"]`, which should remove the new list too."""
     above = scope.parent[test]
-    statements = [scope.parent[each] for each in _removals(scope, test)]
+    statements = [scope.parent[each] for each in removals]
     is_bare = all(isinstance(each, ast.Delete | ast.Expr) for each in statements) and not any(
         getattr(each, "targets", [])[1:] for each in statements
     )

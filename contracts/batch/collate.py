@@ -253,6 +253,8 @@ def _lift_cells(
 
 def _with_shaped_empties(given: list[Any], arrays: list[Any]) -> list[Any]:
     """`[]` can't show the axes after its first, so it gets those of another row."""
+    if arrays is given:  # all were arrays already
+        return arrays
     rest = next((array.shape[1:] for array in arrays if array is not None and array.ndim > 1), ())
     pairs = zip(given, arrays, strict=True)
     return [array.reshape(0, *rest) if is_empty_list(cell) else array for cell, array in pairs]

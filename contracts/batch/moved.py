@@ -204,12 +204,11 @@ class _Move:
         groups = [name for name in self.names if old[name].is_numbered_group or new[name].is_numbered_group]
         pairs = {name: _Pair(old[name].hashes, new[name].hashes) for name in self.names}
         may_reuse = self.may_drop and self.may_repeat
-        if stemmed := [name for name in self.names if new[name].stems]:
-            rest = _together(pair for name, pair in pairs.items() if name not in (*stemmed, *groups))
-            pairs |= {
-                n: _Pair(old[n].hashes, _under_old_ids(old[n], new[n], rest if may_reuse else None))
-                for n in stemmed
-            }
+        stemmed = [name for name in self.names if new[name].stems]
+        others = (pair for name, pair in pairs.items() if name not in (*stemmed, *groups))
+        rest = _together(others) if stemmed and may_reuse else None
+        for name in stemmed:
+            pairs[name] = _Pair(old[name].hashes, _under_old_ids(old[name], new[name], rest))
         if groups:
             pairs |= _under_old_groups(pairs, groups, may_drop=self.may_drop, may_reuse=may_reuse)
         self._check(pairs)

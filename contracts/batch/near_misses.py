@@ -26,12 +26,12 @@ def near_misses(
 
     @functools.cache
     def matched(pattern: str) -> set[tuple[str, str]]:
-        names = filter(glob_regex(pattern).fullmatch, by_name) if _is_glob(pattern) else [pattern]
+        names = filter(glob_regex(pattern).fullmatch, by_name) if is_glob(pattern) else [pattern]
         return {key for name in names for key in by_name.get(name, ())}
 
     # A key that has a declaration of its own, or holds one, is not what another path was meant for.
     named = {key for p in patterns if p.rpartition(".")[2] != "*" for key in matched(p)}
-    parents = {parent for p in patterns if matched(p) for parent in _up(p)}
+    parents = {parent for p in patterns if matched(p) for parent in parents_of(p)}
     free = [key for key in keys if key not in named and parents.isdisjoint(key)]
     misses = []
     for pattern in (p for p in patterns if not matched(p) and p not in optional):
@@ -55,14 +55,14 @@ def dead_ends(
     for pattern in (p for p in patterns if p not in present):
         if pattern in sections:
             yield pattern, "since it is a section, and no field", f"write '{pattern}.*'"
-        elif (parent := next(filter(closed.__contains__, _up(pattern)), None)) and not any(
+        elif (parent := next(filter(closed.__contains__, parents_of(pattern)), None)) and not any(
             map(glob_regex(pattern).fullmatch, present)
         ):
             fix = "make it a field of its own, or test the cells with Holds"
             yield pattern, f"since the cells of {parent!r} are not opened", fix
 
 
-def _is_glob(pattern: str) -> bool:
+def is_glob(pattern: str) -> bool:
     return "*" in pattern or "?" in pattern
 
 
@@ -71,7 +71,7 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name)
 
 
-def _up(path: str) -> Iterator[str]:
+def parents_of(path: str) -> Iterator[str]:
     return (path[:end] for end, char in enumerate(path) if char == ".")
 
 
@@ -86,7 +86,7 @@ def _is_misspelt(pattern: str, path: str, matched: Callable[[str], object]) -> b
         while written and meant and written[end] == meant[end]:
             del written[end], meant[end]
     a, b = ".".join(written).lower(), ".".join(meant).lower()
-    if _is_glob(a):
+    if is_glob(a):
         letters = len(_letters(a))
     else:
         a, b = _letters(a), _letters(b)

@@ -21,7 +21,7 @@ from ..markers import Fill, Groups, Holds, Marker, Padded, Rows
 from ..markers.padded import PaddedAcross
 from ..markers.value_rules import ValueRule
 from ..values import MAX_DEPTH, join_path, show
-from .near_misses import dead_ends, glob_regex, near_misses
+from .near_misses import dead_ends, glob_regex, is_glob, near_misses, parents_of
 
 CACHE = BoundedCache()
 """Parsed declarations, and the recipes compiled under them."""
@@ -107,14 +107,14 @@ class Paths:
         # Stands for this object in its own cache, where itself would make a cycle.
         self.token = object()
         # The most specific pattern comes first.
-        globs = sorted((path for path in markings if "*" in path or "?" in path), key=len, reverse=True)
+        globs = sorted(filter(is_glob, markings), key=len, reverse=True)
         self.globs = {glob: glob_regex(glob) for glob in globs}
         # The markings of the paths that are no globs, by parent and name.
         self.children: dict[str, dict[str, Marking]] = {}
         for path in (path for path in markings if path not in self.globs):
             parent, _, name = path.rpartition(".")
             self.children.setdefault(parent, {})[name] = markings[path]
-        self._parents = {path[:end] for path in markings for end, char in enumerate(path) if char == "."}
+        self._parents = {parent for path in markings for parent in parents_of(path)}
         # Recipes hold their markers, so with such a marker they must die with this object.
         holds_data = any(marker.may_hold_data() for each in markings.values() for marker in each.markers())
         holds_data |= any(_hint_key(hint.hint) is None for hint in hints.values())

@@ -8,14 +8,15 @@ import contextlib
 import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import torch
 
 from ..base.errors import ContractError
 from ..base.modes import Checker, Mode
+from ..hints.branches import union_options
 from ..hints.records import Declared, as_record, placed
-from ..hints.resolve import Resolved, is_union, own_annotations, resolve, unpacked
+from ..hints.resolve import Resolved, own_annotations, resolve, unpacked
 from ..hints.scope import Binding, Scope
 from ..markers import Offsets
 from ..values.equality import Text
@@ -236,14 +237,6 @@ def _is_generator(function: Callable[..., Any]) -> bool:
     return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
-def _bare(hint: Any) -> Any:
-    """Without `Annotated` and `Optional`. None for a union of several, of whose items it can't be told."""
-    if get_origin(hint) is Annotated:
-        return _bare(get_args(hint)[0])
-    options = [each for each in get_args(hint) if each is not type(None)] if is_union(hint) else []
-    return None if options[1:] else _bare(options[0]) if options else hint
-
-
 def _result_hints(function: Callable[..., Any], hints: Mapping[str, Resolved]) -> dict[str, Resolved]:
     result = hints.get("return")
     if result is None:
@@ -252,7 +245,9 @@ def _result_hints(function: Callable[..., Any], hints: Mapping[str, Resolved]) -
         return {"return": result}
     if not _is_generator(function):
         return {}  # the hint is that of the generator inside a context manager
-    arguments = get_args(hint := _bare(result.hint))
+    options = [each for each in union_options(result.hint, []) if each is not type(None)]
+    hint = options[0] if len(options) == 1 else None  # of several, it can't be told whose items these are
+    arguments = get_args(hint)
     kinds = {"yield": arguments[0]} if arguments else {}
     if get_origin(hint) is collections.abc.Generator and len(arguments) == 3:
         kinds["return"] = arguments[2]

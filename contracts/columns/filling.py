@@ -33,20 +33,14 @@ def fill_like(fill: Fill, template: Any, rows: int, path: str, shard: int) -> An
     if template.dtype == object and template.ndim == 1:
         return object_array(fill_cells(fill, rows))
     row = exact_scalar(fill.value, template, path, shard)
+    one_row = (1, *shape[1:])  # first, or an axis of the fill could be spread over the rows
     try:
         if isinstance(row, torch.Tensor):
-            return beside(template, _sent(_one_row(row, shape), template)).expand(shape)
-        return np.broadcast_to(_one_row(row, shape), shape)
+            return beside(template, _sent(row, template)).expand(one_row).expand(shape)
+        return np.broadcast_to(np.broadcast_to(row, one_row), shape)
     except (RuntimeError, ValueError):
         problem = f"the fill {show(row)} does not fit rows of shape {shape[1:]}"
         raise ContractError(problem, "shape", path=path, shard=shard) from None
-
-
-def _one_row(fill: Any, shape: tuple[int, ...]) -> Any:
-    """The fill, unless it has an axis that would be spread over the rows."""
-    if fill.ndim >= len(shape) and fill.shape[0] != 1:
-        raise ValueError
-    return fill
 
 
 def _sent(row: torch.Tensor, template: Any) -> torch.Tensor:

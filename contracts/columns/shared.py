@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from ..containers.kinds import ATOM
 from ..markers import Marker, Shared
 from ..ragged import layout
 from ..values import MAX_DEPTH, show
-from ..values.digests import snapshot
+from ..values.digests import SNAPSHOT_ERRORS, snapshot
 from ..values.equality import TooDeepError, comparable, first_difference, plainly_equal
 from .column import Column, Shards, is_empty_list
 
@@ -70,7 +69,7 @@ class SharedColumn(Column):
             return snapshot(value), Shared()
         except TooDeepError:
             raise self.error(f"nests more than {MAX_DEPTH} levels deep", "container", None) from None
-        except (pickle.PickleError, TypeError, AttributeError, RuntimeError) as cause:
+        except SNAPSHOT_ERRORS as cause:
             problem = f"{show(value)} cannot be compared across processes: {cause}"
             raise self.error(problem, "shared", None, fix="leave it out of the batch") from cause
 

@@ -89,15 +89,15 @@ class Claim:
         if (grid := subject.only_grid) is None:
             if subject.layout.is_packed:
                 self.frame.cut(subject)
-            axis = _named_axis(subject, mask) if mask else None
-            axis = -1 if axis is None and is_sequence else axis
+            named = _named_axis(subject, mask) if mask else None
+            axis = -1 if named is None and is_sequence else named
             grid = read(subject, axis, is_unordered=not (is_sequence or mask or other))
             if (is_sequence or flat_is_one_row) and grid.axis is None:
                 grid = read(subject, axis, as_one_row=True)
             if grid.row_ndim > 1 and subject.cutter is None:
                 grid = self._along_siblings(grid, mask, other)
-                if mask:
-                    self._require_mask_of_tokens(grid, mask)
+                if mask and named is not None and named % grid.row_ndim != grid.axis:
+                    raise self._of_another_axis(mask)
         self.grid, self.named = grid, (mask, other)
         if grid.verify:
             self.cut_grids = [grid]
@@ -114,12 +114,9 @@ class Claim:
                 grid = read(self.subject, beside.axis) if beside.row_ndim == grid.row_ndim else grid
         return grid
 
-    def _require_mask_of_tokens(self, grid: Grid, mask: Subject) -> None:
-        if (named := _named_axis(self.subject, mask)) is not None and named % grid.row_ndim != grid.axis:
-            problem = (
-                f"{self.rule!r} cannot apply: {mask.path} is annotated with another axis than the tokens'"
-            )
-            raise self.error(problem, "declaration", fix="give the mask all the axes of the field")
+    def _of_another_axis(self, mask: Subject) -> ContractError:
+        problem = f"{self.rule!r} cannot apply: {mask.path} is annotated with another axis than the tokens'"
+        return self.error(problem, "declaration", fix="give the mask all the axes of the field")
 
     def _read_beside(self, sibling: Subject, *, may_spread: bool) -> Grid:
         """A mask `may_spread` one entry over a row's tokens, or over a token's further axes."""

@@ -79,7 +79,6 @@ def _fold(scope: Scope, write: Write) -> Fix | None:
             return None
         name = code(cuts)
         if not is_path(cuts):
-            name = scope.fresh("lengths" if lengths else "offsets")
             # The arguments before it must still be worked out first.
             given = ((role, argument(call, place, role)) for place, role in enumerate(_ROLES))
             named = {
@@ -88,6 +87,7 @@ def _fold(scope: Scope, write: Write) -> Fix | None:
                 if each
                 and (each is cuts or (position(each) < position(cuts) and any(map(callee, walk([each])))))
             }
+            name = named[cuts]
             lines = (f"{named[each]} = {code(each)}" for each in sorted(named, key=position))
             edits += [Insert(scope.statement(call), "\n".join(lines)), *map(Replace, named, named.values())]
         sizes = name if lengths else f"{name}.diff()"

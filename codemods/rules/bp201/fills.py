@@ -79,7 +79,7 @@ def _is_given(scope: Scope, found: Condition) -> bool:
 
 def _may_be_a_rows_own(scope: Scope, found: Condition) -> bool:
     """True for `self.image` in a `to_dict(self)`: the lists beside it may be one row's tokens or messages."""
-    is_single = not isinstance(found.value, Column) and not found.field.key.endswith(("s", "list"))
+    is_single = not isinstance(found.value, Column) and not vocabulary.is_plural(found.field.key)
     return is_single and scope.owner is not None and not scope.parameters
 
 
@@ -182,7 +182,7 @@ def _counts(scope: Scope, found: Condition, at: ast.expr | None) -> Iterator[str
         if is_a_list and isinstance(batch.fields.get(key), Unknown) and not isinstance(found.value, Row):
             for store in batch.stores.get(key, ())[:1]:
                 # `{"uid": uid, "image": image}` is one row.
-                is_plural = any(name.endswith(("s", "list")) for name in (key, last_name(store.source)))
+                is_plural = any(map(vocabulary.is_plural, (key, last_name(store.source))))
                 yield from length(store.source if is_plural or found.field.is_merged else None)
 
 

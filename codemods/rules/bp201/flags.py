@@ -82,7 +82,9 @@ def _is_private(scope: Scope, name: str) -> bool:
         isinstance(scope.parent[each], ast.Delete | ast.AugAssign) for each in scope.spelled(name, ast.Name)
     ):
         return False
-    inner = (each for each in scope.module.scopes if each.outer and each is not scope)
+    inner = (
+        each for each in scope.module.scopes if each.qualified_name.startswith(f"{scope.qualified_name}.")
+    )
     captured = any(each.reads(name) and each.home_of(name) is scope for each in inner)
     captured = captured or any(
         callee(each) in ("locals", "vars") and not each.args for each in scope.all(ast.Call)
